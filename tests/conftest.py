@@ -7,7 +7,7 @@ import tempfile
 import hypothesis
 import pytest
 
-from cubelet.runtime import registry
+from cubelet.runtime.contract import registry
 from tests.devices import TEST_DEVICES, open_device
 
 hypothesis.settings.register_profile(

@@ -14,9 +14,9 @@ import pytest
 import cubelet as cb
 from cubelet.dtypes import as_dtype, resolve
 from cubelet.language.structs import build_struct, is_struct_type, struct_values
-from cubelet.runtime.array_arg import Vectorized
-from cubelet.runtime.host import numpy_of_view, view_of_numpy
-from cubelet.runtime.server import BufferView, Memory
+from cubelet.runtime.arguments.array import Vectorized
+from cubelet.runtime.contract.server import BufferView, Memory
+from cubelet.runtime.memory.host import numpy_of_view, view_of_numpy
 
 
 def needs(device, *requirements):

@@ -20,11 +20,11 @@ from cubelet.frontend import func
 from cubelet.kernel import Kernel, kernel
 from cubelet.language import *  # noqa: F403
 from cubelet.runtime import ComputeClient
-from cubelet.runtime.array_arg import vectorized
-from cubelet.runtime.disk_cache import cache_info
+from cubelet.runtime.arguments.array import vectorized
+from cubelet.runtime.arguments.launch_arg import launch_arg
+from cubelet.runtime.cache.disk import cache_info
+from cubelet.runtime.contract.registry import client, devices
 from cubelet.runtime.forks import SETUP_LOCK as _SETUP_LOCK
-from cubelet.runtime.launch_arg import launch_arg
-from cubelet.runtime.registry import client, devices
 
 __version__ = "0.1.0"
 

@@ -14,14 +14,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from cubelet import language
 from cubelet.dtypes import DType, as_dtype, f32, integer_type, resolve
 from cubelet.kernel import kernel
-from cubelet.runtime import dlpack, registry
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.host import numpy_of_view
-from cubelet.runtime.interop import ResidentArray, import_array, is_array
-from cubelet.runtime.layout import is_contiguous, reshaped_strides
-from cubelet.runtime.registry import Device
-from cubelet.runtime.server import BufferView
-from cubelet.runtime.views import broadcast, may_overlap, subscript
+from cubelet.runtime.arguments.interop import ResidentArray, import_array, is_array
+from cubelet.runtime.contract import registry
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.registry import Device
+from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory import dlpack
+from cubelet.runtime.memory.host import numpy_of_view
+from cubelet.runtime.memory.layout import is_contiguous, reshaped_strides
+from cubelet.runtime.memory.views import broadcast, may_overlap, subscript
 
 _FILL_CHUNK = 1 << 18
 _LARGEST_SHOWN = 1000

@@ -12,7 +12,8 @@ import cubelet
 from cubelet import config
 from cubelet.demo import run_demo
 from cubelet.errors import CubeletError, DeviceError
-from cubelet.runtime import disk_cache, registry
+from cubelet.runtime.cache import disk as disk_cache
+from cubelet.runtime.contract import registry
 from cubelet.tune import store
 
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32,64}(\.json|\.[0-9a-f]+\.tmp)?")

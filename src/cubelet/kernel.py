@@ -25,16 +25,16 @@ from cubelet.ir import Builder, Program, TargetProperties
 from cubelet.language.context import Expansion
 from cubelet.language.scalar import Scalar
 from cubelet.passes.ranges import MAX_UNITS
-from cubelet.runtime.arguments import blame, kind_for
-from cubelet.runtime.client import Dim3, LoadedKernel
-from cubelet.runtime.compiler import KernelDefinition
+from cubelet.runtime.arguments.grid import CountOnDevice, extents_of, parse_grid
+from cubelet.runtime.arguments.kinds import blame, kind_for
+from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher, LaunchArg
+from cubelet.runtime.cache.loaded import SpecialisationTable
+from cubelet.runtime.contract.client import Dim3, LoadedKernel
+from cubelet.runtime.contract.compiler import KernelDefinition
+from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.contract.task import KernelId, KernelTask, current_request
+from cubelet.runtime.contract.watchers import WATCHERS
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.grid import CountOnDevice, extents_of, parse_grid
-from cubelet.runtime.launch_arg import KernelBuilder, KernelLauncher, LaunchArg
-from cubelet.runtime.memory_cache import SpecialisationTable
-from cubelet.runtime.server import BufferView
-from cubelet.runtime.task import KernelId, KernelTask, current_request
-from cubelet.runtime.watchers import WATCHERS
 
 _U32_LIMIT = AddressType.U32.limit
 _MAX_SHORTCUTS = 16
@@ -188,7 +188,7 @@ class Launch:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        from cubelet.runtime.shortcuts import plan_call  # Not for a single launch.
+        from cubelet.runtime.graph.shortcuts import plan_call  # Not for a single launch.
 
         kernel, numbers = self._kernel, self._numbers
         is_small = kernel_id.address_type is (kernel._address_type or AddressType.U32)

@@ -10,7 +10,7 @@ import numpy as np
 
 import cubelet as cb
 from cubelet.backends.sim.runtime import SimRuntime
-from cubelet.runtime.client import ComputeClient
+from cubelet.runtime.contract.client import ComputeClient
 from tests.devices import TEST_DEVICES, open_device
 from tests.fuzz.state import Profile
 from tests.support import run

@@ -8,7 +8,7 @@ from cubelet.ir import Access, If, Loop, Op, TargetProperties
 from cubelet.passes.lanes import IOTA, Lanes
 from cubelet.passes.pipeline import optimize
 from cubelet.passes.ranges import Ranges
-from cubelet.runtime.compiler import program_of
+from cubelet.runtime.contract.compiler import program_of
 
 TARGET = TargetProperties()
 X = np.zeros(100, np.float32)

@@ -12,7 +12,7 @@ import scipy.special
 import cubelet as cb
 from cubelet.backends.sim.runtime import SimRuntime
 from cubelet.runtime import TargetProperties
-from cubelet.runtime.host import numpy_of_view, view_of_numpy
+from cubelet.runtime.memory.host import numpy_of_view, view_of_numpy
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 FLOATS = [np.dtype("f2"), BF16, np.dtype("f4"), np.dtype("f8")]

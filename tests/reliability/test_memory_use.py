@@ -58,7 +58,7 @@ def test_memory_is_flat_over_100_000_launches():
 def test_memory_is_bounded_over_2000_kernels(keep):
     # To be quick, these all load one object from the disk. The next test does the compiling.
     body = """
-        from cubelet.runtime import memory_cache
+        from cubelet.runtime.cache import loaded as memory_cache
 
         kept, used, x = [], [], np.zeros(1, np.int64)
 

@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as strategies
 
 import cubelet as cb
 from cubelet.dtypes import ELEMENT_TYPES
-from cubelet.runtime.host import numpy_of_view
+from cubelet.runtime.memory.host import numpy_of_view
 from tests.support import needs
 
 SHAPE = (3, 4, 6)
@@ -162,7 +162,7 @@ def test_memory_is_held_by_views_then_reused_then_given_back(device):
 
 
 def test_idle_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr("cubelet.runtime.pool.IDLE_BYTES", 1 << 20)
+    monkeypatch.setattr("cubelet.runtime.memory.pool.IDLE_BYTES", 1 << 20)
     client = cb.client("cpu", shared=False)
     for size in range(1000, 250_000, 1000):
         cb.empty(size, device=client)

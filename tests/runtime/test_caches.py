@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime import disk_cache, memory_cache
+from cubelet.runtime.cache import disk as disk_cache
+from cubelet.runtime.cache import loaded as memory_cache
 from tests.support import run, run_script, script_command
 
 SCRIPT = """

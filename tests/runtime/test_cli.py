@@ -5,7 +5,7 @@ import pytest
 import cubelet as cb
 from cubelet import demo
 from cubelet.cli import main
-from cubelet.runtime import registry
+from cubelet.runtime.contract import registry
 
 
 def test_the_demo_agrees_with_numpy(device, capsys):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime import dlpack
-from cubelet.runtime.host import address_of, numpy_of_view
-from cubelet.runtime.interop import import_array
+from cubelet.runtime.arguments.interop import import_array
+from cubelet.runtime.memory import dlpack
+from cubelet.runtime.memory.host import address_of, numpy_of_view
 
 
 @cb.kernel

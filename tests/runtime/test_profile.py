@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime.watchers import WATCHERS
+from cubelet.runtime.contract.watchers import WATCHERS
 
 
 @cb.kernel

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime import register_runtime, registry
+from cubelet.runtime import register_runtime
+from cubelet.runtime.contract import registry
 from tests.support import run_script
 
 PAGE = (Path(__file__).parents[2] / "docs" / "runtimes.md").read_text(encoding="utf-8")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime.watchers import WATCHERS
+from cubelet.runtime.contract.watchers import WATCHERS
 from cubelet.tune.ranking import rank
 from tests.tune.kernels import add_columns, add_row_sums, add_to, lose_if, scale, winner
 

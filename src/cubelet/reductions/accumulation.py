@@ -18,9 +18,9 @@ from cubelet.language.scalar import cast, typed
 from cubelet.reductions.memo import Memo
 from cubelet.reductions.reduction import Hints, Reduction, hints_of
 from cubelet.runtime import TargetProperties
-from cubelet.runtime.compiler import KernelDefinition, captures_of
-from cubelet.runtime.comptime import freeze
-from cubelet.runtime.task import Request
+from cubelet.runtime.arguments.comptime import freeze
+from cubelet.runtime.contract.compiler import KernelDefinition, captures_of
+from cubelet.runtime.contract.task import Request
 
 
 @cache

@@ -19,7 +19,7 @@ from cubelet.reductions.ranking import MOST_IN_REGISTERS
 from cubelet.reductions.requests import Reduce, Request, Scan, TopFew, TopMany
 from cubelet.reductions.selection import usual_capacity
 from cubelet.reductions.shortcuts import Caller
-from cubelet.runtime.views import may_overlap
+from cubelet.runtime.memory.views import may_overlap
 
 TAKEN_OVER = {"dask": "cubelet.integrations.dask"}
 """By the package that defines an array's type, the module whose `reduce`, `scan` and `topk` serve

@@ -18,7 +18,7 @@ from cubelet.reductions.mapping import Source, is_plain
 from cubelet.reductions.operations import OPERATIONS
 from cubelet.reductions.requests import Reduce, Request, Result
 from cubelet.runtime import BufferView, KernelLauncher
-from cubelet.runtime.interop import import_array, is_array
+from cubelet.runtime.arguments.interop import import_array, is_array
 
 
 def axes_of(

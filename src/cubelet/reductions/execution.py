@@ -19,8 +19,8 @@ from cubelet.reductions.problem import restrided
 from cubelet.reductions.requests import Request, Result
 from cubelet.reductions.schedule import Scheduler, Strategy
 from cubelet.runtime import BufferView
-from cubelet.runtime.comptime import freeze
-from cubelet.runtime.host import view_of_numpy
+from cubelet.runtime.arguments.comptime import freeze
+from cubelet.runtime.memory.host import view_of_numpy
 
 _STRATEGIES = (None, "autotune", *ROUTINES)
 

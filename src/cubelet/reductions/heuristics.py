@@ -15,7 +15,7 @@ from cubelet.reductions.plan import misalignment
 from cubelet.reductions.problem import Problem
 from cubelet.reductions.recipe import Recipe
 from cubelet.runtime import ComputeClient
-from cubelet.runtime.array_arg import LONGEST_FIXED_EXTENT
+from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT
 
 # Each link in a chain of f32 additions may lose 6e-8, and a sum has 1e-5 to spend on all passes.
 _STEPS_IN_A_RUN = 32

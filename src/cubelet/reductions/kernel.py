@@ -21,8 +21,8 @@ from cubelet.reductions.operations import ReduceOperationConfig, Types
 from cubelet.reductions.problem import Problem, index_strides, index_view, restrided
 from cubelet.reductions.recipe import Recipe
 from cubelet.runtime import BufferView, ComputeClient, KernelDefinition, KernelSource, KernelTask
-from cubelet.runtime.compiler import captures_of, program_of
-from cubelet.runtime.interop import locate
+from cubelet.runtime.arguments.interop import locate
+from cubelet.runtime.contract.compiler import captures_of, program_of
 
 
 @dataclass(frozen=True, kw_only=True)

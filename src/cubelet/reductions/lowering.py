@@ -11,8 +11,8 @@ from cubelet.reductions.problem import Problem, restrided
 from cubelet.reductions.recipe import Recipe
 from cubelet.reductions.work import Grid, Indexing, Operand, Stage, Work
 from cubelet.runtime import BufferView, ComputeClient
-from cubelet.runtime.array_arg import LONGEST_FIXED_EXTENT, vectorized
-from cubelet.runtime.layout import span_of
+from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, vectorized
+from cubelet.runtime.memory.layout import span_of
 
 LONGEST_FIXED_STRIDE = 8
 _MOST_OF_A_PAGE = 2500

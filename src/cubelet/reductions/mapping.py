@@ -13,8 +13,14 @@ from cubelet.array import asarray
 from cubelet.dtypes import DType, f32, f64, integer_type
 from cubelet.language.scalar import is_literal
 from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, TargetProperties
-from cubelet.runtime.interop import ImportedArray, ResidentArray, import_array, is_array, locate
-from cubelet.runtime.views import broadcast
+from cubelet.runtime.arguments.interop import (
+    ImportedArray,
+    ResidentArray,
+    import_array,
+    is_array,
+    locate,
+)
+from cubelet.runtime.memory.views import broadcast
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from cubelet.dtypes import DType
 from cubelet.reductions.problem import restrided
 from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, KernelTask, Memory
-from cubelet.runtime.array_arg import WIDEST_ALIGNMENT
-from cubelet.runtime.client import LoadedKernel
-from cubelet.runtime.layout import contiguous_strides
-from cubelet.runtime.memory_cache import SpecialisationTable
-from cubelet.runtime.views import first_byte
+from cubelet.runtime.arguments.array import WIDEST_ALIGNMENT
+from cubelet.runtime.cache.loaded import SpecialisationTable
+from cubelet.runtime.contract.client import LoadedKernel
+from cubelet.runtime.memory.layout import contiguous_strides
+from cubelet.runtime.memory.views import first_byte
 
 _loaded = SpecialisationTable(warn=False)
 

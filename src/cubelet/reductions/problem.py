@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from cubelet.dtypes import u8
 from cubelet.runtime import BufferView, Memory
-from cubelet.runtime.layout import contiguous_strides
+from cubelet.runtime.memory.layout import contiguous_strides
 
 _NOWHERE = Memory(0, 0)
 

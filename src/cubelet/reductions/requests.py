@@ -19,7 +19,7 @@ from cubelet.reductions.scans import schedule_scan
 from cubelet.reductions.schedule import Scheduler, Strategy
 from cubelet.reductions.selection import Selection
 from cubelet.runtime import BufferView
-from cubelet.runtime.layout import contiguous_strides
+from cubelet.runtime.memory.layout import contiguous_strides
 
 
 class Result(NamedTuple):

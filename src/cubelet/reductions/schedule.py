@@ -20,7 +20,7 @@ from cubelet.reductions.plan import Plan
 from cubelet.reductions.problem import Problem, index_view, restrided
 from cubelet.reductions.recipe import Recipe
 from cubelet.runtime import BufferView, KernelTask
-from cubelet.runtime.layout import span_of
+from cubelet.runtime.memory.layout import span_of
 
 Strategy = str | ReduceBlueprint | None
 

@@ -16,8 +16,8 @@ from cubelet.reductions.mapping import Source, is_plain
 from cubelet.reductions.memo import Memo
 from cubelet.reductions.requests import Result
 from cubelet.runtime import BufferView
-from cubelet.runtime.host import view_of_numpy
-from cubelet.runtime.recording import record
+from cubelet.runtime.graph.recording import record
+from cubelet.runtime.memory.host import view_of_numpy
 
 
 class Caller(NamedTuple):

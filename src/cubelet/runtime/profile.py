@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from cubelet.runtime.contract.watchers import Watcher, watching
 from cubelet.runtime.tables import format_seconds, format_table
-from cubelet.runtime.watchers import Watcher, watching
 
 if TYPE_CHECKING:
-    from cubelet.runtime.client import ComputeClient, LoadedKernel
+    from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
 
 _MOST_PENDING = 1024
 """A launch whose time has not been asked for holds a pair of the device's events."""

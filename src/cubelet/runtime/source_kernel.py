@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from cubelet.dtypes import AddressType, DType, ExecutionMode, as_dtype, bool_, f32, i32
-from cubelet.runtime.arguments import blame, scalar_arg
-from cubelet.runtime.client import Dim3
-from cubelet.runtime.compiler import KernelArgument, KernelSource
-from cubelet.runtime.grid import CountOnDevice, parse_grid
-from cubelet.runtime.interop import is_array, locate
-from cubelet.runtime.launch_arg import KernelLauncher
-from cubelet.runtime.layout import is_contiguous
-from cubelet.runtime.memory_cache import SpecialisationTable
-from cubelet.runtime.task import KernelId, KernelTask
+from cubelet.runtime.arguments.grid import CountOnDevice, parse_grid
+from cubelet.runtime.arguments.interop import is_array, locate
+from cubelet.runtime.arguments.kinds import blame, scalar_arg
+from cubelet.runtime.arguments.launch_arg import KernelLauncher
+from cubelet.runtime.cache.loaded import SpecialisationTable
+from cubelet.runtime.contract.client import Dim3
+from cubelet.runtime.contract.compiler import KernelArgument, KernelSource
+from cubelet.runtime.contract.task import KernelId, KernelTask
+from cubelet.runtime.memory.layout import is_contiguous
 
 _PYTHON_SCALARS: dict[type, DType] = {bool: bool_, int: i32, float: f32}
 

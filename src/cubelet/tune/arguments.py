@@ -12,11 +12,11 @@ import numpy as np
 from cubelet.array import DeviceArray
 from cubelet.dtypes import DType
 from cubelet.language.structs import build_struct, is_struct_type, struct_values
-from cubelet.runtime import registry
-from cubelet.runtime.array_arg import Vectorized
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.interop import import_array, is_array
-from cubelet.runtime.server import BufferView
+from cubelet.runtime.arguments.array import Vectorized
+from cubelet.runtime.arguments.interop import import_array, is_array
+from cubelet.runtime.contract import registry
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.server import BufferView
 
 DEEPEST = 8
 """An array nested deeper is treated like one that is no argument at all."""

@@ -21,9 +21,9 @@ from numpy import ndarray
 
 from cubelet.kernel import Kernel
 from cubelet.language.annotations import signature_of
-from cubelet.runtime.client import ComputeClient
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.watchers import watching
 from cubelet.runtime.tables import format_seconds, format_table
-from cubelet.runtime.watchers import watching
 from cubelet.tune.agreement import Tolerance
 from cubelet.tune.arguments import Call, arrays_in, layout_of
 from cubelet.tune.contest import BUDGET, Entry, label, nothing_works, reason_for

@@ -20,7 +20,7 @@ from cubelet.dtypes import DType
 from cubelet.frontend import Function
 from cubelet.kernel import Kernel
 from cubelet.language.libraries import codes_within, is_users, package_of
-from cubelet.runtime.client import ComputeClient
+from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.source_kernel import SourceKernel
 
 _CONSTANTS = (int, float, str, type(None), np.generic, DType, enum.Enum)

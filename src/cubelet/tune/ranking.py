@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from cubelet import config as settings
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.disk_cache import COUNTS
+from cubelet.runtime.cache.disk import COUNTS
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.watchers import unwatched, watchers_of
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.tables import format_seconds
-from cubelet.runtime.watchers import unwatched, watchers_of
 from cubelet.tune import store
 from cubelet.tune.contest import Entry, hold, label
 from cubelet.tune.keys import canonical, is_lasting, to_plain

@@ -16,7 +16,7 @@ from typing import Any
 
 from cubelet import config
 from cubelet.errors import CubeletError
-from cubelet.runtime.disk_cache import write_atomically
+from cubelet.runtime.cache.disk import write_atomically
 from cubelet.tune.keys import canonical, digest
 
 FORMAT, VERSION = "cubelet tuning results", 1

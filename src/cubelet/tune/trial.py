@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cubelet.ir import format_program
-from cubelet.runtime.client import ComputeClient, LoadedKernel
-from cubelet.runtime.compiler import KernelDefinition, program_of
-from cubelet.runtime.watchers import Watcher, watching
+from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
+from cubelet.runtime.contract.compiler import KernelDefinition, program_of
+from cubelet.runtime.contract.watchers import Watcher, watching
 from cubelet.tune.keys import digest
 
 LAUNCH_ALLOWANCE = 200e-6

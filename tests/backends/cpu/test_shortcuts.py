@@ -8,7 +8,7 @@ import pytest
 
 import cubelet as cb
 from cubelet.runtime import AddressType
-from cubelet.runtime.recording import record
+from cubelet.runtime.graph.recording import record
 from tests.runtime.test_shortcuts import copier, takes_shortcut, warm
 
 

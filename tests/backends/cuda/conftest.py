@@ -2,7 +2,7 @@
 
 import pytest
 
-from cubelet.runtime import registry
+from cubelet.runtime.contract import registry
 from tests.devices import TEST_DEVICES, open_device
 
 
@@ -23,7 +23,7 @@ def emulate(monkeypatch):
         stand_in = StandInDriver(*gpus, **options)
         monkeypatch.setitem(registry._runtimes, "cuda", EmulatedRuntime(stand_in))
         monkeypatch.setattr(registry, "_shared_clients", {})
-        monkeypatch.setattr("cubelet.runtime.interop._claimants", {})
+        monkeypatch.setattr("cubelet.runtime.arguments.interop._claimants", {})
         return stand_in
 
     return start

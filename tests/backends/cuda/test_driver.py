@@ -20,7 +20,7 @@ _SCRIPT = """
     from cuda.bindings import driver as bindings
 
     import cubelet as cb
-    from cubelet.runtime import registry
+    from cubelet.runtime.contract import registry
     from tests.backends.cuda.emulator import library
     from tests.backends.cuda.emulator.driver import StandInDriver
     from tests.backends.cuda.emulator.runtime import EmulatedRuntime

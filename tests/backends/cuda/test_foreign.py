@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime import dlpack
+from cubelet.runtime.memory import dlpack
 
 pytest.importorskip("cuda.bindings")
 

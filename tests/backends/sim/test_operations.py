@@ -14,7 +14,7 @@ from cubelet.backends.sim.server import SimServer
 from cubelet.dtypes import ELEMENT_TYPES, as_dtype, f32, f64
 from cubelet.ir import Op
 from cubelet.ir.verifier import verify
-from cubelet.runtime.host import view_of_numpy
+from cubelet.runtime.memory.host import view_of_numpy
 
 INTEGERS = [t for t in ELEMENT_TYPES if t.is_integer]
 

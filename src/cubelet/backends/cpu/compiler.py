@@ -8,7 +8,7 @@ from typing import Any
 from cubelet.backends.cpu import llvm
 from cubelet.backends.cpu.machine import Machine
 from cubelet.ir import TargetProperties
-from cubelet.runtime.compiler import CompiledKernel, Compiler, KernelDefinition, program_of
+from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition, program_of
 
 _TARGET = TargetProperties(planes_run_in_turn=True, load_bytes=0)
 _STAGES = {

@@ -17,7 +17,7 @@ from cubelet.backends.cpu.pool import MAX_THREADS, PRINTER, UNKNOWN_COST, Code, 
 from cubelet.dtypes import DType, bf16
 from cubelet.errors import OutOfMemoryError
 from cubelet.ir import Program
-from cubelet.runtime.compiler import CompiledKernel
+from cubelet.runtime.contract.compiler import CompiledKernel
 
 # A slot holds a scalar in its low bytes. A `bf16` is the upper half of an `f32`: see `row`.
 _SLOT_FORMATS = {"f16": "e6x", "bf16": "f4x", "f32": "f4x", "f64": "d", "u64": "Q"}

@@ -17,8 +17,8 @@ from string import Template
 from cubelet.backends.cpu import llvm
 from cubelet.backends.cpu.jit import Library
 from cubelet.backends.cpu.machine import find_machine
-from cubelet.runtime.compiler import CompiledKernel
-from cubelet.runtime.disk_cache import build_cached
+from cubelet.runtime.cache.disk import build_cached
+from cubelet.runtime.contract.compiler import CompiledKernel
 
 Records = Mapping[str, type[ctypes.Structure]]
 

@@ -12,9 +12,9 @@ from cubelet.backends.cpu.compiler import CpuCompiler
 from cubelet.backends.cpu.machine import Machine, find_machine
 from cubelet.backends.cpu.server import CpuServer
 from cubelet.errors import DeviceError
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.layout import span_of
-from cubelet.runtime.runtime import DeviceId, DeviceKind, Runtime
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.runtime import DeviceId, DeviceKind, Runtime
+from cubelet.runtime.memory.layout import span_of
 from cubelet.runtime.threads import thread_count
 
 

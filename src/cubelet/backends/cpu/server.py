@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from cubelet.backends.cpu.compiler import CpuCompiler
 from cubelet.backends.cpu.module import Module
 from cubelet.backends.cpu.pool import shared_pool
-from cubelet.runtime.compiler import CompiledKernel, KernelDefinition, program_of
+from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
+from cubelet.runtime.contract.server import BufferView, DeviceProperties
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.host import HostServer
-from cubelet.runtime.server import BufferView, DeviceProperties
+from cubelet.runtime.memory.host import HostServer
 from cubelet.runtime.threads import usable_cores
 
 if TYPE_CHECKING:
-    from cubelet.runtime.plan import Plan, Shortcut
+    from cubelet.runtime.graph.plan import Plan, Shortcut
 
 
 class CpuServer(HostServer):

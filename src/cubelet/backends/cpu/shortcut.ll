@@ -1,4 +1,4 @@
-; Follows a plan: see `runtime/plan.py` for its meaning, and `shortcut.py` for these records.
+; Follows a plan: see `runtime/graph/plan.py` for its meaning, and `shortcut.py` for these records.
 
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyDict_GetItem(ptr, ptr)

@@ -14,7 +14,7 @@ from cubelet.backends.cpu.module import Module
 from cubelet.backends.cpu.pool import shared_pool
 from cubelet.language.captures import MISSING
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.plan import (
+from cubelet.runtime.graph.plan import (
     Fetch,
     Integer,
     Layout,

@@ -17,7 +17,7 @@ from cubelet.backends.cuda.operations import Spelling
 from cubelet.ir import Inst, TargetProperties
 from cubelet.passes.pipeline import optimize
 from cubelet.passes.ranges import Ranges
-from cubelet.runtime.compiler import (
+from cubelet.runtime.contract.compiler import (
     CompiledKernel,
     Compiler,
     KernelArgument,

@@ -12,10 +12,10 @@ import numpy as np
 
 from cubelet.backends.cuda.stream import LEGACY, Loan
 from cubelet.dtypes import DType, as_dtype, bf16
-from cubelet.runtime import dlpack
-from cubelet.runtime.host import misaligned
-from cubelet.runtime.layout import contiguous_strides, span_of
-from cubelet.runtime.server import BufferView, Memory
+from cubelet.runtime.contract.server import BufferView, Memory
+from cubelet.runtime.memory import dlpack
+from cubelet.runtime.memory.host import misaligned
+from cubelet.runtime.memory.layout import contiguous_strides, span_of
 
 _CUDA_MANAGED = 13
 

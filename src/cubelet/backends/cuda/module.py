@@ -16,7 +16,7 @@ from cubelet.backends.cuda.context import Context
 from cubelet.dtypes import ELEMENT_TYPES, DType, bf16, f16, f32, f64
 from cubelet.errors import LaunchError
 from cubelet.ir import Site
-from cubelet.runtime.compiler import CompiledKernel
+from cubelet.runtime.contract.compiler import CompiledKernel
 
 DEFAULT_SHARED_MEMORY = 48 << 10
 """A kernel must ask the driver for more than this."""

@@ -13,10 +13,10 @@ from cubelet.backends.cuda.driver import Card, Driver, bindings, driver_build
 from cubelet.backends.cuda.server import CudaServer
 from cubelet.errors import DeviceError
 from cubelet.ir import TargetProperties
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.layout import span_of
-from cubelet.runtime.runtime import DeviceId, DeviceKind, Runtime
-from cubelet.runtime.server import BufferView
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.runtime import DeviceId, DeviceKind, Runtime
+from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory.layout import span_of
 
 _DEFAULT_ARCHITECTURE = "sm_80"
 _SMALL_READ = 1 << 14

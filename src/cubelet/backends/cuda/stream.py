@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.backends.cuda.context import Context
-from cubelet.runtime.host import address_of
+from cubelet.runtime.memory.host import address_of
 
 LEGACY = 1
 """The driver, DLPack and the CUDA Array Interface all give the legacy stream this number."""

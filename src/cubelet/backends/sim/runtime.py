@@ -8,8 +8,8 @@ from typing import Any
 from cubelet import config
 from cubelet.backends.sim.server import SimCompiler, SimServer
 from cubelet.ir import TargetProperties
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.runtime import DeviceId, DeviceKind, Runtime
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.runtime import DeviceId, DeviceKind, Runtime
 
 
 class SimRuntime(Runtime):

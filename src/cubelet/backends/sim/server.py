@@ -12,15 +12,15 @@ from cubelet.backends.sim.lanes import Grid
 from cubelet.backends.sim.plan import Plan
 from cubelet.backends.sim.undefined import Allocation
 from cubelet.ir import TargetProperties
-from cubelet.runtime.compiler import (
+from cubelet.runtime.contract.compiler import (
     CompiledKernel,
     Compiler,
     KernelDefinition,
     program_of,
     refuse_unknown_options,
 )
-from cubelet.runtime.host import HostServer
-from cubelet.runtime.server import BufferView, DeviceProperties, Memory
+from cubelet.runtime.contract.server import BufferView, DeviceProperties, Memory
+from cubelet.runtime.memory.host import HostServer
 
 _LARGEST_TRACKED = 1 << 30
 """Tracking touches every page, and the system backs a larger allocation only where it is used."""

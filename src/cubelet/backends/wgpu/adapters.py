@@ -11,9 +11,9 @@ from typing import Any
 from cubelet import config
 from cubelet.backends.wgpu.features import REQUIREMENTS, Features
 from cubelet.errors import DeviceError
+from cubelet.runtime.contract.runtime import DeviceKind
+from cubelet.runtime.contract.server import DeviceProperties
 from cubelet.runtime.forks import in_forked_child
-from cubelet.runtime.runtime import DeviceKind
-from cubelet.runtime.server import DeviceProperties
 
 TIMESTAMPS = "timestamp-query"
 

@@ -16,7 +16,7 @@ from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError, Location
 from cubelet.ir import ATOMICS, Access, Inst, Op, Program, Space, TargetProperties, results_of
 from cubelet.passes.pipeline import optimize, run_passes
-from cubelet.runtime.compiler import (
+from cubelet.runtime.contract.compiler import (
     CompiledKernel,
     Compiler,
     KernelDefinition,

@@ -9,10 +9,10 @@ from typing import Any
 from cubelet.backends.wgpu.adapters import Adapter, find_adapters
 from cubelet.backends.wgpu.compiler import WgslCompiler
 from cubelet.backends.wgpu.features import ALL, MAX_GROUPS, Features
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.layout import span_of
-from cubelet.runtime.runtime import DeviceId, Runtime
-from cubelet.runtime.server import ComputeServer
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.runtime import DeviceId, Runtime
+from cubelet.runtime.contract.server import ComputeServer
+from cubelet.runtime.memory.layout import span_of
 
 _ARCHITECTURES = {None: ALL, "core": Features()}
 _CHEAP_READ = 1 << 16

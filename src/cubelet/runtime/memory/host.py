@@ -11,8 +11,8 @@ import numpy as np
 
 from cubelet.dtypes import DType, as_dtype
 from cubelet.errors import OutOfMemoryError
-from cubelet.runtime.layout import span_of
-from cubelet.runtime.server import BufferView, ComputeServer, Memory
+from cubelet.runtime.contract.server import BufferView, ComputeServer, Memory
+from cubelet.runtime.memory.layout import span_of
 
 _ALIGNMENT = 64
 # NumPy's C ABI puts the data pointer straight after the object header. Reading it there is ten

@@ -6,8 +6,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from cubelet.errors import OutOfMemoryError
+from cubelet.runtime.contract.server import ComputeServer, Memory
 from cubelet.runtime.forks import POOL_LOCK
-from cubelet.runtime.server import ComputeServer, Memory
 
 SMALLEST_BLOCK = 256
 IDLE_BYTES = 256 << 20

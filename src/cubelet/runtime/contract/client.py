@@ -18,7 +18,7 @@ from cubelet.dtypes import AddressType, DType, bf16, f16, f32
 from cubelet.errors import DeviceError, LaunchError
 from cubelet.ir import Space, const
 from cubelet.passes.ranges import MAX_UNITS
-from cubelet.runtime.compiler import (
+from cubelet.runtime.contract.compiler import (
     CompiledKernel,
     KernelArgument,
     KernelDefinition,
@@ -26,17 +26,17 @@ from cubelet.runtime.compiler import (
     captures_of,
     program_of,
 )
+from cubelet.runtime.contract.identity import RuntimeIdentity
+from cubelet.runtime.contract.server import BufferView, ComputeServer
+from cubelet.runtime.contract.watchers import WATCHERS, launch_watchers
 from cubelet.runtime.forks import in_forked_child
-from cubelet.runtime.identity import RuntimeIdentity
-from cubelet.runtime.layout import contiguous_strides, is_contiguous, span_of
-from cubelet.runtime.pool import MemoryPool, MemoryUsage
+from cubelet.runtime.memory.layout import contiguous_strides, is_contiguous, span_of
+from cubelet.runtime.memory.pool import MemoryPool, MemoryUsage
 from cubelet.runtime.profile import Profile, profiling
-from cubelet.runtime.server import BufferView, ComputeServer
-from cubelet.runtime.watchers import WATCHERS, launch_watchers
 
 if TYPE_CHECKING:
     from cubelet.language.context import Captures
-    from cubelet.runtime.runtime import DeviceId, Runtime
+    from cubelet.runtime.contract.runtime import DeviceId, Runtime
 
 Dim3 = tuple[int, int, int]
 _SINGLE = struct.Struct("<f")

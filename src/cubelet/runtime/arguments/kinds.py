@@ -14,10 +14,10 @@ from cubelet.language.annotations import Annotation, field_annotations
 from cubelet.language.scalar import Scalar
 from cubelet.language.structs import build_struct, is_struct_type
 from cubelet.language.vector import VectorType
-from cubelet.runtime.array_arg import ArrayArg, Vectorized
-from cubelet.runtime.comptime import freeze, thaw
-from cubelet.runtime.interop import is_array
-from cubelet.runtime.launch_arg import (
+from cubelet.runtime.arguments.array import ArrayArg, Vectorized
+from cubelet.runtime.arguments.comptime import freeze, thaw
+from cubelet.runtime.arguments.interop import is_array
+from cubelet.runtime.arguments.launch_arg import (
     BUILT_IN_KINDS,
     USER_KINDS,
     KernelBuilder,

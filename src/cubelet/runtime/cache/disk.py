@@ -20,7 +20,7 @@ from typing import Any
 
 from cubelet import config
 from cubelet.ir import format_program
-from cubelet.runtime.compiler import CompiledKernel, Compiler, KernelDefinition, program_of
+from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition, program_of
 
 FORMAT = b"cubelet kernel 1\n"
 SIZE_CAP = 512 << 20

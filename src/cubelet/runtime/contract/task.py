@@ -12,7 +12,8 @@ from cubelet.dtypes import AddressType, ExecutionMode
 from cubelet.ir import Parameter, TargetProperties, Value
 from cubelet.ir.verifier import verify
 from cubelet.passes.uniformity import check_barriers
-from cubelet.runtime.compiler import (
+from cubelet.runtime.cache.disk import COUNTS, compile_cached
+from cubelet.runtime.contract.compiler import (
     CompiledKernel,
     Compiler,
     KernelDefinition,
@@ -20,9 +21,8 @@ from cubelet.runtime.compiler import (
     captures_of,
     program_of,
 )
-from cubelet.runtime.disk_cache import COUNTS, compile_cached
+from cubelet.runtime.contract.registry import find_compiler
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.registry import find_compiler
 
 
 class KernelId(NamedTuple):

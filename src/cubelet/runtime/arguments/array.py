@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 from cubelet.dtypes import AddressType, DType, resolve
 from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.interop import locate
-from cubelet.runtime.launch_arg import KernelBuilder, KernelLauncher
-from cubelet.runtime.layout import span_of
-from cubelet.runtime.server import BufferView
-from cubelet.runtime.views import first_byte
+from cubelet.runtime.arguments.interop import locate
+from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.memory.views import first_byte
 
 LONGEST_FIXED_EXTENT = 4
 VECTOR_SIZES = (1, 2, 4, 8, 16)

@@ -14,7 +14,7 @@ from typing import Any
 
 from cubelet.dtypes import AddressType, f64
 from cubelet.language.captures import MISSING
-from cubelet.runtime.plan import (
+from cubelet.runtime.graph.plan import (
     Fetch,
     Integer,
     Layout,

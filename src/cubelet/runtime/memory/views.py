@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.runtime.server import BufferView
+from cubelet.runtime.contract.server import BufferView
 
 
 def first_byte(view: BufferView) -> int:

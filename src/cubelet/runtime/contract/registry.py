@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from cubelet import config
 from cubelet.errors import DeviceError
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.compiler import Compiler
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.compiler import Compiler
+from cubelet.runtime.contract.runtime import Runtime
 from cubelet.runtime.forks import SETUP_LOCK, in_forked_child
-from cubelet.runtime.runtime import Runtime
 
 ENTRY_POINT_GROUP = "cubelet.runtimes"
 HOST_DEVICE = "cpu"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from cubelet.runtime.forks import in_forked_child
 
 if TYPE_CHECKING:
-    from cubelet.runtime.client import ComputeClient, Dim3, LoadedKernel
-    from cubelet.runtime.server import BufferView
+    from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
+    from cubelet.runtime.contract.server import BufferView
 
 WATCHERS: list[Watcher] = []
 """While it holds anything, no launch may take a shortcut past the client. It is never rebound."""

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cubelet import config
 from cubelet.dtypes import DType
 from cubelet.language.captures import MISSING
-from cubelet.runtime.launch_arg import USER_KINDS
-from cubelet.runtime.watchers import WATCHERS
+from cubelet.runtime.arguments.launch_arg import USER_KINDS
+from cubelet.runtime.contract.watchers import WATCHERS
 
 if TYPE_CHECKING:
-    from cubelet.runtime.client import ComputeClient, Dim3, LoadedKernel
+    from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
 
 Shortcut = Callable[..., bool]
 """Makes its launches and gives `True`, or does nothing and gives `False`."""

@@ -14,13 +14,19 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from cubelet.runtime.client import ComputeClient, LoadedKernel
-from cubelet.runtime.compiler import KernelDefinition
-from cubelet.runtime.disk_cache import COUNTS
+from cubelet.runtime.cache.disk import COUNTS
+from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
+from cubelet.runtime.contract.compiler import KernelDefinition
+from cubelet.runtime.contract.identity import RuntimeIdentity
+from cubelet.runtime.contract.task import (
+    KernelId,
+    KernelTask,
+    Request,
+    compile_code,
+    with_array_lengths,
+)
+from cubelet.runtime.contract.watchers import watchers_of
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.identity import RuntimeIdentity
-from cubelet.runtime.task import KernelId, KernelTask, Request, compile_code, with_array_lengths
-from cubelet.runtime.watchers import watchers_of
 
 CAPACITY = 1024
 MANY_SPECIALISATIONS = 100

@@ -16,12 +16,12 @@ import numpy as np
 
 from cubelet.dtypes import AddressType, DType, isize, usize
 from cubelet.language.captures import MISSING
-from cubelet.runtime import arguments as kinds
-from cubelet.runtime.array_arg import LONGEST_FIXED_EXTENT, ArrayArg, ArrayForm
-from cubelet.runtime.client import ComputeClient, LoadedKernel
-from cubelet.runtime.interop import ResidentArray
-from cubelet.runtime.launch_arg import KernelLauncher
-from cubelet.runtime.plan import (
+from cubelet.runtime.arguments import kinds
+from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, ArrayArg, ArrayForm
+from cubelet.runtime.arguments.interop import ResidentArray
+from cubelet.runtime.arguments.launch_arg import KernelLauncher
+from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
+from cubelet.runtime.graph.plan import (
     Fetch,
     Integer,
     Layout,
@@ -35,7 +35,7 @@ from cubelet.runtime.plan import (
     Shortcut,
     View,
 )
-from cubelet.runtime.python_shortcut import python_shortcut
+from cubelet.runtime.graph.python_shortcut import python_shortcut
 
 _LIMIT = AddressType.U32.limit
 _WORD = AddressType.U64.limit

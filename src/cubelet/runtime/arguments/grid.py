@@ -6,10 +6,10 @@ import operator
 from typing import Any
 
 from cubelet.dtypes import u32
-from cubelet.runtime.client import Dim3
-from cubelet.runtime.interop import ResidentArray, is_array, locate
-from cubelet.runtime.launch_arg import KernelLauncher
-from cubelet.runtime.server import BufferView
+from cubelet.runtime.arguments.interop import ResidentArray, is_array, locate
+from cubelet.runtime.arguments.launch_arg import KernelLauncher
+from cubelet.runtime.contract.client import Dim3
+from cubelet.runtime.contract.server import BufferView
 
 
 def extents_of(sizes: Any, what: str) -> tuple[int, ...]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.runtime.client import ComputeClient, Dim3, LoadedKernel
-from cubelet.runtime.compiler import program_of
-from cubelet.runtime.host import view_of_numpy
-from cubelet.runtime.plan import (
+from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
+from cubelet.runtime.contract.compiler import program_of
+from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.contract.watchers import WATCHERS, Watcher, watching
+from cubelet.runtime.graph.plan import (
     Fetch,
     Layout,
     Length,
@@ -22,9 +23,8 @@ from cubelet.runtime.plan import (
     Same,
     Shortcut,
 )
-from cubelet.runtime.server import BufferView
-from cubelet.runtime.views import first_byte
-from cubelet.runtime.watchers import WATCHERS, Watcher, watching
+from cubelet.runtime.memory.host import view_of_numpy
+from cubelet.runtime.memory.views import first_byte
 
 
 def record(routine: Callable[[], object], *arrays: np.ndarray[Any, Any]) -> Shortcut | None:

@@ -16,10 +16,10 @@ from cubelet.dtypes import DType, isize, resolve, usize
 from cubelet.errors import DeviceError
 from cubelet.ir import Buffer, Builder, Parameter, Space, Value
 from cubelet.passes.ranges import MAX_UNITS
-from cubelet.runtime import registry
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.comptime import MAX_NESTING, too_deep
-from cubelet.runtime.server import BufferView
+from cubelet.runtime.arguments.comptime import MAX_NESTING, too_deep
+from cubelet.runtime.contract import registry
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.server import BufferView
 
 
 class LaunchArg(Protocol):

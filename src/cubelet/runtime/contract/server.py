@@ -13,8 +13,8 @@ import numpy as np
 from cubelet.dtypes import ELEMENT_TYPES, DType
 
 if TYPE_CHECKING:
-    from cubelet.runtime.compiler import CompiledKernel, Compiler, KernelDefinition
-    from cubelet.runtime.plan import Plan, Shortcut
+    from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition
+    from cubelet.runtime.graph.plan import Plan, Shortcut
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from cubelet.ir import TargetProperties
-from cubelet.runtime.client import ComputeClient
-from cubelet.runtime.compiler import Compiler
+from cubelet.runtime.contract.client import ComputeClient
+from cubelet.runtime.contract.compiler import Compiler
+from cubelet.runtime.contract.server import BufferView, ComputeServer
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.server import BufferView, ComputeServer
 
 
 class DeviceKind(enum.IntEnum):
@@ -110,6 +110,6 @@ class Runtime(ABC):
         """Borrow another library's array that is not in host memory, or `None` if it is not ours.
 
         Launches on the client must come after the work that the producer has queued.
-        `cubelet.runtime.dlpack.consume` opens a capsule.
+        `cubelet.runtime.memory.dlpack.consume` opens a capsule.
         """
         return None

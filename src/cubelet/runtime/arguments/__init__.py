@@ -1,0 +1,1 @@
+"""How each kind of host value becomes a kernel's argument."""

@@ -1,0 +1,1 @@
+"""Compiled kernels, loaded in this process and kept on disk."""

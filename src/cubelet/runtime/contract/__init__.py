@@ -1,0 +1,1 @@
+"""What a back end implements, and the client that launches go through."""

@@ -1,0 +1,1 @@
+"""Views of memory, pools of it, and its exchange with other libraries."""
