@@ -121,10 +121,10 @@ class Workload:
         return Case(contenders, self.check(x, loosely=True))
 
     def beside_strategies(self, rng: np.random.Generator) -> Case:
-        from cubelet.reductions.calls import reduced_axes
-        from cubelet.reductions.mapping import source_of
-        from cubelet.reductions.operations import ReduceOperationConfig
-        from cubelet.reductions.requests import Reduce
+        from cubelet.algorithms.elementwise import source_of
+        from cubelet.algorithms.reduce.calls import reduced_axes
+        from cubelet.algorithms.reduce.operations import ReduceOperationConfig
+        from cubelet.algorithms.reduce.requests import Reduce
 
         x = self.data(rng)
         strategies: dict[str, Any] = {OURS: None, TUNED: "autotune"}

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import cubelet as cb
-from cubelet.reductions.operations import OPERATIONS
+from cubelet.algorithms.reduce.operations import OPERATIONS
 
 da = pytest.importorskip("dask.array")
 

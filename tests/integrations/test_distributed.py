@@ -41,7 +41,7 @@ def die_once(chunk, block_id=None):
     return chunk
 
 def specialisations():
-    from cubelet.reductions.execution import _jobs
+    from cubelet.algorithms.reduce.execution import _jobs
     return len(_jobs)
 
 if __name__ == "__main__":

@@ -12,17 +12,17 @@ from dask.array.reductions import cumreduction
 from dask.layers import ArraySliceDep
 from numpy.lib.array_utils import normalize_axis_index
 
+from cubelet.algorithms.elementwise import Source, flatten, source_of
+from cubelet.algorithms.reduce import calls, checks
+from cubelet.algorithms.reduce.lowering import Pass
+from cubelet.algorithms.reduce.operations import ReduceOperationConfig
+from cubelet.algorithms.reduce.recipe import recipe_for
+from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.dtypes import f32, i64
 from cubelet.integrations.dask import tasks
 from cubelet.integrations.dask.parcel import Parcel
 from cubelet.integrations.dask.tree import merge_in_a_tree
 from cubelet.language.scalar import is_literal
-from cubelet.reductions import calls, checks
-from cubelet.reductions.lowering import Pass
-from cubelet.reductions.mapping import Source, flatten, source_of
-from cubelet.reductions.operations import ReduceOperationConfig
-from cubelet.reductions.recipe import recipe_for
-from cubelet.reductions.reduction import Reduction
 
 
 class _Lazy(NamedTuple):

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from cubelet.algorithms.elementwise import Formula, Mapped, Source, source_of
+from cubelet.algorithms.layout import index_strides, index_view
+from cubelet.algorithms.reduce import calls
+from cubelet.algorithms.reduce.execution import job_for
+from cubelet.algorithms.reduce.extrema import ALL_NAN
+from cubelet.algorithms.reduce.lowering import Pass
+from cubelet.algorithms.reduce.operations import Types
+from cubelet.algorithms.reduce.recipe import Recipe
+from cubelet.algorithms.reduce.requests import Reduce, Result
+from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
 from cubelet.dtypes import DType
 from cubelet.integrations.dask.parcel import Parcel
-from cubelet.reductions import calls
-from cubelet.reductions.execution import job_for
-from cubelet.reductions.extrema import ALL_NAN
-from cubelet.reductions.lowering import Pass
-from cubelet.reductions.mapping import Formula, Mapped, Source, source_of
-from cubelet.reductions.operations import Types
-from cubelet.reductions.problem import index_strides, index_view
-from cubelet.reductions.recipe import Recipe
-from cubelet.reductions.requests import Reduce, Result
-from cubelet.reductions.schedule import Scheduler, Strategy
 from cubelet.runtime import BufferView
 
 Chunk = np.ndarray[Any, Any]

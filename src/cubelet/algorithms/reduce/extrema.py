@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from cubelet import language as cb
+from cubelet.algorithms.reduce.reduction import HintedReduction, Hints
 from cubelet.dtypes import DType, integer_type
-from cubelet.reductions.reduction import HintedReduction, Hints
 
 _EXACT = Hints(reads_index=False, rounds=False)
 ALL_NAN = -1

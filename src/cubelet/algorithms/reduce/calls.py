@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from cubelet.algorithms.elementwise import Source, flatten, is_plain, source_of
+from cubelet.algorithms.reduce import checks, shortcuts
+from cubelet.algorithms.reduce.execution import Job, job_for
+from cubelet.algorithms.reduce.extrema import ALL_NAN
+from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConfig
+from cubelet.algorithms.reduce.requests import Reduce, Request, Scan, TopFew, TopMany
+from cubelet.algorithms.reduce.shortcuts import Caller
+from cubelet.algorithms.topk.ranking import MOST_IN_REGISTERS
+from cubelet.algorithms.topk.selection import usual_capacity
 from cubelet.array import DeviceArray, asarray
-from cubelet.reductions import checks, shortcuts
-from cubelet.reductions.execution import Job, job_for
-from cubelet.reductions.extrema import ALL_NAN
-from cubelet.reductions.mapping import Source, flatten, is_plain, source_of
-from cubelet.reductions.operations import OPERATIONS, ReduceOperationConfig
-from cubelet.reductions.ranking import MOST_IN_REGISTERS
-from cubelet.reductions.requests import Reduce, Request, Scan, TopFew, TopMany
-from cubelet.reductions.selection import usual_capacity
-from cubelet.reductions.shortcuts import Caller
 from cubelet.runtime.memory.views import may_overlap
 
 TAKEN_OVER = {"dask": "cubelet.integrations.dask"}

@@ -12,11 +12,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from cubelet import language as cb
+from cubelet.algorithms.reduce.memo import Memo
+from cubelet.algorithms.reduce.reduction import Hints, Reduction, hints_of
 from cubelet.dtypes import DType, f32
 from cubelet.kernel import Kernel, kernel
 from cubelet.language.scalar import cast, typed
-from cubelet.reductions.memo import Memo
-from cubelet.reductions.reduction import Hints, Reduction, hints_of
 from cubelet.runtime import TargetProperties
 from cubelet.runtime.arguments.comptime import freeze
 from cubelet.runtime.contract.compiler import KernelDefinition, captures_of

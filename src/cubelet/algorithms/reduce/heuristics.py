@@ -9,11 +9,15 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from cubelet.reductions.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.reductions.lowering import LONGEST_FIXED_STRIDE, kept_in_a_strip, owners_per_cube
-from cubelet.reductions.plan import misalignment
-from cubelet.reductions.problem import Problem
-from cubelet.reductions.recipe import Recipe
+from cubelet.algorithms.layout import Problem
+from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
+from cubelet.algorithms.reduce.lowering import (
+    LONGEST_FIXED_STRIDE,
+    kept_in_a_strip,
+    owners_per_cube,
+)
+from cubelet.algorithms.reduce.plan import misalignment
+from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.runtime import ComputeClient
 from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT
 

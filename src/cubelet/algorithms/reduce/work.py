@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cubelet import language as cb
+from cubelet.algorithms.reduce.accumulation import Accumulation
+from cubelet.algorithms.reduce.blueprint import ReduceBlueprint
 from cubelet.dtypes import DType
-from cubelet.reductions.accumulation import Accumulation
-from cubelet.reductions.blueprint import ReduceBlueprint
 
 
 def unravel(flat: Any, extents: Any) -> Any:

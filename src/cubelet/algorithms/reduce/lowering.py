@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from cubelet.algorithms.layout import Problem, restrided
+from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
+from cubelet.algorithms.reduce.recipe import Recipe
+from cubelet.algorithms.reduce.work import Grid, Indexing, Operand, Stage, Work
 from cubelet.array import DeviceArray
-from cubelet.reductions.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.reductions.problem import Problem, restrided
-from cubelet.reductions.recipe import Recipe
-from cubelet.reductions.work import Grid, Indexing, Operand, Stage, Work
 from cubelet.runtime import BufferView, ComputeClient
 from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, vectorized
 from cubelet.runtime.memory.layout import span_of

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from cubelet.algorithms.elementwise import Source
+from cubelet.algorithms.layout import Problem, index_strides, index_view, restrided
+from cubelet.algorithms.reduce import heuristics
+from cubelet.algorithms.reduce.lowering import Pass
+from cubelet.algorithms.reduce.operations import ReduceOperationConfig
+from cubelet.algorithms.reduce.recipe import Recipe, recipe_for, widest_index
+from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
+from cubelet.algorithms.scan import schedule_scan
+from cubelet.algorithms.topk.selection import Selection
 from cubelet.dtypes import DType, f32, f64, i32
-from cubelet.reductions import heuristics
-from cubelet.reductions.lowering import Pass
-from cubelet.reductions.mapping import Source
-from cubelet.reductions.operations import ReduceOperationConfig
-from cubelet.reductions.problem import Problem, index_strides, index_view, restrided
-from cubelet.reductions.recipe import Recipe, recipe_for, widest_index
-from cubelet.reductions.scans import schedule_scan
-from cubelet.reductions.schedule import Scheduler, Strategy
-from cubelet.reductions.selection import Selection
 from cubelet.runtime import BufferView
 from cubelet.runtime.memory.layout import contiguous_strides
 

@@ -14,14 +14,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cubelet import language as cb
+from cubelet.algorithms.layout import Problem, index_view, restrided
+from cubelet.algorithms.reduce.accumulation import kernel_of
+from cubelet.algorithms.reduce.lowering import Pass, operand_of, stage_of
+from cubelet.algorithms.reduce.schedule import Scheduler, Strategy, halves
+from cubelet.algorithms.reduce.work import Stage, read, unravel
+from cubelet.algorithms.topk.ranking import element_of, entry_of, precedes
 from cubelet.array import DeviceArray
 from cubelet.dtypes import f32, i32
-from cubelet.reductions.accumulation import kernel_of
-from cubelet.reductions.lowering import Pass, operand_of, stage_of
-from cubelet.reductions.problem import Problem, index_view, restrided
-from cubelet.reductions.ranking import element_of, entry_of, precedes
-from cubelet.reductions.schedule import Scheduler, Strategy, halves
-from cubelet.reductions.work import Stage, read, unravel
 from cubelet.runtime import BufferView
 
 _TILE = 256

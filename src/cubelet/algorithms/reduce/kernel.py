@@ -10,16 +10,16 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from cubelet.algorithms.elementwise import working_float
+from cubelet.algorithms.layout import Problem, index_strides, index_view, restrided
+from cubelet.algorithms.reduce import routines
+from cubelet.algorithms.reduce.accumulation import kernel_of
+from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
+from cubelet.algorithms.reduce.lowering import Pass, lower
+from cubelet.algorithms.reduce.operations import ReduceOperationConfig, Types
+from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.dtypes import AddressType, DType, as_dtype
 from cubelet.errors import DeviceError
-from cubelet.reductions import routines
-from cubelet.reductions.accumulation import kernel_of
-from cubelet.reductions.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.reductions.lowering import Pass, lower
-from cubelet.reductions.mapping import working_float
-from cubelet.reductions.operations import ReduceOperationConfig, Types
-from cubelet.reductions.problem import Problem, index_strides, index_view, restrided
-from cubelet.reductions.recipe import Recipe
 from cubelet.runtime import BufferView, ComputeClient, KernelDefinition, KernelSource, KernelTask
 from cubelet.runtime.arguments.interop import locate
 from cubelet.runtime.contract.compiler import captures_of, program_of

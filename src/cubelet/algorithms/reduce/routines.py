@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from cubelet import language as cb
-from cubelet.reductions.work import Work
+from cubelet.algorithms.reduce.work import Work
 
 
 def reduce(work: Work) -> None:

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
+from cubelet.algorithms.elementwise import Source, is_plain
+from cubelet.algorithms.reduce.operations import OPERATIONS
+from cubelet.algorithms.reduce.requests import Reduce, Request, Result
 from cubelet.dtypes import DType, as_dtype, resolve
-from cubelet.reductions.mapping import Source, is_plain
-from cubelet.reductions.operations import OPERATIONS
-from cubelet.reductions.requests import Reduce, Request, Result
 from cubelet.runtime import BufferView, KernelLauncher
 from cubelet.runtime.arguments.interop import import_array, is_array
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from cubelet.dtypes import DType, f32, i32, i64, integer_type
-from cubelet.errors import KernelCompileError, LaunchError
-from cubelet.reductions.accumulation import Accumulation, accumulation_of, element_type
-from cubelet.reductions.mapping import working_float
-from cubelet.reductions.operations import (
+from cubelet.algorithms.elementwise import working_float
+from cubelet.algorithms.reduce.accumulation import Accumulation, accumulation_of, element_type
+from cubelet.algorithms.reduce.operations import (
     OPERATIONS,
     ReduceOperationConfig,
     Types,
     reduction_of,
     types_of,
 )
+from cubelet.dtypes import DType, f32, i32, i64, integer_type
+from cubelet.errors import KernelCompileError, LaunchError
 from cubelet.runtime import ComputeClient
 
 _LONGEST_FOR_I32 = 1 << 30  # `topk` keeps one more bit with each index.

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from cubelet.algorithms.elementwise import Source
+from cubelet.algorithms.layout import restrided
+from cubelet.algorithms.reduce.blueprint import ROUTINES, ReduceBlueprint
+from cubelet.algorithms.reduce.memo import Memo
+from cubelet.algorithms.reduce.plan import Layout, Plan, layout_of
+from cubelet.algorithms.reduce.requests import Request, Result
+from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
 from cubelet.array import DeviceArray
-from cubelet.reductions.blueprint import ROUTINES, ReduceBlueprint
-from cubelet.reductions.mapping import Source
-from cubelet.reductions.memo import Memo
-from cubelet.reductions.plan import Layout, Plan, layout_of
-from cubelet.reductions.problem import restrided
-from cubelet.reductions.requests import Request, Result
-from cubelet.reductions.schedule import Scheduler, Strategy
 from cubelet.runtime import BufferView
 from cubelet.runtime.arguments.comptime import freeze
 from cubelet.runtime.memory.host import view_of_numpy

@@ -10,8 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from cubelet.algorithms.layout import restrided
 from cubelet.dtypes import DType
-from cubelet.reductions.problem import restrided
 from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, KernelTask, Memory
 from cubelet.runtime.arguments.array import WIDEST_ALIGNMENT
 from cubelet.runtime.cache.loaded import SpecialisationTable

@@ -10,8 +10,8 @@ import math
 from typing import Any
 
 from cubelet import language as cb
+from cubelet.algorithms.reduce.reduction import HintedReduction, Hints
 from cubelet.dtypes import DType, integer_type
-from cubelet.reductions.reduction import HintedReduction, Hints
 
 MOST_IN_REGISTERS = 8
 

@@ -1,7 +1,8 @@
 """Reductions and scans, written once in the kernel language for every device."""
 
-from cubelet.reductions.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.reductions.functions import (
+from cubelet.algorithms.elementwise import map
+from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
+from cubelet.algorithms.reduce.functions import (
     all,
     any,
     argmax,
@@ -31,10 +32,9 @@ from cubelet.reductions.functions import (
     topk,
     var,
 )
-from cubelet.reductions.kernel import ReduceArgs, ReduceKernel
-from cubelet.reductions.mapping import map
-from cubelet.reductions.operations import ReduceOperationConfig
-from cubelet.reductions.reduction import Reduction
+from cubelet.algorithms.reduce.kernel import ReduceArgs, ReduceKernel
+from cubelet.algorithms.reduce.operations import ReduceOperationConfig
+from cubelet.algorithms.reduce.reduction import Reduction
 
 __all__ = [
     "ReduceArgs",

@@ -6,8 +6,8 @@ import math
 from typing import Any, NamedTuple
 
 from cubelet import language as cb
+from cubelet.algorithms.reduce.reduction import HintedReduction, Hints
 from cubelet.dtypes import DType
-from cubelet.reductions.reduction import HintedReduction, Hints
 from cubelet.stdlib.floats import bias, signed
 
 _PLAIN = Hints(reads_index=False)

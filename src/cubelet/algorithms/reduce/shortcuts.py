@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.reductions.execution import Job, numpy_maker
-from cubelet.reductions.mapping import Source, is_plain
-from cubelet.reductions.memo import Memo
-from cubelet.reductions.requests import Result
+from cubelet.algorithms.elementwise import Source, is_plain
+from cubelet.algorithms.reduce.execution import Job, numpy_maker
+from cubelet.algorithms.reduce.memo import Memo
+from cubelet.algorithms.reduce.requests import Result
 from cubelet.runtime import BufferView
 from cubelet.runtime.graph.recording import record
 from cubelet.runtime.memory.host import view_of_numpy

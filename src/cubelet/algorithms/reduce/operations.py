@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet import language as cb
+from cubelet.algorithms.reduce import arithmetic, extrema
+from cubelet.algorithms.reduce.reduction import Reduction
+from cubelet.algorithms.topk import ranking
 from cubelet.dtypes import DType, bool_, f32, f64, i64, integer_type, u8, u64
-from cubelet.reductions import arithmetic, extrema, ranking
-from cubelet.reductions.reduction import Reduction
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cubelet import language as cb
-from cubelet.reductions import heuristics
-from cubelet.reductions.accumulation import kernel_of
-from cubelet.reductions.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.reductions.lowering import Pass, lower, operand_of
-from cubelet.reductions.problem import Problem, index_view, repeated
-from cubelet.reductions.recipe import Recipe
-from cubelet.reductions.routines import powers_of_two_below
-from cubelet.reductions.schedule import Scheduler, Strategy, halves
-from cubelet.reductions.work import Work, read
+from cubelet.algorithms.layout import Problem, index_view, repeated
+from cubelet.algorithms.reduce import heuristics
+from cubelet.algorithms.reduce.accumulation import kernel_of
+from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
+from cubelet.algorithms.reduce.lowering import Pass, lower, operand_of
+from cubelet.algorithms.reduce.recipe import Recipe
+from cubelet.algorithms.reduce.routines import powers_of_two_below
+from cubelet.algorithms.reduce.schedule import Scheduler, Strategy, halves
+from cubelet.algorithms.reduce.work import Work, read
 from cubelet.runtime import BufferView
 
 _STEPS_IF_DRIFTING = 256

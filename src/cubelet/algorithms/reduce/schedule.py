@@ -11,14 +11,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from cubelet.algorithms.layout import Problem, index_view, restrided
+from cubelet.algorithms.reduce import heuristics
+from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
+from cubelet.algorithms.reduce.kernel import ReduceArgs, ReduceKernel
+from cubelet.algorithms.reduce.lowering import Pass
+from cubelet.algorithms.reduce.plan import Plan
+from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.array import DeviceArray
-from cubelet.reductions import heuristics
-from cubelet.reductions.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.reductions.kernel import ReduceArgs, ReduceKernel
-from cubelet.reductions.lowering import Pass
-from cubelet.reductions.plan import Plan
-from cubelet.reductions.problem import Problem, index_view, restrided
-from cubelet.reductions.recipe import Recipe
 from cubelet.runtime import BufferView, KernelTask
 from cubelet.runtime.memory.layout import span_of
 

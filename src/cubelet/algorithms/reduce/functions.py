@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from cubelet.reductions import calls
-from cubelet.reductions.reduction import Reduction
-from cubelet.reductions.schedule import Strategy
+from cubelet.algorithms.reduce import calls
+from cubelet.algorithms.reduce.reduction import Reduction
+from cubelet.algorithms.reduce.schedule import Strategy
 
 Axes = int | tuple[int, ...] | None
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -1,0 +1,1 @@
+"""NumPy's algorithms, written once in the kernel language for every device."""

@@ -1,0 +1,1 @@
+"""Reductions: their operations, schedules and kernels."""

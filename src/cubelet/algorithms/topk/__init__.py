@@ -1,0 +1,1 @@
+"""The greatest or least few elements along an axis."""
