@@ -6,13 +6,13 @@ from cubelet.backends.cpu.abi import Features, Generated
 from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
 from cubelet.backends.cpu.codegen.entry import emit_kernel
 from cubelet.backends.cpu.codegen.plane import Plane
+from cubelet.backends.cpu.passes.local_layout import interleave_local_memory
+from cubelet.backends.cpu.passes.plane_loops import loop_over_planes
+from cubelet.backends.cpu.passes.strided_loops import run_strided_loops_in_step
 from cubelet.ir import ATOMICS, Access, Block, Loop, Program, TargetProperties, blocks_of
 from cubelet.passes.dead_code import remove_dead_code
-from cubelet.passes.local_layout import interleave_local_memory
 from cubelet.passes.pipeline import optimize, run_passes
-from cubelet.passes.plane_loops import loop_over_planes
 from cubelet.passes.simplify import simplify
-from cubelet.passes.strided_loops import run_strided_loops_in_step
 
 
 def generate(program: Program, target: TargetProperties, features: Features) -> Generated:

@@ -1,0 +1,1 @@
+"""The passes and analyses that only the CPU compiler uses."""
