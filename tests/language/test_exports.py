@@ -54,7 +54,7 @@ def test_importing_loads_no_back_end_and_starts_no_thread():
     script = """
         import sys, threading, cubelet
 
-        heavy = ("llvmlite", "ml_dtypes", "wgpu", "cubelet.backends.", "cubelet.reductions")
+        heavy = ("llvmlite", "ml_dtypes", "wgpu", "cubelet.backends.", "cubelet.algorithms")
         print([name for name in sys.modules if name.startswith(heavy)], threading.active_count())
     """
     assert run_script(script) == "[] 1\n"

@@ -110,7 +110,7 @@ def _path_of(parts: tuple[object, ...]) -> Path:
 @cache
 def source_version() -> str:
     """Changes whenever a file of Cubelet's does, without reading any of them."""
-    stamps = sorted(_stamps(str(Path(__file__).parent.parent)))
+    stamps = sorted(_stamps(str(Path(__file__).parents[2])))
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
 
