@@ -6,7 +6,10 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NoReturn, overload
+
+import numpy as np
 
 from cubelet.dtypes import (
     AddressType,
@@ -22,6 +25,7 @@ from cubelet.frontend import FORALL_CUBE_DIM, Function, expand_kernel, forall_un
 from cubelet.frontend.forall import LONGEST_FLAT_ROW
 from cubelet.frontend.function import published
 from cubelet.ir import Builder, Program, TargetProperties
+from cubelet.ir.program import LANE_COUNTS
 from cubelet.language.context import Expansion
 from cubelet.language.scalar import Scalar
 from cubelet.passes.ranges import MAX_UNITS
@@ -58,6 +62,9 @@ class Kernel:
         mode: ExecutionMode,
         address_type: AddressType | None,
         float_type: DType | None,
+        lanes: int | None = None,
+        fastmath: bool = False,
+        fuse: bool = True,
     ) -> None:
         functools.update_wrapper(self, function.python, updated=())
         self.name: str = function.name
@@ -65,6 +72,7 @@ class Kernel:
         self._mode = mode
         self._address_type = address_type
         self._float_type = float_type
+        self._lanes, self._fastmath, self._fuse = lanes, fastmath, fuse
         # Cubelet's own kernels serve every type and layout, so many versions are no mistake.
         self._loaded = SpecialisationTable(warn=not str(self.__module__).startswith("cubelet."))
         parameters = function.signature.parameters.values()
@@ -118,7 +126,9 @@ class Kernel:
         return tuple(bound.arguments.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.function, self._mode, self._address_type, self._float_type)
+        types = self._address_type, self._float_type
+        options = self._lanes, self._fastmath, self._fuse
+        return _restore, (self.function, self._mode, *types, *options)
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}{self.function.signature}>"
@@ -305,6 +315,9 @@ class _Specialisation:
             integer_type(target.index_bits, signed=True),
             AddressType(min(address_type.value, target.index_bits)),
             request.mode or kernel_id.mode,
+            lanes=self.kernel._lanes,
+            fastmath=self.kernel._fastmath,
+            fuse=self.kernel._fuse,
         )
         builder = KernelBuilder(Builder(program), self.working_float or target.default_float)
         expansion = Expansion(builder.ir, target, builder.working_float)
@@ -325,7 +338,13 @@ class _Specialisation:
 def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, checked: bool = True, address_type: AddressType | None = None, float_type: Any = None
+    *,
+    checked: bool = True,
+    address_type: AddressType | None = None,
+    float_type: Any = None,
+    lanes: int | None = None,
+    fastmath: bool = False,
+    fuse: bool = True,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -334,12 +353,45 @@ def kernel(
     checked: bool = True,
     address_type: AddressType | None = None,
     float_type: Any = None,
+    lanes: int | None = None,
+    fastmath: bool = False,
+    fuse: bool = True,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Make a function a kernel.
 
-    `checked=False` drops the bounds checks. `address_type` pins the width of memory offsets, and
-    `float_type` the working float, both of which otherwise follow the arguments.
+    Parameters
+    ----------
+    checked : bool
+        False drops the bounds checks.
+    address_type : AddressType, optional
+        Pins the width of memory offsets, which otherwise follows the arguments.
+    float_type : cb.f32 or cb.f64, optional
+        Pins the working float, which otherwise follows the arguments.
+    lanes : {1, 4, 8, 16, 32}, optional
+        How many units run side by side on `cpu`. By default Cubelet chooses. Other devices
+        ignore it, and it never changes a result.
+    fastmath : bool
+        Allows regrouping, reciprocals and approximations within about 1e-5 for `f32` and 1e-13
+        for `f64`, and lets `min` and `max` give either operand when one is NaN.
+    fuse : bool
+        False rounds every product before it is added.
+
+    Examples
+    --------
+    >>> import numpy as np, cubelet as cb
+    >>> @cb.kernel(fuse=False)
+    ... def axpy(a, x, y):
+    ...     y[cb.ABSOLUTE_POS] += a * x[cb.ABSOLUTE_POS]
+    >>> y = np.ones(3)
+    >>> axpy.forall(3)(2.0, np.arange(3.0), y)
+    >>> y
+    array([1., 3., 5.])
     """
+    options = (
+        _checked_lanes(lanes),
+        _checked_flag("fastmath", fastmath),
+        _checked_flag("fuse", fuse),
+    )
     mode = ExecutionMode.CHECKED if checked else ExecutionMode.UNCHECKED
     address_type = None if address_type is None else AddressType(address_type)
     working_float = None if float_type is None else as_dtype(float_type)
@@ -351,6 +403,23 @@ def kernel(
             python = python.python
         if not inspect.isfunction(python):
             raise TypeError(f"@cb.kernel takes a Python function, not {python!r}")
-        return Kernel(Function(python), mode, address_type, working_float)
+        return Kernel(Function(python), mode, address_type, working_float, *options)
 
     return decorate if function is None else decorate(function)
+
+
+def _checked_lanes(lanes: Any) -> int | None:
+    if lanes is None:
+        return None
+    message = f"lanes must be 1, 4, 8, 16, 32 or None, not {lanes!r}"
+    if isinstance(lanes, bool) or not isinstance(lanes, Integral):
+        raise TypeError(message)
+    if int(lanes) not in LANE_COUNTS:
+        raise ValueError(message)
+    return int(lanes)
+
+
+def _checked_flag(name: str, flag: Any) -> bool:
+    if not isinstance(flag, (bool, np.bool_)):
+        raise TypeError(f"{name} must be True or False, not {flag!r}")
+    return bool(flag)

@@ -30,6 +30,8 @@ class _Printer:
             f"kernel cube_dim={program.cube_dim} index={program.index_type} "
             f"address={program.address_type.value} {program.mode.value}"
         )
+        self.lines[0] += f" lanes={program.lanes}" if program.lanes else ""
+        self.lines[0] += " fastmath" * program.fastmath + " unfused" * (not program.fuse)
         for buffer, number in self.buffers.items():
             line = f"  @{number}: {buffer.space.value} {buffer.type}[{buffer.length or ''}]"
             if buffer.alignment:

@@ -12,6 +12,9 @@ from cubelet.errors import KernelAssertionError, KernelIndexError, LocatedError,
 from cubelet.ir.nodes import Access, Buffer, Scope, Space, Statement, Value, walk
 from cubelet.ir.ops import WRITES
 
+LANE_COUNTS = (1, 4, 8, 16, 32)
+"""What `Program.lanes` may be."""
+
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
@@ -84,6 +87,12 @@ class Program:
     sites: list[Site] = field(default_factory=list)
     root: Scope = field(default_factory=Scope)
     """A `return` from the kernel is a jump to its end."""
+    lanes: int | None = None
+    """How many units must run side by side on `cpu`, or None to let the compiler choose."""
+    fastmath: bool = False
+    """Whether float arithmetic may be regrouped and approximated."""
+    fuse: bool = True
+    """Whether a product may be added without being rounded first."""
 
     @property
     def units(self) -> int:
