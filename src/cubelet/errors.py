@@ -1,8 +1,10 @@
-"""The errors that users see, and the source locations that they quote."""
+"""The errors and warnings that users see, and the source locations that they quote."""
 
 from __future__ import annotations
 
 import os
+import sys
+import warnings
 from dataclasses import dataclass
 
 
@@ -87,3 +89,22 @@ class DeviceError(CubeletError):
 
 class OutOfMemoryError(MemoryError, CubeletError):  # In this order, Dask can unpickle it.
     """A device cannot allocate the memory that was asked for."""
+
+
+class KernelWarning(UserWarning):
+    """Something is legal, and almost surely not what was meant."""
+
+
+def warn(message: str, location: Location | None = None, kernel: str | None = None) -> None:
+    """Issue a `KernelWarning` about a kernel's line, or else about the user's call of Cubelet.
+
+    While a kernel is being expanded, use `Expansion.warn`, which ends up here.
+    """
+    if location is not None:
+        text = describe(message, location, kernel)
+        warnings.warn_explicit(text, KernelWarning, location.file, location.line)
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("cubelet."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(describe(message, None, kernel), KernelWarning, stacklevel=level)

@@ -84,7 +84,7 @@ def run_time_loop(
     start = Join(frame)
     flow.joins.append(start)
     growing: list[list[Any]] = [builder.block, builder.program.sites, builder.program.buffers]
-    growing += [flow.made, *(join.arrivals for join in flow.joins)]
+    growing += [flow.expansion.warnings, flow.made, *(join.arrivals for join in flow.joins)]
     lengths = [len(items) for items in growing]
     unrolled, frozen, accumulators = flow.unrolled, flow.frozen.copy(), frame.accumulators.copy()
     for _ in range(MAX_TRIALS):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cubelet.dtypes import DType, as_dtype, integer_type, resolve
-from cubelet.errors import KernelCompileError
+from cubelet.errors import KernelCompileError, Location, warn
 from cubelet.ir import Builder, TargetProperties
 from cubelet.language.captures import Captures
 
@@ -40,15 +40,25 @@ class Expansion:
         """The undecorated function that Python is running, which may emit nothing."""
         self.call: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any] | None = None
         """The front end's way to call a helper, so that Python code can call back into one."""
+        self.warnings: list[tuple[str, Location | None]] = []
         self._outer: Expansion | None = None
+
+    def warn(self, message: str, location: Location | None = None) -> None:
+        """Warn about the line that is being expanded, once, when the expansion has succeeded."""
+        self.warnings.append((message, location or self.builder.location))
 
     def __enter__(self) -> Expansion:
         self._outer, _local.expansion = _local.expansion, self
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, failure: object, *details: object) -> None:
         _local.expansion = self._outer
         self.captures.seal()
+        if failure is None:
+            # A line in an unrolled loop, or in a helper with many callers, is met many times.
+            lines = {(text, at and (at.file, at.line)): at for text, at in reversed(self.warnings)}
+            for (message, _), location in reversed(lines.items()):
+                warn(message, location, self.builder.program.name)
 
 
 def active() -> Expansion | None:
