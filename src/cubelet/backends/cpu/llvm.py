@@ -1,5 +1,8 @@
 """From LLVM text to optimised text, assembly and object code.
 
+The text names no platform. It gets its triple and data layout here, and the attributes `#0`, which
+make a function with a large frame touch each page of the stack in turn.
+
 Every call into LLVM holds the setup lock, and so does freeing what it made. A fork waits for that
 lock, so a child never inherits LLVM half-way through a call.
 """
@@ -57,6 +60,9 @@ def _optimized(text: str, machine: Machine, level: int) -> Iterator[Any]:
         target = target_machine(machine, level)
         with target.target_data as layout:
             header = f'target triple = "{machine.triple}"\ntarget datalayout = "{layout}"\n'
+        # On Windows LLVM calls `__chkstk` unasked, and takes any other probe for a function's name.
+        probe = "nounwind" if machine.is_windows else '"probe-stack"="inline-asm"'
+        header += f"attributes #0 = {{ {probe} }}\n"
         with binding.parse_assembly(header + text, context) as module:
             module.verify()
             if level == _FULL:

@@ -38,6 +38,10 @@ class Machine:
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def flags(self) -> str:
         present = [f"+{name}" for name in sorted(self.extensions)]
         absent = [f"-{name}" for name in sorted(self.absent)]

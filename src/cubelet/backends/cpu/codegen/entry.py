@@ -13,8 +13,7 @@ from cubelet.passes.lanes import IOTA, LANES
 
 _SIGNATURE = (
     f"void @{ENTRY}(ptr noalias readonly %arguments, i64 %first, i64 %stop, "
-    "ptr noalias align 64 %scratch, ptr noalias %fault) "
-    'nounwind "probe-stack"="inline-asm"'
+    "ptr noalias align 64 %scratch, ptr noalias %fault) nounwind #0"  # `llvm.py` defines `#0`.
 )
 _SCRATCH = Operand("ptr", 0, "%scratch")
 _FIRST, _STOP = Operand("i64", 0, "%first"), Operand("i64", 0, "%stop")
