@@ -15,8 +15,8 @@ import cubelet as cb
 from cubelet.dtypes import as_dtype, resolve
 from cubelet.language.structs import build_struct, is_struct_type, struct_values
 from cubelet.runtime.arguments.array import Vectorized
-from cubelet.runtime.contract.server import BufferView, Memory
 from cubelet.runtime.memory.host import numpy_of_view, view_of_numpy
+from cubelet.runtime.memory.views import BufferView, Memory
 
 
 def needs(device, *requirements):

@@ -18,11 +18,10 @@ from cubelet.runtime.arguments.interop import ResidentArray, import_array, is_ar
 from cubelet.runtime.contract import registry
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.registry import Device
-from cubelet.runtime.contract.server import BufferView
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import numpy_of_view
 from cubelet.runtime.memory.layout import is_contiguous, reshaped_strides
-from cubelet.runtime.memory.views import broadcast, may_overlap, subscript
+from cubelet.runtime.memory.views import BufferView, broadcast, may_overlap, subscript
 
 _FILL_CHUNK = 1 << 18
 _LARGEST_SHOWN = 1000

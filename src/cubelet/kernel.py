@@ -33,12 +33,12 @@ from cubelet.runtime.arguments.grid import CountOnDevice, extents_of, parse_grid
 from cubelet.runtime.arguments.kinds import blame, kind_for
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher, LaunchArg
 from cubelet.runtime.cache.loaded import SpecialisationTable
+from cubelet.runtime.cache.task import KernelId, KernelTask, current_request
 from cubelet.runtime.contract.client import Dim3, LoadedKernel
 from cubelet.runtime.contract.compiler import KernelDefinition
-from cubelet.runtime.contract.server import BufferView
-from cubelet.runtime.contract.task import KernelId, KernelTask, current_request
 from cubelet.runtime.contract.watchers import WATCHERS
 from cubelet.runtime.forks import SETUP_LOCK
+from cubelet.runtime.memory.views import BufferView
 
 _U32_LIMIT = AddressType.U32.limit
 _MAX_SHORTCUTS = 16

@@ -4,6 +4,7 @@ from cubelet.dtypes import AddressType, ExecutionMode
 from cubelet.ir import TargetProperties
 from cubelet.runtime.arguments import kinds  # noqa: F401 - it installs the built-in kinds of argument
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher, LaunchArg
+from cubelet.runtime.cache.task import KernelId, KernelTask
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -15,8 +16,8 @@ from cubelet.runtime.contract.compiler import (
 from cubelet.runtime.contract.identity import RuntimeIdentity
 from cubelet.runtime.contract.registry import register_runtime
 from cubelet.runtime.contract.runtime import DeviceId, DeviceKind, Runtime
-from cubelet.runtime.contract.server import BufferView, ComputeServer, DeviceProperties, Memory
-from cubelet.runtime.contract.task import KernelId, KernelTask
+from cubelet.runtime.contract.server import ComputeServer, DeviceProperties
+from cubelet.runtime.memory.views import BufferView, Memory
 from cubelet.runtime.threads import offer_to_threadpoolctl
 
 offer_to_threadpoolctl()

@@ -14,9 +14,9 @@ from cubelet.runtime.arguments.interop import is_array, locate
 from cubelet.runtime.arguments.kinds import blame, scalar_arg
 from cubelet.runtime.arguments.launch_arg import KernelLauncher
 from cubelet.runtime.cache.loaded import SpecialisationTable
+from cubelet.runtime.cache.task import KernelId, KernelTask
 from cubelet.runtime.contract.client import Dim3
 from cubelet.runtime.contract.compiler import KernelArgument, KernelSource
-from cubelet.runtime.contract.task import KernelId, KernelTask
 from cubelet.runtime.memory.layout import is_contiguous
 
 _PYTHON_SCALARS: dict[type, DType] = {bool: bool_, int: i32, float: f32}

@@ -16,7 +16,7 @@ from cubelet.runtime.arguments.array import Vectorized
 from cubelet.runtime.arguments.interop import import_array, is_array
 from cubelet.runtime.contract import registry
 from cubelet.runtime.contract.client import ComputeClient
-from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory.views import BufferView
 
 DEEPEST = 8
 """An array nested deeper is treated like one that is no argument at all."""

@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
-from cubelet.runtime.contract.server import BufferView
-from cubelet.runtime.memory.views import first_byte
+from cubelet.runtime.memory.views import BufferView, first_byte
 from cubelet.tune.arguments import Call, as_array, leaves_of, map_leaves
 from cubelet.tune.trial import Trial
 from cubelet.tune.undo import ALIGNMENT, Place, Undo, allocate, copy, place_of, to_host

@@ -12,11 +12,10 @@ import numpy as np
 from cubelet.array import DeviceArray
 from cubelet.dtypes import DType, u8
 from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
-from cubelet.runtime.contract.server import BufferView, Memory
 from cubelet.runtime.contract.watchers import Watcher, unwatched
 from cubelet.runtime.memory.host import address_of, numpy_of_view
 from cubelet.runtime.memory.layout import contiguous_strides, span_of
-from cubelet.runtime.memory.views import first_byte
+from cubelet.runtime.memory.views import BufferView, Memory, first_byte
 
 ALIGNMENT = 256
 """A scratch copy starts where its original does, modulo this, so that it runs alike."""

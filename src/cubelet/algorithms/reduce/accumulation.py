@@ -19,8 +19,8 @@ from cubelet.kernel import Kernel, kernel
 from cubelet.language.scalar import cast, typed
 from cubelet.runtime import TargetProperties
 from cubelet.runtime.arguments.comptime import freeze
+from cubelet.runtime.cache.task import Request
 from cubelet.runtime.contract.compiler import KernelDefinition, captures_of
-from cubelet.runtime.contract.task import Request
 
 
 @cache

@@ -9,9 +9,10 @@ from cubelet.backends.cpu.compiler import CpuCompiler
 from cubelet.backends.cpu.module import Module
 from cubelet.backends.cpu.pool import shared_pool
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
-from cubelet.runtime.contract.server import BufferView, DeviceProperties
+from cubelet.runtime.contract.host import HostServer
+from cubelet.runtime.contract.server import DeviceProperties
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.memory.host import HostServer
+from cubelet.runtime.memory.views import BufferView
 from cubelet.runtime.threads import usable_cores
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ import numpy as np
 
 from cubelet.backends.cuda.stream import LEGACY, Loan
 from cubelet.dtypes import DType, as_dtype, bf16
-from cubelet.runtime.contract.server import BufferView, Memory
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import misaligned
 from cubelet.runtime.memory.layout import contiguous_strides, span_of
+from cubelet.runtime.memory.views import BufferView, Memory
 
 _CUDA_MANAGED = 13
 

@@ -15,8 +15,8 @@ from cubelet.errors import DeviceError
 from cubelet.ir import TargetProperties
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.runtime import DeviceId, DeviceKind, Runtime
-from cubelet.runtime.contract.server import BufferView
 from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.memory.views import BufferView
 
 _DEFAULT_ARCHITECTURE = "sm_80"
 _SMALL_READ = 1 << 14

@@ -18,10 +18,11 @@ from cubelet.backends.cuda.reports import FaultRecord, PrintLog
 from cubelet.backends.cuda.stream import Loan, Stream, is_side_stream
 from cubelet.errors import LaunchError, OutOfMemoryError
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
-from cubelet.runtime.contract.server import BufferView, ComputeServer, DeviceProperties, Memory
+from cubelet.runtime.contract.server import ComputeServer, DeviceProperties
 from cubelet.runtime.graph.plan import Plan, Shortcut
 from cubelet.runtime.graph.python_shortcut import python_shortcut
 from cubelet.runtime.memory import dlpack
+from cubelet.runtime.memory.views import BufferView, Memory
 
 _OWN_SHARED = 16
 """Kept back from kernels, for the word by which a cube agrees to stop after a fault."""

@@ -23,7 +23,7 @@ from cubelet.backends.sim.storage import Storage, batch_storage, launch_storage
 from cubelet.backends.sim.undefined import Allocation
 from cubelet.errors import SanitizerError
 from cubelet.ir import Access, Block, Buffer, If, Inst, Jump, Label, Loop, Op, Scope, Space, Value
-from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory.views import BufferView
 
 
 def _cube_pos(batch: Batch) -> Column:

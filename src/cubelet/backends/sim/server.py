@@ -19,8 +19,9 @@ from cubelet.runtime.contract.compiler import (
     program_of,
     refuse_unknown_options,
 )
-from cubelet.runtime.contract.server import BufferView, DeviceProperties, Memory
-from cubelet.runtime.memory.host import HostServer
+from cubelet.runtime.contract.host import HostServer
+from cubelet.runtime.contract.server import DeviceProperties
+from cubelet.runtime.memory.views import BufferView, Memory
 
 _LARGEST_TRACKED = 1 << 30
 """Tracking touches every page, and the system backs a larger allocation only where it is used."""

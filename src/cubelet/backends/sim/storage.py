@@ -14,9 +14,9 @@ from cubelet.backends.sim.plan import Plan
 from cubelet.backends.sim.races import Shadow
 from cubelet.backends.sim.undefined import Allocation
 from cubelet.ir import Buffer, Space
-from cubelet.runtime.contract.server import BufferView
 from cubelet.runtime.memory.host import address_of, numpy_of_view
 from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.memory.views import BufferView
 
 
 @dataclass

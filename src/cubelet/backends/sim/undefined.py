@@ -9,8 +9,8 @@ import numpy as np
 
 from cubelet.backends.sim.lanes import Column
 from cubelet.dtypes import u8
-from cubelet.runtime.contract.server import BufferView, Memory
 from cubelet.runtime.memory.host import numpy_of_view
+from cubelet.runtime.memory.views import BufferView, Memory
 
 # Any aligned part of it is a NaN in each float type, and far from zero in the wider integers.
 _PATTERN = np.array([0xFFF5, 0x7FF9, 0xFFF3, 0x7FFA], np.uint16).view(np.uint8)

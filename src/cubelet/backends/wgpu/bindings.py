@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cubelet.runtime.contract.server import BufferView
 from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.memory.views import BufferView
 
 WORD = 8
 """The widest word that a shader reads. A window holds whole ones."""

@@ -11,7 +11,7 @@ from cubelet.backends.wgpu.features import MAX_GROUPS
 from cubelet.backends.wgpu.info import InfoLayout
 from cubelet.backends.wgpu.stream import Pipeline, Stream, Usage
 from cubelet.dtypes import u32
-from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory.views import BufferView
 
 _PATCH = """
 struct Info { at: u32, mask: u32, bits: u32 }

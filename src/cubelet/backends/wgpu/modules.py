@@ -14,10 +14,10 @@ from cubelet.backends.wgpu.shader import ENTRY
 from cubelet.backends.wgpu.stream import Pipeline
 from cubelet.dtypes import ELEMENT_TYPES, u32
 from cubelet.errors import LaunchError
+from cubelet.runtime.cache.task import compile_code
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
-from cubelet.runtime.contract.server import BufferView
-from cubelet.runtime.contract.task import compile_code
 from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.memory.views import BufferView
 
 CreatePipeline = Callable[[str, str, str, Sequence[bool], InfoLayout, int], Pipeline]
 """From the kernel's name and then the arguments of `Stream.create_pipeline`."""

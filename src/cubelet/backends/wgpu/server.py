@@ -23,9 +23,10 @@ from cubelet.backends.wgpu.stream import Pipeline, Stream, Usage
 from cubelet.dtypes import i32
 from cubelet.errors import DeviceError, KernelCompileError, LaunchError, OutOfMemoryError
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition
-from cubelet.runtime.contract.server import BufferView, ComputeServer, Memory
+from cubelet.runtime.contract.server import ComputeServer
 from cubelet.runtime.graph.plan import Plan, Shortcut
 from cubelet.runtime.graph.python_shortcut import python_shortcut
+from cubelet.runtime.memory.views import BufferView, Memory
 
 _ARRAY_USAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
 _COPY_BYTES = 32 << 20

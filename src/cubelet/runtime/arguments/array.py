@@ -19,9 +19,8 @@ from cubelet.language.array import Array
 from cubelet.runtime.arguments.interop import locate
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher
 from cubelet.runtime.contract.client import ComputeClient
-from cubelet.runtime.contract.server import BufferView
 from cubelet.runtime.memory.layout import span_of
-from cubelet.runtime.memory.views import first_byte
+from cubelet.runtime.memory.views import BufferView, first_byte
 
 LONGEST_FIXED_EXTENT = 4
 VECTOR_SIZES = (1, 2, 4, 8, 16)

@@ -9,7 +9,7 @@ from cubelet.dtypes import u32
 from cubelet.runtime.arguments.interop import ResidentArray, is_array, locate
 from cubelet.runtime.arguments.launch_arg import KernelLauncher
 from cubelet.runtime.contract.client import Dim3
-from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory.views import BufferView
 
 
 def extents_of(sizes: Any, what: str) -> tuple[int, ...]:

@@ -12,9 +12,9 @@ from cubelet.errors import DeviceError
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.registry import host_client, loadable_runtimes
 from cubelet.runtime.contract.runtime import Runtime
-from cubelet.runtime.contract.server import BufferView
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import numpy_of_view, view_of_numpy
+from cubelet.runtime.memory.views import BufferView
 
 
 class ResidentArray:

@@ -19,7 +19,7 @@ from cubelet.passes.ranges import MAX_UNITS
 from cubelet.runtime.arguments.comptime import MAX_NESTING, too_deep
 from cubelet.runtime.contract import registry
 from cubelet.runtime.contract.client import ComputeClient
-from cubelet.runtime.contract.server import BufferView
+from cubelet.runtime.memory.views import BufferView
 
 
 class LaunchArg(Protocol):

@@ -15,16 +15,16 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from cubelet.runtime.cache.disk import COUNTS
-from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
-from cubelet.runtime.contract.compiler import KernelDefinition
-from cubelet.runtime.contract.identity import RuntimeIdentity
-from cubelet.runtime.contract.task import (
+from cubelet.runtime.cache.task import (
     KernelId,
     KernelTask,
     Request,
     compile_code,
     with_array_lengths,
 )
+from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
+from cubelet.runtime.contract.compiler import KernelDefinition
+from cubelet.runtime.contract.identity import RuntimeIdentity
 from cubelet.runtime.contract.watchers import watchers_of
 from cubelet.runtime.forks import SETUP_LOCK
 

@@ -27,12 +27,13 @@ from cubelet.runtime.contract.compiler import (
     program_of,
 )
 from cubelet.runtime.contract.identity import RuntimeIdentity
-from cubelet.runtime.contract.server import BufferView, ComputeServer
+from cubelet.runtime.contract.profile import Profile, profiling
+from cubelet.runtime.contract.server import ComputeServer
 from cubelet.runtime.contract.watchers import WATCHERS, launch_watchers
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.memory.layout import contiguous_strides, is_contiguous, span_of
 from cubelet.runtime.memory.pool import MemoryPool, MemoryUsage
-from cubelet.runtime.profile import Profile, profiling
+from cubelet.runtime.memory.views import BufferView
 
 if TYPE_CHECKING:
     from cubelet.language.context import Captures

@@ -11,8 +11,9 @@ from typing import Any
 from cubelet.ir import TargetProperties
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.compiler import Compiler
-from cubelet.runtime.contract.server import BufferView, ComputeServer
+from cubelet.runtime.contract.server import ComputeServer
 from cubelet.runtime.forks import SETUP_LOCK
+from cubelet.runtime.memory.views import BufferView
 
 
 class DeviceKind(enum.IntEnum):

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cubelet.dtypes import ELEMENT_TYPES, DType
+from cubelet.runtime.memory.views import BufferView, Memory
 
 if TYPE_CHECKING:
     from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition
-    from cubelet.runtime.graph.plan import Plan, Shortcut
 
 
 @dataclass(frozen=True)
@@ -38,31 +38,6 @@ class DeviceProperties:
     element_types: frozenset[DType] = frozenset(ELEMENT_TYPES)
     uses_host_memory: bool = False
     """Kernels work in place on host arrays, and a `Memory`'s handle is a host address."""
-
-
-@dataclass(eq=False, slots=True)
-class Memory:
-    """A run of bytes on a device."""
-
-    handle: Any
-    """The server's name for it: an address, or a driver's buffer object."""
-    size: int
-    owner: Any = None
-    """Whatever must stay alive while the bytes are in use."""
-
-
-@dataclass(frozen=True, slots=True)
-class BufferView:
-    """A strided array within a `Memory`. Every element lies inside that memory."""
-
-    memory: Memory
-    offset: int
-    """From the start of the memory to the element at index 0 of every axis, in bytes."""
-    dtype: DType
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    """In elements."""
-    writable: bool = True
 
 
 class ComputeServer(ABC):
@@ -135,7 +110,7 @@ class ComputeServer(ABC):
         seconds = time.perf_counter() - start
         return lambda: seconds
 
-    def shortcut(self, plan: Plan) -> Shortcut | None:
+    def shortcut(self, plan: Any) -> Callable[..., bool] | None:
         """A faster way to repeat launches, if there is one. Plans are not public."""
         return None
 

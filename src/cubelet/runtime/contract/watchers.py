@@ -11,7 +11,7 @@ from cubelet.runtime.forks import in_forked_child
 
 if TYPE_CHECKING:
     from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
-    from cubelet.runtime.contract.server import BufferView
+    from cubelet.runtime.memory.views import BufferView
 
 WATCHERS: list[Watcher] = []
 """While it holds anything, no launch may take a shortcut past the client. It is never rebound."""

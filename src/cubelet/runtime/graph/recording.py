@@ -10,7 +10,6 @@ import numpy as np
 
 from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
 from cubelet.runtime.contract.compiler import program_of
-from cubelet.runtime.contract.server import BufferView
 from cubelet.runtime.contract.watchers import WATCHERS, Watcher, watching
 from cubelet.runtime.graph.plan import (
     Fetch,
@@ -24,7 +23,7 @@ from cubelet.runtime.graph.plan import (
     Shortcut,
 )
 from cubelet.runtime.memory.host import view_of_numpy
-from cubelet.runtime.memory.views import first_byte
+from cubelet.runtime.memory.views import BufferView, first_byte
 
 
 def record(routine: Callable[[], object], *arrays: np.ndarray[Any, Any]) -> Shortcut | None:

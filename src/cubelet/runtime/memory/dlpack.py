@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from cubelet.dtypes import ELEMENT_TYPES, DType, bf16, integer_type
-from cubelet.runtime.contract.server import BufferView, Memory
 from cubelet.runtime.memory.host import misaligned, numpy_of_view
 from cubelet.runtime.memory.layout import contiguous_strides, span_of
+from cubelet.runtime.memory.views import BufferView, Memory
 
 CPU, CUDA, CUDA_HOST, ROCM_HOST = 1, 2, 3, 11
 HOST_DEVICE_TYPES = frozenset({CPU, CUDA_HOST, ROCM_HOST})

@@ -1,4 +1,4 @@
-"""Host memory: NumPy arrays as views and back, and the memory of devices that run on the host."""
+"""Host memory: NumPy arrays as views and back."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from cubelet.dtypes import DType, as_dtype
-from cubelet.errors import OutOfMemoryError
-from cubelet.runtime.contract.server import BufferView, ComputeServer, Memory
 from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.memory.views import BufferView, Memory
 
-_ALIGNMENT = 64
 # NumPy's C ABI puts the data pointer straight after the object header. Reading it there is ten
 # times faster than `array.ctypes.data`, and every launch does so for every array.
 _DATA_POINTER = object.__basicsize__
@@ -71,24 +69,3 @@ def numpy_of_view(view: BufferView) -> np.ndarray[Any, Any]:
     }
     holder = SimpleNamespace(__array_interface__=interface, memory=view.memory)
     return np.asarray(holder).view(view.dtype.dtype)
-
-
-class HostServer(ComputeServer):
-    """The memory of a device with `uses_host_memory`. A subclass adds `load` and `launch`."""
-
-    def allocate(self, size: int) -> Memory:
-        try:
-            block = np.empty(size + _ALIGNMENT, np.uint8)
-        except (MemoryError, ValueError):
-            raise OutOfMemoryError(f"cannot allocate {size:,} bytes of host memory") from None
-        address = address_of(block)
-        return Memory(address + -address % _ALIGNMENT, size, block)
-
-    def free(self, memory: Memory) -> None:
-        memory.owner = None
-
-    def read(self, memory: Memory, offset: int, into: np.ndarray[Any, Any]) -> None:
-        ctypes.memmove(address_of(into), memory.handle + offset, into.size)
-
-    def write(self, memory: Memory, offset: int, data: np.ndarray[Any, Any]) -> None:
-        ctypes.memmove(memory.handle + offset, address_of(data), data.size)

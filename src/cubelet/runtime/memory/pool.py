@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Protocol
 
 from cubelet.errors import OutOfMemoryError
-from cubelet.runtime.contract.server import ComputeServer, Memory
 from cubelet.runtime.forks import POOL_LOCK
+from cubelet.runtime.memory.views import Memory
 
 SMALLEST_BLOCK = 256
 IDLE_BYTES = 256 << 20
 """Before a pool grows, it frees idle blocks down to this, or to what is in use if that is more."""
 IDLE_BLOCKS = 1024
+
+
+class Allocator(Protocol):
+    """What a pool needs of a `ComputeServer`."""
+
+    def allocate(self, size: int) -> Memory: ...
+    def free(self, memory: Memory) -> None: ...
+    def recycle(self, memory: Memory) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class _Lease:
 class MemoryPool:
     """Lends whole blocks. Launches are ordered, so a block may be lent again at once."""
 
-    def __init__(self, server: ComputeServer) -> None:
+    def __init__(self, server: Allocator) -> None:
         self._server = server
         self._returned: deque[Memory] = deque()
         self._by_size: dict[int, list[Memory]] = {}

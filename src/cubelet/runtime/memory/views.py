@@ -1,14 +1,39 @@
-"""Where views lie, and new views of the same memory by NumPy's rules."""
+"""Memory, views of it, and new views of the same memory by NumPy's rules."""
 
 from __future__ import annotations
 
 import operator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cubelet.runtime.contract.server import BufferView
+from cubelet.dtypes import DType
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    """A run of bytes on a device."""
+
+    handle: Any
+    """The server's name for it: an address, or a driver's buffer object."""
+    size: int
+    owner: Any = None
+    """Whatever must stay alive while the bytes are in use."""
+
+
+@dataclass(frozen=True, slots=True)
+class BufferView:
+    """A strided array within a `Memory`. Every element lies inside that memory."""
+
+    memory: Memory
+    offset: int
+    """From the start of the memory to the element at index 0 of every axis, in bytes."""
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    writable: bool = True
 
 
 def first_byte(view: BufferView) -> int:
