@@ -23,6 +23,8 @@ declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 ; They define `i64 @clock()`, in nanoseconds, and `void @pause()`.
 $CLOCK
 $PAUSE
+; It defines `i64 @float_mode()` and `void @set_float_mode(i64)`: see `float_mode.py`.
+$FLOAT_MODE
 
 ; Runs cubes 0 to `cubes` of a kernel. The caller holds the GIL. Nonzero means an exception is set.
 define i32 @run(ptr %code, ptr %row, i64 %cubes) {
@@ -48,7 +50,7 @@ weigh:
 
 at_once:
   %entry = load ptr, ptr %code->entry
-  call void %entry(ptr %row, i64 0, i64 %cubes, ptr %scratch, ptr %job->fault)
+  call void @compute(ptr %entry, ptr %row, i64 0, i64 %cubes, ptr %scratch, ptr %job->fault)
   br label %finish
 
 plan:
@@ -109,6 +111,26 @@ failed:
 
 done:
   ret i32 0
+}
+
+; Every call of a kernel goes through here. It runs in IEEE's default floating-point mode, whatever
+; mode this thread has set or inherited, and the thread gets its own back.
+define internal void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault) {
+start:
+  %mode = call i64 @float_mode()
+  %controls = and i64 %mode, $FLOAT_CONTROLS
+  %usual = icmp eq i64 %controls, $DEFAULT_FLOAT_MODE
+  br i1 %usual, label %as_it_is, label %switched
+
+as_it_is:
+  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault)
+  ret void
+
+switched:
+  call void @set_float_mode(i64 $DEFAULT_FLOAT_MODE)
+  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault)
+  call void @set_float_mode(i64 %mode)
+  ret void
 }
 
 ; The print callback. An exception stays set on this thread, which is the caller's, for `run`.
@@ -253,7 +275,7 @@ take:
   br i1 %got, label %compute, label %leave
 
 compute:
-  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault)
+  call void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault)
   %site = load i64, ptr %fault
   %clean = icmp eq i64 %site, 0
   br i1 %clean, label %resize, label %faulted

@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from functools import cache
 
 from cubelet import config
-from cubelet.backends.cpu import abi, native
+from cubelet.backends.cpu import abi, float_mode, native
 from cubelet.backends.cpu.machine import find_machine
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.threads import thread_count
@@ -34,6 +34,7 @@ _TIMES = {  # In nanoseconds.
 }
 _CHUNK_CUBES = 4096
 """Cheap cubes may be followed by dear ones, so a chunk's length is bounded as well as its time."""
+_STACK_BYTES = 8 << 20
 _STATUSES = ("IDLE", "ASLEEP", "INVITED", "WORKING", "AWAITED")
 
 PRINTER: ContextVar[Callable[[int, int], None]] = ContextVar("printer")
@@ -118,6 +119,8 @@ def _constants() -> dict[str, object]:
     return {
         **_TIMES,
         **{name: number for number, name in enumerate(_STATUSES)},
+        **float_mode.constants(find_machine("host").architecture),
+        "STACK_BYTES": _STACK_BYTES,
         "CHUNK_CUBES": _CHUNK_CUBES,
         "FAULT_BYTES": 8 * abi.FAULT_SLOTS,
         "JOB_BYTES": ctypes.sizeof(_Job),

@@ -4,6 +4,8 @@ declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare $ULONG @PyThread_start_new_thread(ptr, ptr)
+declare i64 @PyThread_get_stacksize()
+declare i32 @PyThread_set_stacksize(i64)
 
 ; Calls `action(worker, job, number)` for each of the job's threads but the caller.
 define internal void @for_workers(ptr %action, ptr %job) {
@@ -51,7 +53,11 @@ spawn:
   store ptr %new_wake, ptr %worker->wake
   store ptr %new_left, ptr %worker->left
   store i64 %number, ptr %worker->number
+  ; `threading.stack_size` is for the program's own threads. The GIL is held, so none sees this.
+  %their_stack = call i64 @PyThread_get_stacksize()
+  call i32 @PyThread_set_stacksize(i64 $STACK_BYTES)
   call $ULONG @PyThread_start_new_thread(ptr @serve, ptr %worker)
+  call i32 @PyThread_set_stacksize(i64 %their_stack)
   br label %done
 
 known:
