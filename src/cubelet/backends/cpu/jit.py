@@ -10,6 +10,8 @@ from typing import Any
 
 from llvmlite import binding
 
+from cubelet.backends.cpu.machine import find_machine
+from cubelet.backends.cpu.symbols import undefined_symbols
 from cubelet.errors import DeviceError
 from cubelet.runtime.forks import SETUP_LOCK
 
@@ -40,7 +42,11 @@ class Library:
             try:
                 self._tracker = builder.link(linker, f"cubelet{serial}")
             except RuntimeError as error:
-                raise DeviceError(f"compiled code cannot be loaded: {error}") from None
+                # The error names what could not be linked, and not what it lacks.
+                needed = (name for name in undefined_symbols(code) if name not in imports)
+                missing = ", ".join(name for name in needed if not _is_in_process(name, linker))
+                cause = f"it needs {missing}, which this process lacks" if missing else error
+                raise DeviceError(f"compiled code cannot be loaded: {cause}") from None
         weakref.finalize(self, _dropped.append, (self._tracker, linker)).atexit = False
 
     def __getitem__(self, name: str) -> int:
@@ -49,9 +55,18 @@ class Library:
         return address
 
 
+def _is_in_process(name: str, linker: Any) -> bool:
+    builder = binding.JITLibraryBuilder().add_current_process().export_symbol(name)
+    try:
+        builder.link(linker, f"cubelet{next(_serials)}").close()
+    except RuntimeError:
+        return False
+    return True
+
+
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    # JITLink puts an object's sections side by side, which the small code model relies on.
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    use_jit_link = find_machine("host").has_jit_link
+    return binding.create_lljit_compiler(use_jit_link=use_jit_link, suppress_errors=True)

@@ -42,14 +42,16 @@ def assembly(text: str, machine: Machine) -> str:
 
 @cache
 def target_machine(machine: Machine, level: int) -> Any:
+    machine.check_supported()
     if machine.runs_here():
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
     else:
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
+    reloc, model = ("pic", "small") if machine.has_jit_link else ("static", "large")
     return binding.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.flags, opt=level, reloc="pic", codemodel="small"
+        machine.cpu, machine.flags, opt=level, reloc=reloc, codemodel=model
     )
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from llvmlite import binding
 
 from cubelet.backends.cpu.abi import Features
+from cubelet.errors import DeviceError
 from cubelet.runtime.forks import SETUP_LOCK
 
 _X86_64_V2 = frozenset({"cx16", "popcnt", "sahf", "sse3", "ssse3", "sse4.1", "sse4.2"})
@@ -42,6 +45,14 @@ class Machine:
         return "windows" in self.triple
 
     @property
+    def has_jit_link(self) -> bool:
+        """JITLink keeps an object's sections together, which the small code model relies on.
+
+        llvmlite has only the older linker on Windows, and that may put them gigabytes apart.
+        """
+        return not self.is_windows
+
+    @property
     def flags(self) -> str:
         present = [f"+{name}" for name in sorted(self.extensions)]
         absent = [f"-{name}" for name in sorted(self.absent)]
@@ -58,6 +69,16 @@ class Machine:
             has_mask_registers=has >= _AVX512,
             has_gather="avx2" in has,
         )
+
+    def check_supported(self) -> None:
+        """LLVM ends the process when it cannot generate code, so such machines never reach it."""
+        if sys.maxsize < 1 << 32 or sys.byteorder != "little":
+            raise DeviceError("the cpu device needs a 64-bit Python on a little-endian processor")
+        if self.is_windows and self.architecture != "x86_64":
+            raise DeviceError(
+                "the cpu device does not support Windows on Arm; "
+                "use a Python for x86-64, which Windows emulates, or Linux under WSL"
+            )
 
     def runs_here(self) -> bool:
         host = find_machine("host")
@@ -76,11 +97,20 @@ def find_machine(name: str) -> Machine:
         with SETUP_LOCK:
             found = binding.get_host_cpu_features()
             triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()
-        present = frozenset(name for name, has in found.items() if has)
-        return Machine(triple, cpu, present, frozenset(found) - present)
+        return describe_host(triple, cpu, found)
     if name not in _NAMED:
         raise ValueError(f"unknown CPU target {name!r}; the targets are host, {', '.join(_NAMED)}")
     architecture, cpu, extensions = _NAMED[name]
     host = find_machine("host")
     is_kin = architecture == host.architecture
     return Machine(host.triple if is_kin else f"{architecture}-unknown-linux-gnu", cpu, extensions)
+
+
+def describe_host(triple: str, cpu: str, found: Mapping[str, bool]) -> Machine:
+    """The machine that LLVM reports so. `found` says which extensions it has and lacks."""
+    if "windows" in triple:
+        triple += "-elf"  # The older linker cannot place COFF's 32-bit offsets from an image base.
+    present = frozenset(name for name, has in found.items() if has)
+    if triple.startswith(("aarch64", "arm64")):
+        present |= {"neon"}  # Every one has it, but on some systems LLVM lists nothing.
+    return Machine(triple, cpu, present, frozenset(found) - present)

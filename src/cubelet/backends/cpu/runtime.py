@@ -27,6 +27,7 @@ class CpuRuntime(Runtime):
             compiler = self.compiler()
         except ValueError as error:
             raise DeviceError(f"CUBELET_CPU_TARGET names an {error}") from None
+        find_machine("host").check_supported()
         if not compiler.machine.runs_here():
             raise DeviceError(
                 f"CUBELET_CPU_TARGET is {config.cpu_target()!r}, whose code this processor "
