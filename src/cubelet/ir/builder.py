@@ -74,7 +74,7 @@ class Builder:
         self.program.sites.append(site)
         return len(self.program.sites) - 1
 
-    def op(self, op: Op, *args: Value, to: DType | None = None) -> Value:
+    def op(self, op: Op, *args: Value, to: DType | None = None, relaxed: bool = False) -> Value:
         """An operation with one result. `to` is the result type of a conversion."""
         if to is None:
             if op.form is Form.TEST or op.form is Form.ELECT:
@@ -83,7 +83,9 @@ class Builder:
                 to = self.program.index_type
             else:
                 to = args[1 if op is Op.SELECT else 0].type
-        return self._inst(op, args, [to]).results[0]
+        inst = self._inst(op, args, [to])
+        inst.relaxed = relaxed
+        return inst.results[0]
 
     def cast(self, value: Value, to: DType) -> Value:
         return value if value.type is to else self.op(Op.CAST, value, to=to)

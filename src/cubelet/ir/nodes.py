@@ -84,6 +84,9 @@ class Inst:
     location: Location | None = None
     site: int = -1
     """For `ASSERT` and `PRINT`, an index into `Program.sites`."""
+    relaxed: bool = False
+    """It is the user's own float arithmetic under `fastmath`, and so may be regrouped with other
+    such operations, or approximated. That of `stdlib` never is: it relies on its roundings."""
 
 
 @dataclass(eq=False, slots=True)

@@ -72,7 +72,7 @@ def _atomic(arity: int, types: frozenset[DType] = WORD) -> Signature:
 
 
 class Op(enum.Enum):
-    # Integers wrap. Floats are IEEE 754; a MUL may fuse with the ADD or SUB that uses it.
+    # Integers wrap. Floats are IEEE 754; with `Program.fuse`, a MUL may fuse with an ADD or SUB.
     ADD = _map(2, NUMBER)
     SUB = _map(2, NUMBER)
     MUL = _map(2, NUMBER)

@@ -93,6 +93,12 @@ class Program:
     """Whether float arithmetic may be regrouped and approximated."""
     fuse: bool = True
     """Whether a product may be added without being rounded first."""
+    apart: frozenset[tuple[int, int]] = frozenset()
+    """Pairs of places in `arguments`, the lower first, whose arrays share no element. An array that
+    is paired with itself repeats none. A launch whose arrays break this gets another program."""
+    updated: frozenset[int] = frozenset()
+    """The places in `arguments` whose atomics all stand for `+=` and `-=`. Those need to be atomic
+    only among the units of one launch."""
 
     @property
     def units(self) -> int:

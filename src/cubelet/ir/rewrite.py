@@ -83,7 +83,7 @@ class Copier:
         args = [self.values.get(arg, arg) for arg in old.args]
         match old:
             case Inst():
-                inst = Inst(old.op, args, [], old.location, old.site)
+                inst = Inst(old.op, args, [], old.location, old.site, old.relaxed)
                 inst.results = self._fresh(old.results, inst)
                 return inst
             case Access():

@@ -21,3 +21,5 @@ class TargetProperties:
     """One thread runs a cube's planes one after another, with units as its SIMD lanes."""
     load_bytes: int = 16
     """The widest load that pays for one unit; 0 if the lanes are the vector already."""
+    atomic_bits: int = 64
+    """The width of the widest element that has atomics."""

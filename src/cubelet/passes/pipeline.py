@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable
 
 from cubelet import config
-from cubelet.dtypes import DType
+from cubelet.dtypes import DType, f32
 from cubelet.ir import Op, Program, TargetProperties
 from cubelet.ir.rewrite import copy_program
 from cubelet.ir.verifier import verify
 from cubelet.passes.bounds_checks import drop_bounds_checks
 from cubelet.passes.counted_loops import normalize_counted_loops
 from cubelet.passes.dead_code import remove_dead_code
+from cubelet.passes.fusing import fuse_products
 from cubelet.passes.lower_operations import IsNative, define, lower_operations
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.selects import convert_branches_to_selects
@@ -28,8 +29,23 @@ def optimize(program: Program, target: TargetProperties, is_native: IsNative) ->
 
     `is_native` keys a cache, so it should be the same object, or an equal one, for each kernel.
     """
-    program = _lower(copy_program(program), target, is_native)
-    return run_passes(program, simplify, remove_dead_code)
+    return finish(settle(program, is_native), target, is_native)
+
+
+def settle(program: Program, is_native: IsNative) -> Program:
+    """The first half of `optimize`: a copy of `program` in which every rounding is decided.
+
+    It knows nothing of how units are laid out, and no later pass changes a float's bits.
+    """
+    passes: list[Pass] = [simplify, convert_branches_to_selects, simplify, unroll_short_loops]
+    if program.fuse and is_native(Op.FMA, f32, f32):
+        passes += [remove_dead_code, fuse_products]
+    return run_passes(copy_program(program), *passes)
+
+
+def finish(program: Program, target: TargetProperties, is_native: IsNative) -> Program:
+    """The second half of `optimize`, which changes `program` in place."""
+    return run_passes(_lower(program, target, is_native), simplify, remove_dead_code)
 
 
 def run_passes(program: Program, *passes: Pass) -> Program:
@@ -50,13 +66,7 @@ def _lower(program: Program, target: TargetProperties, is_native: IsNative) -> P
 
     template = functools.partial(_template, target, is_native)
     return run_passes(
-        program,
-        simplify,
-        convert_branches_to_selects,
-        simplify,
-        unroll_short_loops,
-        use_ranges,
-        lambda program: lower_operations(program, is_native, template),
+        program, use_ranges, lambda program: lower_operations(program, is_native, template)
     )
 
 
@@ -69,4 +79,4 @@ def _template(
     result: DType,
     index_type: DType,
 ) -> Program:
-    return _lower(define(op, operand, result, index_type), target, is_native)
+    return _lower(settle(define(op, operand, result, index_type), is_native), target, is_native)

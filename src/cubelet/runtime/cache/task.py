@@ -11,6 +11,7 @@ from cubelet import config
 from cubelet.dtypes import AddressType, ExecutionMode
 from cubelet.ir import Parameter, TargetProperties, Value
 from cubelet.ir.verifier import verify
+from cubelet.passes.plane_use import check_lanes
 from cubelet.passes.uniformity import check_barriers
 from cubelet.runtime.cache.disk import COUNTS, compile_cached
 from cubelet.runtime.contract.compiler import (
@@ -36,6 +37,8 @@ class KernelId(NamedTuple):
     address_type: AddressType
     forall: tuple[int | None, ...] | None = None
     """For a `forall` launch, each extent that is specialised, or `None` in its place."""
+    overlapping: bool = False
+    """Whether the arrays break `LoadedKernel.apart`, so that the kernel may assume nothing."""
 
     def __repr__(self) -> str:
         facts = f"cube_dim={self.cube_dim}, {self.mode.value}, {self.address_type.name}"
@@ -122,6 +125,7 @@ class KernelTask:
             if config.verify_ir():
                 verify(program_of(code))
             check_barriers(program_of(code))
+            check_lanes(program_of(code))
         elif not isinstance(code, KernelSource):
             raise TypeError(f"define() of {self.name!r} gave {code!r}, not a KernelDefinition")
         return code
