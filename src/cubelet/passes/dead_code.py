@@ -36,7 +36,7 @@ def _is_removable(statement: Statement) -> bool:
 
 def _live_values(program: Program) -> set[Value]:
     needs: defaultdict[Value, list[Value]] = defaultdict(list)
-    pending: list[Value] = []
+    pending = program.root.end.values[:]
     for statement in program.statements():
         if isinstance(statement, Jump):
             for slot, arg in zip(statement.label.values, statement.args, strict=True):
