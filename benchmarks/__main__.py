@@ -13,12 +13,13 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import report, settings
 from benchmarks.harness import FEWEST_ROUNDS, Group, Row, measure
 
 MODULES = [
     "kernels",
     "untuned",
+    "everyday",
     "reductions",
     "latency",
     "compile_time",
@@ -44,6 +45,9 @@ def parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="show the groups and their rows")
     add("--peers", metavar="A,B", help="time only these beside Cubelet; 'none' for Cubelet alone")
     add("--quick", action="store_true", help=f"take {FEWEST_ROUNDS} samples instead of {ROUNDS}")
+    add("--warm-up", type=float, default=0, metavar="SECONDS", help="first run Cubelet this long")
+    add("--fastmath", action="store_true", help="give both sides of `everyday` fastmath")
+    add("--haswell", action="store_true", help="narrow Cubelet, Numba, ISPC, C and Halide to AVX2")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--chart", type=Path, metavar="FILE", help="draw the speedups, as .png or .svg")
     return parser
@@ -56,6 +60,10 @@ def matches(pattern: str, group: Group, row: Row) -> bool:
 def main(argv: list[str] | None = None) -> None:
     args = parser().parse_args(argv)
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(report.thread_count())))
+    if args.fastmath:
+        os.environ.update(settings.FASTMATH)
+    if args.haswell:
+        os.environ.update(settings.HASWELL)
     groups = [g for name in MODULES for g in importlib.import_module(f"benchmarks.{name}").GROUPS]
     if args.list:
         for group in groups:
@@ -80,7 +88,8 @@ def main(argv: list[str] | None = None) -> None:
             if any(matches(name, group, row) for name in names):
                 if sys.stderr.isatty():
                     print(f"{row.name}...\x1b[K", end="\r", file=sys.stderr)
-                results.append(measure(row, FEWEST_ROUNDS if args.quick else ROUNDS, wanted))
+                rounds = FEWEST_ROUNDS if args.quick else ROUNDS
+                results.append(measure(row, rounds, wanted, args.warm_up))
         if results:
             tables.append((group, results))
             print(*report.markdown(group, results), sep="\n", flush=True)

@@ -112,6 +112,17 @@ def mean_verdict(
     return [Verdict(target, f"{mean:.2f}x", mean >= speedup)]
 
 
+def floor_verdict(results: Sequence[Result], floor: float) -> list[Verdict]:
+    """Whether every row's speedup reaches `floor`. Empty if a row has none."""
+    ratios = {r.row.name: ratio for r in results if (ratio := r.speedup()) is not None}
+    if len(ratios) < len(results):
+        return []
+    ranked = sorted(ratios, key=ratios.__getitem__)
+    under = [name for name in ranked if ratios[name] < floor]
+    slowest = ", ".join(f"`{name}` {ratios[name]:.2f}x" for name in under or ranked[:1])
+    return [Verdict(f"No row under {floor}x", slowest, not under)]
+
+
 def close_to(expected: Any, rtol: float = 0.0, atol: float = 0.0) -> Callable[[Any], None]:
     """A `Case.check` that compares with `expected`."""
 
@@ -124,8 +135,13 @@ def close_to(expected: Any, rtol: float = 0.0, atol: float = 0.0) -> Callable[[A
     return check
 
 
-def measure(row: Row, rounds: int, wanted: Callable[[str], bool] = lambda name: True) -> Result:
-    """Check Cubelet and each `wanted` contender on fresh data, then time them in turn."""
+def measure(
+    row: Row, rounds: int, wanted: Callable[[str], bool] = lambda name: True, warm_up: float = 0
+) -> Result:
+    """Check Cubelet and each `wanted` contender on fresh data, then time them in turn.
+
+    Cubelet first runs for `warm_up` seconds, in which it may find a faster mapping.
+    """
     case = row.case(np.random.default_rng())
     ours = case.contenders[0]
     samplers, missing = {}, {}
@@ -139,6 +155,9 @@ def measure(row: Row, rounds: int, wanted: Callable[[str], bool] = lambda name: 
                 cause = "cannot run" if isinstance(error, ImportError) else "gave a wrong result"
                 missing[contender.name] = f"{cause}: {' '.join(str(error).split())[:200]}"
 
+    warm = time.perf_counter() + warm_up
+    while time.perf_counter() < warm and not ours.self_timed:
+        samplers[ours.name]()
     samples: dict[str, list[float]] = {name: [] for name in samplers}
     for turn in range(rounds):
         for name, sample in samplers.items():

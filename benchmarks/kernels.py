@@ -18,7 +18,7 @@ from benchmarks.harness import (
     close_to,
     mean_verdict,
 )
-from benchmarks.workloads import contender, in_cubelet
+from benchmarks.workloads import Problem, contender, in_cubelet
 from examples.mandelbrot import LEFT, SIDE, TOP
 
 UNCHECKED = "Unchecked"
@@ -30,9 +30,6 @@ PEERS = {
     "PyTorch": "in_torch",
 }
 COOPERATING = ("matmul", "transpose", "histogram")
-
-Problem = tuple[Sequence[Any], Callable[[Any], None]]
-"""A workload's inputs, and the check of its result."""
 
 
 def mandelbrot(rng: np.random.Generator) -> Problem:

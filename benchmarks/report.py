@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks import settings
 from benchmarks.harness import Group, Result, Target, Verdict
 
 Tables = Sequence[tuple[Group, Sequence[Result]]]
@@ -22,7 +23,9 @@ def machine() -> str:
     from llvmlite import binding
 
     cpu = binding.get_host_cpu_name()
-    if narrower := os.environ.get("CUBELET_CPU_TARGET"):
+    if settings.haswell():
+        cpu += " (Cubelet, Numba, ISPC, C and Halide compile for haswell)"
+    elif narrower := os.environ.get("CUBELET_CPU_TARGET"):
         cpu += f" (Cubelet compiles for {narrower})"
     return (
         f"{cpu}, {thread_count()} threads, {platform.system()}, Python {platform.python_version()}"

@@ -18,8 +18,7 @@ from benchmarks.harness import (
     close_to,
     mean_verdict,
 )
-from benchmarks.kernels import Problem
-from benchmarks.workloads import contender
+from benchmarks.workloads import Problem, contender
 
 
 def sparse_product(rng: np.random.Generator) -> Problem:

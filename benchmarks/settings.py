@@ -1,0 +1,27 @@
+"""What the command line chooses for a whole run.
+
+It is kept in the environment, which the peers read when they are imported, and which child
+processes inherit.
+"""
+
+from __future__ import annotations
+
+import os
+
+FASTMATH = {"BENCHMARKS_FASTMATH": "1"}
+HASWELL = {
+    "CUBELET_CPU_TARGET": "haswell",
+    "NUMBA_CPU_NAME": "haswell",
+    # Left unset, this would be every feature of the host.
+    "NUMBA_CPU_FEATURES": "",
+}
+
+
+def fastmath() -> bool:
+    """Whether the everyday programs use `fastmath`, on both sides."""
+    return FASTMATH.items() <= os.environ.items()
+
+
+def haswell() -> bool:
+    """Whether Cubelet, Numba, ISPC, C and Halide all compile for Haswell."""
+    return HASWELL.items() <= os.environ.items()
