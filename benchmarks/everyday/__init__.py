@@ -17,7 +17,7 @@ MILLION = 1_000_000
 PEERS = {"Numba": "numba"}
 
 # fmt: off
-RACES = [
+CORE = [
     Race("csr_5", "CSR product, 5 entries a row", data.csr_product, (400_000, 5), (70, 5)),
     Race("csr_50", "CSR product, 50 entries a row", data.csr_product, (40_000, 50), (70, 50)),
     Race("csr_power_law", "CSR product, rows by a power law",
@@ -57,6 +57,8 @@ RACES = [
          physics.cell_binning, (28,), (3,)),
     Race("lennard_jones", "Lennard-Jones with cell lists: forces",
          physics.lennard_jones, (8,), (3,)),
+]
+OTHERS = [
     Race("lattice_boltzmann", "Lattice Boltzmann on an `(h, w, 9)` array",
          physics.lattice_boltzmann, ((300, 400),), ((9, 41),)),
     Race("cloud_in_cell", "Charge deposited on a grid",
@@ -80,11 +82,14 @@ RACES = [
     Race("volume_rendering", "Volume rendering", images.volume_rendering, (64, 128), (20, 9)),
 ]
 # fmt: on
+RACES = CORE + OTHERS
 
 
 def summary(results: Sequence[Result]) -> list[Verdict]:
     return [
         *mean_verdict("1.5x Numba in geometric mean", results, 1.5),
+        # A few of the others suit lanes so well that they could hide losses among these.
+        *mean_verdict(f"The same over the first {len(CORE)} rows", results[: len(CORE)], 1.5),
         *floor_verdict(results, 0.8),
     ]
 

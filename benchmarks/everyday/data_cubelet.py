@@ -39,21 +39,20 @@ def dot(a, b):
     return cb.sum(cb.map(lambda u, v: u * v, a, b))
 
 
+def solve(starts, columns, values, b, steps, x, r, p, q):
+    x[:], r[:], p[:] = 0, b, b
+    before = dot(r, r)
+    for _ in range(steps):
+        multiply_rows.forall(len(b))(starts, columns, values, p, q)
+        descend.forall(len(b))(before / dot(p, q), p, q, x, r)
+        after = dot(r, r)
+        turn.forall(len(b))(after / before, r, p)
+        before = after
+
+
 def conjugate_gradients(starts, columns, values, b, steps):
     x, r, p, q = np.empty((4, len(b)))
-
-    def solve():
-        x[:], r[:], p[:] = 0, b, b
-        before = dot(r, r)
-        for _ in range(steps):
-            multiply_rows.forall(len(b))(starts, columns, values, p, q)
-            descend.forall(len(b))(before / dot(p, q), p, q, x, r)
-            after = dot(r, r)
-            turn.forall(len(b))(after / before, r, p)
-            before = after
-        return x
-
-    return solve
+    return Program(x, (solve, starts, columns, values, b, steps, x, r, p, q))
 
 
 @kernel

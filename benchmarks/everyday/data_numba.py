@@ -142,13 +142,18 @@ def group_mean(keys, values, groups):
 
 @parallel
 def roll_down(x, window, out):
-    for column in prange(x.shape[1]):
-        total = 0.0
+    """Each thread takes a band of columns, so that its inner loop follows memory."""
+    band = 256
+    for number in prange((x.shape[1] + band - 1) // band):
+        first = number * band
+        source, means = x[:, first : first + band], out[:, first : first + band]
+        totals = np.zeros(source.shape[1])
         for t in range(x.shape[0]):
-            total += x[t, column]
-            if t >= window:
-                total -= x[t - window, column]
-            out[t, column] = total / min(t + 1, window)
+            for column in range(len(totals)):
+                totals[column] += source[t, column]
+                if t >= window:
+                    totals[column] -= source[t - window, column]
+                means[t, column] = totals[column] / min(t + 1, window)
 
 
 @parallel

@@ -26,9 +26,23 @@ def propagate(ez, hx, hy, medium, steps):
                 ez[i, j] += medium[i, j] * ((hy[i, j] - hy[i - 1, j]) - (hx[i, j] - hx[i, j - 1]))
 
 
+@parallel
+def propagate_by_columns(ez, hx, hy, medium, steps):
+    rows, cols = ez.shape
+    for _ in range(steps):
+        for j in prange(cols - 1):
+            for i in range(rows - 1):
+                hx[i, j] -= 0.5 * (ez[i, j + 1] - ez[i, j])
+                hy[i, j] += 0.5 * (ez[i + 1, j] - ez[i, j])
+        for j in prange(1, cols - 1):
+            for i in range(1, rows - 1):
+                ez[i, j] += medium[i, j] * ((hy[i, j] - hy[i - 1, j]) - (hx[i, j] - hx[i, j - 1]))
+
+
 def fdtd(start, medium, steps):
     ez, hx, hy = start.copy("K"), np.zeros_like(start), np.zeros_like(start)
-    return Program(ez, (propagate, ez, hx, hy, medium, steps))
+    in_memory_order = propagate_by_columns if np.isfortran(ez) else propagate
+    return Program(ez, (in_memory_order, ez, hx, hy, medium, steps))
 
 
 @parallel

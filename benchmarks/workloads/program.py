@@ -24,5 +24,5 @@ class Program:
 
     @property
     def launches(self) -> list[tuple[Any, list[Any]]]:
-        """The calls that launch Cubelet's kernels. `launch.task(*arguments)` leads to the code."""
-        return [call for call in self.calls if hasattr(call[0], "task")]
+        """Each launch of a Cubelet kernel with its arguments, once however often it repeats."""
+        return list({id(call[0]): call for call in self.calls if hasattr(call[0], "task")}.values())
