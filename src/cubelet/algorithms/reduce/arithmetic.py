@@ -13,6 +13,7 @@ from cubelet.stdlib.floats import bias, signed
 _PLAIN = Hints(reads_index=False)
 _COSTLY = Hints(reads_index=False, unroll=2)
 _LARGEST_EXPONENT = 1 << 29
+_HEADROOM = 8
 
 
 def _add(a: Any, b: Any) -> Any:
@@ -90,7 +91,11 @@ FLOAT_PROD = HintedReduction((1, 0), _multiply_scaled, _scaled, _unscaled, _COST
 
 
 class Moments(NamedTuple):
-    """The mean is `pivot + shift`. The pivot is an element, so differences from it are exact."""
+    """The mean is `pivot + shift`. The pivot is an element, so differences from it are exact.
+
+    Both are divided by `_HEADROOM`. So only `squares` can overflow, and they are finite unless an
+    element is not.
+    """
 
     size: Any
     pivot: Any
@@ -101,12 +106,12 @@ class Moments(NamedTuple):
 
 def _moments(value: Any, index: Any) -> Moments:
     nothing = value.dtype(-0.0)  # Adding this changes no number, so compilers drop the addition.
-    return Moments(value.dtype(1), value, nothing, nothing)
+    return Moments(value.dtype(1), value * (1 / _HEADROOM), nothing, nothing)
 
 
 def _moments_unless_nan(value: Any, index: Any) -> Moments:
     pivot, size = _counted(value, index)
-    return Moments(size, pivot, value.dtype(-0.0), value.dtype(-0.0))
+    return Moments(size, pivot * (1 / _HEADROOM), value.dtype(-0.0), value.dtype(-0.0))
 
 
 def _merge_moments(a: Moments, b: Moments) -> Moments:
@@ -114,7 +119,8 @@ def _merge_moments(a: Moments, b: Moments) -> Moments:
     pivot = cb.where(a.size == 0, b.pivot, a.pivot)
     gap = (b.pivot - pivot) - (a.shift - b.shift)
     move = gap * (b.size / max(size, 1))
-    return Moments(size, pivot, a.shift + move, a.squares + b.squares + move * a.size * gap)
+    spread = move * (a.size * _HEADROOM**2) * gap
+    return Moments(size, pivot, a.shift + move, a.squares + b.squares + spread)
 
 
 def variance(ddof: float, root: bool, skip_nan: bool) -> HintedReduction:
@@ -130,18 +136,18 @@ def variance(ddof: float, root: bool, skip_nan: bool) -> HintedReduction:
 
 
 def _exponential(value: Any, index: Any) -> Any:
-    """`(m, s)` stands for `s * exp(m)`."""
-    return value, value.dtype(1)
+    """`(m, s)` stands for `(1 + s) * exp(m)`. The 1 is kept apart, or a small `s` would be lost."""
+    return value, value.dtype(0)
 
 
 def _add_exponentials(a: Any, b: Any) -> Any:
     scale = cb.exp(cb.where(a[0] == b[0], 0, -abs(a[0] - b[0])))
     larger, smaller = cb.where(a[0] > b[0], a[1], b[1]), cb.where(a[0] > b[0], b[1], a[1])
-    return max(a[0], b[0]), larger + smaller * scale
+    return max(a[0], b[0]), larger + (1 + smaller) * scale
 
 
 def _logarithm(exponential: Any, count: Any) -> Any:
-    return exponential[0] + cb.log(max(exponential[1], 1))
+    return exponential[0] + cb.log1p(max(exponential[1], 0))
 
 
-LOGSUMEXP = HintedReduction((-math.inf, 0), _add_exponentials, _exponential, _logarithm, _COSTLY)
+LOGSUMEXP = HintedReduction((-math.inf, -1), _add_exponentials, _exponential, _logarithm, _COSTLY)
