@@ -16,12 +16,16 @@ def default_device() -> str:
     return os.environ.get(_DEVICE_VARIABLE) or "cpu"
 
 
-def default_device_entry() -> tuple[dict[Any, Any], Any]:
-    """The plain dict and the key under which native code can watch `CUBELET_DEVICE`.
+def default_device_entries() -> list[tuple[dict[Any, Any], Any]] | None:
+    """The plain dicts and the keys under which native code can watch `CUBELET_DEVICE`.
 
     `os.environ` itself is written in Python, and takes longer to read than a repeated launch.
+    This gives `None` while a program has put another kind of mapping in its place.
     """
-    return vars(os.environ)["_data"], os.environ.encodekey(_DEVICE_VARIABLE)
+    if type(os.environ) is not os._Environ:
+        return None
+    variable = (vars(os.environ)["_data"], os.environ.encodekey(_DEVICE_VARIABLE))
+    return [(vars(os), "environ"), variable]
 
 
 def cache_directory() -> Path:

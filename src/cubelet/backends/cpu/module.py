@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -69,7 +68,7 @@ class Module:
     def _print(self, number: int, address: int) -> None:
         site = self._sites[number]
         types = site.operand_types
-        sys.stdout.write(site.format([_read(t, address + 8 * k) for k, t in enumerate(types)]))
+        print(site.format([_read(t, address + 8 * k) for k, t in enumerate(types)]), end="")
 
 
 def _read(dtype: DType, address: int) -> Any:

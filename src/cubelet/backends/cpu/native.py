@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import pkgutil
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from string import Template
 
 from cubelet.backends.cpu import llvm
@@ -41,7 +41,7 @@ def load(
     imports: Mapping[str, int],
 ) -> Library:
     """`level` is LLVM's. `records` gives the layout for each name on the left of a `->`."""
-    template = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in files)
+    template = "".join(_read(name) for name in files)
     text = _expand_fields(Template(template).substitute(constants), records)
     host = find_machine("host")
     compiled = build_cached(
@@ -55,6 +55,11 @@ def load(
     }
     exports = re.findall(r"^define \w+ @(\w+)", text, re.MULTILINE)
     return Library(compiled.binary, exports, python_api | dict(imports))
+
+
+def _read(name: str) -> str:
+    """Through the package's loader, since it may lie in a zip file."""
+    return (pkgutil.get_data(__name__, name) or b"").decode()
 
 
 def _expand_fields(text: str, records: Records) -> str:

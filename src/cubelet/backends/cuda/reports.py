@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Sequence
 
@@ -81,7 +80,7 @@ class PrintLog:
             operands = map(_scalar, words[at + 2 : at + 2 + len(types)], types)
             lines.append((int(words[at + 1]), site.format(list(operands))))
             at += 2 + len(types)
-        sys.stdout.write("".join(text for _, text in sorted(lines, key=lambda line: line[0])))
+        print("".join(text for _, text in sorted(lines, key=lambda line: line[0])), end="")
         if at < asked[0]:
             message = f"kernel {kernel!r} printed more than the {len(lines):,} lines that fit"
             warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -7,7 +7,6 @@ label, and the construct that owns the label collects them once everything insid
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -179,7 +178,7 @@ class _Interpreter:
             case Op.PRINT:
                 site = program.sites[inst.site]
                 rows = ([arg[lane % arg.size] for arg in args] for lane in lanes.numbers)
-                sys.stdout.write("".join(map(site.format, rows)))
+                print("".join(map(site.format, rows)), end="")
 
     def check_barrier(self, barrier: Inst, lanes: Lanes) -> None:
         """The compiler has proved this already. Checking again tests that proof."""

@@ -146,7 +146,12 @@ class Plan:
         self.constant(WATCHERS, Length(0))
         self.constant(USER_KINDS, Length(len(USER_KINDS)))
         self._guard_entry(vars(client), "identity")
-        self._guard_entry(*config.default_device_entry())
+        if entries := config.default_device_entries():
+            for entry in entries:
+                self._guard_entry(*entry)
+        else:
+            device = config.default_device()
+            self.constant(None, Same(MISSING, lambda _: config.default_device() == device))
         for kernel in dict.fromkeys(launch.kernel for launch in self.launches):
             self._guard_captures(kernel)
 
