@@ -25,6 +25,7 @@ from cubelet.runtime.arguments.array import vectorized
 from cubelet.runtime.arguments.launch_arg import launch_arg
 from cubelet.runtime.cache.disk import cache_info
 from cubelet.runtime.contract.registry import client, devices
+from cubelet.runtime.dynamo import hide_from_dynamo as _hide_from_dynamo
 from cubelet.runtime.forks import SETUP_LOCK as _SETUP_LOCK
 
 __version__ = "0.1.0"
@@ -168,3 +169,5 @@ __all__ = [
     "zeros",
 ]
 __all__ += language.__all__
+
+_hide_from_dynamo()

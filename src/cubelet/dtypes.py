@@ -149,6 +149,11 @@ def as_dtype(spec: Any) -> DType:
             f"dtype {dtype.str!r} has the wrong byte order for this machine; "
             "convert with x.astype(x.dtype.newbyteorder('='))"
         )
+    if dtype.kind in "mM":
+        raise TypeError(
+            f'unsupported dtype {dtype}; pass x.view("i8"), which counts in that unit '
+            "and has the least integer for NaT"
+        )
     supported = ", ".join(t.name for t in ELEMENT_TYPES)
     raise TypeError(f"unsupported dtype {dtype}; the element types are {supported}")
 

@@ -16,8 +16,8 @@ from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, TargetPro
 from cubelet.runtime.arguments.interop import (
     ImportedArray,
     ResidentArray,
+    as_array,
     import_array,
-    is_array,
     locate,
 )
 from cubelet.runtime.memory.views import broadcast
@@ -121,11 +121,10 @@ def is_plain(array: np.ndarray[Any, Any]) -> bool:
 
 def _import(data: Any) -> tuple[ImportedArray, bool]:
     """The array, and whether it is of NumPy's kind."""
-    if not is_array(data):
-        data = np.asarray(data)
+    data = as_array(data)
     if isinstance(data, np.ndarray) and not is_plain(data):
         data = data.astype(data.dtype.newbyteorder("="))
-    return import_array(data), isinstance(data, np.ndarray)
+    return import_array(data, copy_misaligned=True), isinstance(data, np.ndarray)
 
 
 def source_of(x: Any) -> Source:

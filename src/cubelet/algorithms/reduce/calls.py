@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from cubelet.algorithms import containers
 from cubelet.algorithms.elementwise import Source, flatten, is_plain, source_of
 from cubelet.algorithms.reduce import checks, shortcuts
 from cubelet.algorithms.reduce.execution import Job, job_for
@@ -35,6 +36,17 @@ def _taker(x: Any) -> Any:
     return None
 
 
+def _checked_source(name: str, x: Any) -> Source:
+    function, operands = flatten(x)
+    containers.check_operands(name, operands, mapped=function is not None)
+    return source_of(x)
+
+
+def _types_in(axis: Any) -> Any:
+    """`(0, 1)` equals `(0.0, 1.0)`, which must not find its shortcut."""
+    return tuple(map(type, axis)) if isinstance(axis, tuple) else type(axis)
+
+
 def reduce(
     operation: Any,
     x: Any,
@@ -45,17 +57,19 @@ def reduce(
     strategy: Any,
     ddof: float = 0,
 ) -> Any:
-    options = (operation, axis, type(axis), dtype, keepdims, strategy, ddof)
+    options = (operation, axis, _types_in(axis), dtype, keepdims, strategy, ddof, type(ddof))
     if type(operation) is str and (arrays := shortcuts.take(x, out, options)):
         result = arrays[0]
         return result if result.ndim or out is not None else result[()]
     if taker := _taker(x):
         return taker.reduce(operation, x, axis, dtype, out, keepdims, strategy, ddof)
-    source, config = source_of(x), ReduceOperationConfig(operation, float(ddof))
+    config = ReduceOperationConfig(operation, float(ddof))
+    source = _checked_source(config.name, x)
     axes = reduced_axes(config, axis, source.shape)
     request = Reduce(config, axes, checks.dtype_of(dtype, source), bool(keepdims))
     caller = Caller(x, out, options) if type(operation) is str else None
-    return _deliver(request, source, strategy, out, caller)
+    result = _deliver(request, source, strategy, out, caller)
+    return result if out is not None else containers.as_matrix(result, flatten(x)[1], axis)
 
 
 def reduced_axes(
@@ -71,12 +85,13 @@ def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any)
         return arrays[0]
     if taker := _taker(x):
         return taker.scan(operation, x, axis, dtype, out, strategy)
-    source = source_of(x)
+    source = _checked_source(operation, x)
     axes = checks.axes_of(axis, source.shape, np.cumsum, needs_elements=False)
     flat = axis is None or not source.shape
     config = ReduceOperationConfig("cumsum" if operation == "sum" else operation)
     request = Scan(config, axes, checks.dtype_of(dtype, source), flat)
-    return _deliver(request, source, strategy, out, Caller(x, out, options))
+    result = _deliver(request, source, strategy, out, Caller(x, out, options))
+    return result if out is not None else containers.as_matrix(result, flatten(x)[1], axis)
 
 
 def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any) -> tuple[Any, Any]:
@@ -85,7 +100,7 @@ def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any) -> tuple[Any, 
         return arrays[0], arrays[1]
     if taker := _taker(x):
         return taker.topk(x, k, axis, largest, strategy)  # type: ignore[no-any-return]
-    source = source_of(x)
+    source = _checked_source("topk", x)
     axis = normalize_axis_index(axis, len(source.shape))
     length = source.shape[axis]
     config = ReduceOperationConfig("topk", k=checks.k_of(k, length), largest=bool(largest))

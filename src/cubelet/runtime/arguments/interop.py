@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet.errors import DeviceError
+from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.registry import host_client, loadable_runtimes
 from cubelet.runtime.contract.runtime import Runtime
@@ -42,7 +43,17 @@ def is_array(value: Any) -> bool:
     ) and not isinstance(value, type)
 
 
-def locate(array: Any) -> tuple[ComputeClient | None, BufferView]:
+def count_nulls(array: Any) -> int:
+    """How many elements are marked as missing, in a mask that lies apart from the values."""
+    if hasattr(type(array), "null_count"):
+        count = array.null_count
+        return int(count() if callable(count) else count)
+    if hasattr(type(array), "isna") and not isinstance(array.dtype, np.dtype):
+        return int(array.isna().sum())
+    return 0
+
+
+def locate(array: Any, copy_misaligned: bool = False) -> tuple[ComputeClient | None, BufferView]:
     """An array's client, or `None` for host memory, and its elements where they lie."""
     if type(array) is np.ndarray:
         return None, view_of_numpy(array)
@@ -52,21 +63,32 @@ def locate(array: Any) -> tuple[ComputeClient | None, BufferView]:
         if hasattr(array, "_mask"):
             raise TypeError("a masked array's mask would be ignored; pass x.filled(...) or x.data")
         return None, view_of_numpy(array)
+    if pytorch.is_tensor(array):
+        array = pytorch.plain_tensor(array)
+        client, view = _locate_foreign(array, copy_misaligned)
+        view.memory.on_write = pytorch.version_raiser(array)
+        return client, view
+    _refuse_tracer(array)
     if not is_array(array):
         raise TypeError(f"expected an array, not a {type(array).__name__}")
-    if getattr(array, "requires_grad", False):
-        torch = sys.modules.get("torch")
-        if torch is None or torch.is_grad_enabled():
-            raise ValueError(
-                "this tensor requires a gradient, and Cubelet records none. Pass x.detach(), or "
-                "launch under torch.no_grad(), in a torch.autograd.Function or in a torch.library "
-                "operator"
-            )
-        array = array.detach()
-    if hasattr(array, "is_neg") and array.is_neg():
-        raise ValueError("this tensor's negation is still pending; pass x.resolve_neg()")
+    if count_nulls(array):
+        raise TypeError(f"this {type(array).__name__} has missing values; drop or fill them")
+    return _locate_foreign(array, copy_misaligned)
+
+
+def _refuse_tracer(value: Any) -> None:
+    pytorch.refuse_proxy(value)
+    if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        raise TypeError(
+            "this is a JAX tracer, which has no values: Cubelet was called under jax.jit, jax.grad "
+            "or jax.vmap. Call it outside them, or through jax.pure_callback "
+            "(a cb.jax_op for this is planned)"
+        )
+
+
+def _locate_foreign(array: Any, copy_misaligned: bool) -> tuple[ComputeClient | None, BufferView]:
     if hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in dlpack.HOST_DEVICE_TYPES:
-        return None, dlpack.consume(array)
+        return None, dlpack.consume(array, copy_misaligned=copy_misaligned)
     return _locate_on_device(array)
 
 
@@ -87,11 +109,23 @@ def _locate_on_device(array: Any) -> tuple[ComputeClient, BufferView]:
     )
 
 
-def import_array(data: Any) -> ImportedArray:
+def as_array(data: Any) -> Any:
+    """`data` if it can be used where it lies, and otherwise what NumPy makes of it."""
+    if isinstance(data, (np.ndarray, ResidentArray)):
+        return data
+    _refuse_tracer(data)
+    return data if is_array(data) and not _needs_unpacking(data) else np.asarray(data)
+
+
+def _needs_unpacking(array: Any) -> bool:
+    """Arrow offers DLPack, but not for an array with nulls, nor for its one-bit booleans."""
+    return hasattr(type(array), "null_count") and bool(count_nulls(array) or array.type == "bool")
+
+
+def import_array(data: Any, copy_misaligned: bool = False) -> ImportedArray:
     """Any array where it lies. Whatever else NumPy can convert, such as a list, counts as NumPy."""
-    if not is_array(data):
-        data = np.asarray(data)
-    client, view = locate(data)
+    data = as_array(data)
+    client, view = locate(data, copy_misaligned)
     return ImportedArray(client or host_client(), view, _converter(data))
 
 

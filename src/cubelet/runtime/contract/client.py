@@ -151,6 +151,8 @@ class ComputeClient:
         """Fill a contiguous view from a host array of its shape."""
         flat = np.ascontiguousarray(data, view.dtype.dtype).reshape(-1)
         if flat.size:
+            if view.memory.on_write:
+                view.memory.on_write()
             self.server.write(view.memory, view.offset, flat.view(np.uint8))
 
     def check_fits(self, name: str, code: KernelDefinition | KernelSource) -> None:
@@ -202,6 +204,8 @@ class ComputeClient:
             if not arrays[index].writable:
                 name = kernel.arguments[index].name
                 raise ValueError(f"kernel {kernel.name!r} writes to {name!r}, which is read-only")
+            if on_write := arrays[index].memory.on_write:
+                on_write()
         for index, narrow in kernel.narrow_floats:
             try:
                 scalars[index] = narrow(scalars[index])

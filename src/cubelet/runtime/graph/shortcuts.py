@@ -180,6 +180,7 @@ class _Planner:
         attribute(view, "dtype", None, Same(form.dtype))
         if written:
             attribute(view, "writable", None, Same(True))
+            attribute(attribute(view, "memory"), "on_write", None, Same(None))
         attribute(view, "strides", tuple)
         attribute(view, "shape", tuple, layout)
         if properties.uses_host_memory:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from cubelet.dtypes import ELEMENT_TYPES, DType, bf16, integer_type
-from cubelet.runtime.memory.host import misaligned, numpy_of_view
+from cubelet.runtime.memory.host import misaligned, numpy_of_view, view_of_numpy
 from cubelet.runtime.memory.layout import contiguous_strides, span_of
 from cubelet.runtime.memory.views import BufferView, Memory
 
@@ -17,7 +17,7 @@ VERSION = (1, 0)
 _READ_ONLY, _IS_COPIED = 1, 2
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 # A legacy capsule cannot say that it is read-only, and these libraries' arrays all are.
-_IMMUTABLE_LIBRARIES = frozenset({"jax", "jaxlib", "tensorflow"})
+_IMMUTABLE_LIBRARIES = frozenset({"jax", "jaxlib", "pyarrow", "tensorflow"})
 
 
 class Tensor(ctypes.Structure):
@@ -77,8 +77,11 @@ def open_capsule(capsule: Any) -> tuple[Tensor, int]:
     return managed.tensor, managed.flags
 
 
-def consume(array: Any, stream: int | None = None) -> BufferView:
-    """Borrow an array with `__dlpack__`. The view's `Memory` has an address as its handle."""
+def consume(array: Any, stream: int | None = None, copy_misaligned: bool = False) -> BufferView:
+    """Borrow an array with `__dlpack__`. The view's `Memory` has an address as its handle.
+
+    `copy_misaligned` is for an array in host memory that will only be read.
+    """
     options = {} if stream is None else {"stream": stream}
     try:
         capsule = array.__dlpack__(max_version=VERSION, **options)
@@ -94,13 +97,16 @@ def consume(array: Any, stream: int | None = None) -> BufferView:
     strides = tuple(tensor.strides[:rank]) if tensor.strides else contiguous_strides(shape)
     below, span = span_of(shape, strides)
     address = tensor.data + tensor.byte_offset
-    if address % size and span:
-        raise misaligned(dtype)
     library = type(array).__module__.partition(".")[0]
     writable = not flags & (_READ_ONLY | _IS_COPIED) and library not in _IMMUTABLE_LIBRARIES
     # The capsule keeps its name, so that dropping it calls the producer's deleter.
     memory = Memory(address - below * size, span * size, capsule)
-    return BufferView(memory, below * size, dtype, shape, strides, writable)
+    view = BufferView(memory, below * size, dtype, shape, strides, writable)
+    if address % size and span:
+        if not copy_misaligned:
+            raise misaligned(dtype)
+        return view_of_numpy(numpy_of_view(view).copy("K"))
+    return view
 
 
 def export(view: BufferView, device: tuple[int, int], max_version: tuple[int, int] | None) -> Any:

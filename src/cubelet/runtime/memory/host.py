@@ -16,6 +16,7 @@ from cubelet.runtime.memory.views import BufferView, Memory
 # NumPy's C ABI puts the data pointer straight after the object header. Reading it there is ten
 # times faster than `array.ctypes.data`, and every launch does so for every array.
 _DATA_POINTER = object.__basicsize__
+_WRITEABLE, _WARN_ON_WRITE = 1 << 10, 1 << 31
 _word_at = ctypes.c_size_t.from_address
 
 
@@ -52,7 +53,11 @@ def view_of_numpy(array: np.ndarray[Any, Any]) -> BufferView:
     if address % dtype.itemsize and span:
         raise misaligned(dtype)
     memory = Memory(address - below, span, array)
-    return BufferView(memory, below, dtype, shape, strides, array.flags.writeable)
+    flags = array.flags.num
+    if flags & _WARN_ON_WRITE:
+        # NumPy warns whoever asks this of a broadcast array, so only a writer may.
+        memory.on_write = lambda: array.flags.writeable
+    return BufferView(memory, below, dtype, shape, strides, bool(flags & _WRITEABLE))
 
 
 def numpy_of_view(view: BufferView) -> np.ndarray[Any, Any]:

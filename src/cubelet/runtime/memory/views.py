@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +21,8 @@ class Memory:
     size: int
     owner: Any = None
     """Whatever must stay alive while the bytes are in use."""
+    on_write: Callable[[], object] | None = None
+    """Tells the library that lent the bytes that they are about to be written."""
 
 
 @dataclass(frozen=True, slots=True)

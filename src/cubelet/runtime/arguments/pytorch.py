@@ -1,0 +1,105 @@
+"""What a tensor asks of code that goes straight to its memory.
+
+Autograd and the tracers see only PyTorch's own operators. So a tensor that either is following is
+refused, and one that is written has its version raised. Nothing here imports PyTorch.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+_AS_AN_OPERATOR = (
+    "Make the call an operator with torch.library.custom_op, as examples/torch_operator.py does "
+    "(a cb.torch_op for this is planned)"
+)
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def refuse_proxy(value: Any) -> None:
+    """`torch.fx.symbolic_trace` passes objects that claim to have every attribute."""
+    if isinstance(value, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
+        raise _unseen_by("torch.fx")
+
+
+def plain_tensor(tensor: Any) -> Any:
+    """`tensor` with no gradient, which shares its memory and version, or else an error."""
+    torch = sys.modules["torch"]
+    if may_be_traced() and (tracer := _tracer()):
+        raise _unseen_by(tracer)
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise _unseen_by("torch.func (vmap, grad, jvp or functionalize)")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        layout = "a nested tensor" if tensor.is_nested else f"a tensor with layout {tensor.layout}"
+        raise TypeError(f"{layout} has no strides; pass a dense one, such as x.to_dense()")
+    if _lacks_memory(tensor):
+        kind = "meta tensor" if tensor.is_meta else type(tensor).__name__
+        raise TypeError(
+            f"this {kind} has no memory of its own. Pass a plain tensor that holds the values. "
+            f"If a tracer made it: {_AS_AN_OPERATOR}"
+        )
+    forward = torch.autograd.forward_ad
+    has_tangent = forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
+        raise ValueError(
+            "this tensor requires a gradient, and Cubelet records none. Pass x.detach(), or "
+            "launch under torch.no_grad(), in a torch.autograd.Function or in a torch.library "
+            "operator"
+        )
+    if tensor.is_neg():
+        raise ValueError("this tensor's negation is still pending; pass x.resolve_neg()")
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
+def version_raiser(tensor: Any) -> Callable[[], None]:
+    """What tells autograd that a tensor, which it may have saved, has been written."""
+    return partial(sys.modules["torch"].autograd.graph.increment_version, tensor)
+
+
+def may_be_traced() -> bool:
+    """A quick test, which is true whenever a tracer is recording this thread."""
+    state = sys.modules["torch"]._C
+    return bool(
+        state._len_torch_dispatch_stack()
+        or state._is_tracing()
+        or state._is_torch_function_mode_enabled()
+    )
+
+
+def _tracer() -> str | None:
+    torch = sys.modules["torch"]
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if proxies is not None and proxies.get_proxy_mode() is not None:
+        return "make_fx or torch.export"
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+        return "FakeTensorMode"
+    if torch._C._is_tracing() and not _is_running(torch.autograd.Function.apply):
+        return "torch.jit.trace"  # It does record a `Function` whole, and calls it again.
+    return None
+
+
+def _is_running(function: Any) -> bool:
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not function.__code__:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _lacks_memory(tensor: Any) -> bool:
+    """Fake tensors, and subclasses that wrap others, have a shape but lie at address 0."""
+    if tensor.is_meta or isinstance(tensor, sys.modules["torch"]._subclasses.FakeTensor):
+        return True
+    return bool(tensor.nbytes and tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize)
+
+
+def _unseen_by(tracer: str) -> TypeError:
+    return TypeError(
+        f"{tracer} is tracing, and would leave out what Cubelet does with this tensor. "
+        f"{_AS_AN_OPERATOR}"
+    )
