@@ -20,10 +20,12 @@ _SCRIPT = """
     from cuda.bindings import driver as bindings
 
     import cubelet as cb
+    from cubelet.backends.cuda.driver import OLDEST_DRIVER
     from cubelet.runtime.contract import registry
-    from tests.backends.cuda.emulator import library
-    from tests.backends.cuda.emulator.driver import StandInDriver
+    from tests.backends.cuda.emulator import calls, library
+    from tests.backends.cuda.emulator.driver import Gpu, StandInDriver
     from tests.backends.cuda.emulator.runtime import EmulatedRuntime
+    from tests.backends.cuda.test_graphs import launches_of
 
     @cb.kernel
     def reverse(x, out, scale):
@@ -32,9 +34,16 @@ _SCRIPT = """
         cb.sync_cube()
         out[cb.UNIT_POS] = scale * tile[19_003 - cb.UNIT_POS]
 
-    stand_in = StandInDriver()
+    @cb.kernel
+    def hoard(out):
+        kept = cb.local(cb.f32, 8192)
+        kept[cb.UNIT_POS] = 1
+        out[0] = kept[0]
+
+    stand_in = StandInDriver(Gpu(memory=1 << 30), version=OLDEST_DRIVER)
+    stand_in.calls = []
     with tempfile.TemporaryDirectory() as directory:
-        uncalled = library.install(stand_in, directory)
+        library.install(stand_in, directory)
     registry._runtimes["cuda"] = EmulatedRuntime(stand_in, api=bindings)
     print(cb.client("cuda").name)
 
@@ -47,12 +56,29 @@ _SCRIPT = """
     seconds = out.client.server.timed(lambda: reverse[1, 4](x, out, 0.5))
     print(seconds() > 0, out.numpy().tolist())
 
+    graph = stand_in.begin_capture(stream)
+    reverse[1, 4](x, out, 2.0)
+    stand_in.end_capture(stream)
+    stand_in.replay(graph, stream)
+    stand_in.finish(stream)
+    stand_in.destroy_graph(graph)
+    print(out.numpy().tolist())
+
+    spare = cb.empty(4, cb.f32, device="cuda")
+    twice = [lambda: reverse[1, 4](out, spare, 0.5), lambda: reverse[1, 4](spare, out, 0.5)]
+    run = out.client.server.graph(launches_of(out.client, *twice))
+    run(1)
+    print(out.numpy().tolist())
+    del run, twice
+    hoard[1, 1](spare)
+    spare.numpy()
+
     separate = cb.client("cuda", shared=False)
     y = cb.asarray(np.ones(4, np.float32), device=separate)
     reverse[1, 4](y, y, 2.0)
     del separate, y, reverse
     gc.collect()
-    print(sorted(uncalled), flush=True)
+    print(sorted(set(calls.SIGNATURES) - set(stand_in.calls)), flush=True)
 
     if not os.fork():
         for attempt in (out.numpy, lambda: cb.client("cuda"), lambda: cb.asarray(x)):
@@ -66,11 +92,13 @@ _SCRIPT = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the stand-in library is an ELF file")
-def test_the_real_bindings_accept_every_call_and_a_forked_child_is_refused():
+def test_the_real_bindings_make_every_call_on_the_oldest_driver_and_a_forked_child_is_refused():
     output = run_script(_SCRIPT, env={"PYTHONPATH": os.pathsep.join(sys.path)})
     assert output.splitlines() == [
         "cuda<Emulated GPU>",
         "True [2.0, 1.5, 1.0, 0.5]",
+        "[8.0, 6.0, 4.0, 2.0]",
+        "[2.0, 1.5, 1.0, 0.5]",
         "[]",
         *["True"] * 3,
         "0 2.0",

@@ -4,7 +4,6 @@
 """
 
 import gc
-import sys
 import weakref
 from types import SimpleNamespace
 
@@ -164,18 +163,3 @@ def test_a_tensor_follows_pytorchs_current_stream_at_each_launch(emulate, monkey
             cb.asarray(torch.from_numpy(array).view(dtype))
     with pytest.raises(TypeError, match="to_dense"):
         cb.asarray(torch.eye(2).to_sparse())
-
-
-def test_cupy_is_read_by_its_interface_which_names_its_stream(emulate, monkeypatch):
-    class CupyArray(Interfaced):
-        __dlpack__ = None
-
-        def __dlpack_device__(self):
-            return dlpack.CUDA, 0
-
-    driver = emulate()
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=CupyArray))
-    array, stream = on_gpu(driver, [1, 2]), driver.create_stream()
-    double.forall(2)(CupyArray(array, stream), CupyArray(array, stream))
-    driver.finish(stream)
-    assert array.tolist() == [2, 4]

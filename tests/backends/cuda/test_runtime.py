@@ -192,6 +192,43 @@ def test_events_time_a_launch_and_are_reused(emulate):
     assert sum(event.timed for event in driver.events.values()) == 2
 
 
+def test_the_hosts_time_to_make_a_launch_is_not_counted(emulate):
+    driver, now = emulate(), [0.0]
+    out = shifted("cuda", 0)
+    out.client.server.timed(lambda: shift.forall(4)(out, out, 0))()
+
+    def slow_launch():
+        now[0] += 30e-6
+        shift.forall(4)(out, out, 0)
+        now[0] += 30e-6
+
+    now[0] = driver.clock() + 1
+    driver.clock = lambda: now[0]  # On this clock the kernel itself takes no time.
+    assert out.client.server.timed(slow_launch)() < 1e-6
+
+
+@cb.kernel
+def hoard(out, size: cb.Comptime[int]):
+    kept = cb.local(cb.i32, size)
+    kept[out[0]] = 7
+    out[0] = kept[0] - 7
+
+
+def test_local_memory_is_given_back_and_a_lack_of_it_is_explained(emulate):
+    gpu = Gpu(memory=200 << 20)  # It holds 4,096 threads.
+    emulate(gpu)
+    out = cb.zeros(1, cb.i32, device="cuda")
+    hoard.forall(1)(out, 8192)
+    assert (gpu.stack, out.item(), gpu.stack) == (32768, 0, 1024)
+    hoard.forall(1)(out, 512)
+    assert (out.item(), gpu.stack) == (0, 2048), "a little is kept for the next launch"
+    with pytest.raises(cb.OutOfMemoryError):
+        cb.empty(300 << 20, cb.u8, device="cuda")
+    assert gpu.stack == 1024
+    with pytest.raises(cb.OutOfMemoryError, match=r"'hoard' has 65,536 bytes.*all 4,096 units"):
+        hoard.forall(1)(out, 16384)
+
+
 def test_the_fingerprint_needs_the_drivers_build(emulate, monkeypatch):
     def fingerprint(gpu, build):
         emulate(gpu)

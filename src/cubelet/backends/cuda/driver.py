@@ -13,6 +13,8 @@ from cubelet.errors import CubeletError, DeviceError, LaunchError, OutOfMemoryEr
 from cubelet.runtime.forks import in_forked_child
 
 INSTALL = "pip install 'cubelet[cuda]'"
+OLDEST_DRIVER = 12000
+"""Every call must exist in a driver for CUDA 12.0."""
 _NVML_VERSION_SIZE = 80
 _FORKED = (
     "CUDA cannot be used in a process that was forked after CUDA started; "
@@ -27,6 +29,7 @@ _EXPLANATIONS: dict[str, tuple[type[CubeletError], str]] = {
     "SYSTEM_DRIVER_MISMATCH": (DeviceError, "The driver's library and kernel module differ"),
     "UNSUPPORTED_PTX_VERSION": (DeviceError, "The driver is older than NVRTC; update it"),
     "LAUNCH_OUT_OF_RESOURCES": (LaunchError, "The cube needs more registers than the GPU has"),
+    "STREAM_CAPTURE_INVALIDATED": (DeviceError, "An earlier error has spoilt the graph's capture"),
     "LAUNCH_TIMEOUT": (DeviceError, f"{_LOST}: it outlasted the display's watchdog"),
     **dict.fromkeys(
         ["ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE", "LAUNCH_FAILED"],
@@ -57,6 +60,8 @@ class Card:
     processors: int
     max_shared_memory: int
     max_grid_x: int
+    resident_threads: int
+    """How many threads the whole GPU can hold at once."""
 
 
 class Driver:
@@ -66,6 +71,7 @@ class Driver:
         self.api = api
         """The module `cuda.bindings.driver`."""
         self.forked = False
+        self._oldest: dict[str, Callable[..., int]] = {}
         try:
             status = api.cuInit(0)[0]
         except RuntimeError as error:  # The bindings load the driver at their first call.
@@ -104,6 +110,32 @@ class Driver:
             raise _failure("cuEventQuery", status)
         return not status
 
+    def seconds_between(self, start: Any, stop: Any) -> float:
+        milliseconds = ctypes.c_float()
+        self._call_oldest("cuEventElapsedTime", ctypes.addressof(milliseconds), start, stop)
+        return milliseconds.value / 1000
+
+    def capture_on(self, stream: int) -> tuple[int, int] | None:
+        """If `stream` is being captured, the number of that capture, and its graph."""
+        status, number, graph = ctypes.c_int(), ctypes.c_uint64(), ctypes.c_size_t()
+        outputs = map(ctypes.addressof, (status, number, graph))
+        self._call_oldest("cuStreamGetCaptureInfo", stream, *outputs, 0, 0)
+        if status.value == int(self.api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_INVALIDATED):
+            raise _failure("a launch", self.api.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+        return (number.value, graph.value) if status.value else None
+
+    def _call_oldest(self, name: str, *words: Any) -> None:
+        """Call a function as CUDA 12.0 had it. The bindings ask for its newest form, which an
+        older driver lacks."""
+        if name not in self._oldest:
+            status, address, *_ = self.api.cuGetProcAddress(name.encode(), OLDEST_DRIVER, 0)
+            if status or not address:
+                raise DeviceError(f"the NVIDIA driver has no {name}")
+            prototype = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * len(words))
+            self._oldest[name] = prototype(int(address))
+        if status := self._oldest[name](*map(int, words)):
+            raise _failure(name, self.api.CUresult(status))
+
     def _card(self, ordinal: int) -> Card:
         handle = self.cuDeviceGet(ordinal)
 
@@ -121,6 +153,7 @@ class Driver:
             attribute("MULTIPROCESSOR_COUNT"),
             attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             attribute("MAX_GRID_DIM_X"),
+            attribute("MULTIPROCESSOR_COUNT") * attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         )
 
 

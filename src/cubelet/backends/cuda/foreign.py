@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.backends.cuda.stream import LEGACY, Loan
+from cubelet.backends.cuda.lenders import LEGACY, CurrentStream, Loan, cupy_stream, torch_stream
 from cubelet.dtypes import DType, as_dtype, bf16
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import misaligned
@@ -25,22 +25,20 @@ def borrow(array: Any, ordinal_at: Callable[[int], int]) -> tuple[int, BufferVie
 
     `ordinal_at` finds the GPU of an address.
     """
-    ordinal = None
     if hasattr(array, "__dlpack__"):
         device_type, ordinal = array.__dlpack_device__()
         if device_type not in (dlpack.CUDA, _CUDA_MANAGED):
             return None
         if _is_instance(array, "torch", "Tensor"):
             return ordinal, _borrow_tensor(array, ordinal)
-        # CuPy's array interface names its current stream, which DLPack cannot.
-        if not _is_instance(array, "cupy", "ndarray"):
-            view = dlpack.consume(array, LEGACY)
-            loan = Loan(view.memory.owner, view.memory.size)
-            return ordinal, replace(view, memory=replace(view.memory, owner=loan))
-    view = _borrow_by_interface(array)
-    if ordinal is None:
-        ordinal = ordinal_at(view.memory.handle) if view.memory.size else 0
-    return ordinal, view
+        if _is_instance(array, "cupy", "ndarray"):
+            # Its DLPack export would order two streams, which a capture forbids.
+            return ordinal, _borrow_by_interface(array, cupy_stream(ordinal))
+        view = dlpack.consume(array, LEGACY)
+        loan = Loan(view.memory.owner, view.memory.size)
+        return ordinal, replace(view, memory=replace(view.memory, owner=loan))
+    view = _borrow_by_interface(array, lambda: array.__cuda_array_interface__.get("stream"))
+    return ordinal_at(view.memory.handle) if view.memory.size else 0, view
 
 
 def _is_instance(array: Any, library: str, name: str) -> bool:
@@ -63,7 +61,7 @@ def _borrow_tensor(tensor: Any, ordinal: int) -> BufferView:
         tensor.stride(),
         True,
         tensor.untyped_storage(),
-        lambda: torch.cuda.current_stream(ordinal).cuda_stream,
+        torch_stream(ordinal),
     )
 
 
@@ -77,7 +75,7 @@ def _tensor_dtype(dtype: Any) -> DType:
     return as_dtype(name)
 
 
-def _borrow_by_interface(array: Any) -> BufferView:
+def _borrow_by_interface(array: Any, current_stream: CurrentStream) -> BufferView:
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError("this array's mask would be ignored; pass its data")
@@ -92,15 +90,7 @@ def _borrow_by_interface(array: Any) -> BufferView:
     else:
         strides = tuple(stride // dtype.itemsize for stride in byte_strides)
     address, read_only = interface["data"]
-    return _view(
-        address or 0,
-        dtype,
-        shape,
-        strides,
-        not read_only,
-        array,
-        lambda: array.__cuda_array_interface__.get("stream"),
-    )
+    return _view(address or 0, dtype, shape, strides, not read_only, array, current_stream)
 
 
 def _view(
@@ -110,7 +100,7 @@ def _view(
     strides: tuple[int, ...],
     writable: bool,
     owner: Any,
-    current_stream: Callable[[], int | None],
+    current_stream: CurrentStream,
 ) -> BufferView:
     below, span = (count * dtype.itemsize for count in span_of(shape, strides))
     if address % dtype.itemsize and span:

@@ -14,13 +14,17 @@ from typing import Any
 
 from cubelet.backends.cuda.context import Context
 from cubelet.dtypes import ELEMENT_TYPES, DType, bf16, f16, f32, f64
-from cubelet.errors import LaunchError
+from cubelet.errors import LaunchError, OutOfMemoryError
 from cubelet.ir import Site
 from cubelet.runtime.contract.compiler import CompiledKernel
 
 DEFAULT_SHARED_MEMORY = 48 << 10
 """A kernel must ask the driver for more than this."""
 
+Grid = tuple[int, int, int]
+
+_DEFAULT_STACK = 1024
+"""The local memory that the driver reserves for each thread from the start."""
 _SLOT = 8
 _TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 _FLOAT_CODES = {f16: "e6x", bf16: "f4x", f32: "f4x", f64: "d"}
@@ -60,8 +64,7 @@ class Module:
         self._launch = driver.cuLaunchKernel
         self._block = tuple(metadata["block"])
         self._shared = metadata["shared"]
-        self._handle = context.load_module(compiled.binary)
-        self._function = driver.cuModuleGetFunction(self._handle, metadata["entry"].encode())
+        self._handle, self._function = context.load_module(compiled.binary, metadata["entry"])
         self._configure()
 
         scalars = [_TYPES[name] for name in metadata["scalars"]]
@@ -81,6 +84,8 @@ class Module:
         if self._shared > DEFAULT_SHARED_MEMORY:
             larger = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.cuFuncSetAttribute(self._function, larger, self._shared)
+        local = attributes.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        self._local: int = driver.cuFuncGetAttribute(local, self._function)
         x, y, z = self._block
         most = driver.cuFuncGetAttribute(
             attributes.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, self._function
@@ -91,10 +96,48 @@ class Module:
                 f"GPU can give it only {most} in all, and 64 along Z"
             )
 
-    def launch(self, grid: tuple[int, int, int], values: Sequence[Any], stream: Any) -> None:
+    def pieces(self, cube_count: Grid, values: list[Any]) -> list[tuple[Grid, list[Any]]]:
+        """The grid and the arguments of each launch that the driver gets. There is usually one."""
+        (x, y, z), most = cube_count, self._context.card.max_grid_x
+        if self.splits:
+            return [((min(x - at, most), y, z), [*values, at, x]) for at in range(0, x, most)]
+        if x > most:
+            raise LaunchError(
+                f"kernel {self.name!r} is launched with {x} cubes, but hand-written source can "
+                f"have only {most} along X"
+            )
+        return [(cube_count, values)]
+
+    def note_local_memory(self) -> None:
+        if self._local > _DEFAULT_STACK:
+            self._context.note_local_memory(self._local)
+
+    def launch(self, grid: Grid, values: Sequence[Any], stream: Any) -> None:
+        self.note_local_memory()
         self._pack(self._slots, 0, *values)
-        (x, y, z), (dx, dy, dz) = grid, self._block
-        self._launch(self._function, x, y, z, dx, dy, dz, self._shared, stream, self._parameters, 0)
+        try:
+            self._launch(
+                self._function, *grid, *self._block, self._shared, stream, self._parameters, 0
+            )
+        except OutOfMemoryError:
+            threads = self._context.card.resident_threads
+            raise OutOfMemoryError(
+                f"kernel {self.name!r} has {self._local:,} bytes of local memory for each unit. "
+                f"The driver reserves that for all {threads:,} units that the GPU can hold, and "
+                f"{self._local * threads:,} bytes are not free. Make its `cb.local` arrays "
+                "smaller, or keep them in an argument"
+            ) from None
+
+    def node(self, grid: Grid, values: Sequence[Any]) -> Any:
+        """A launch as a graph takes it. It is valid until the next launch or node."""
+        self._pack(self._slots, 0, *values)
+        node = self._context.driver.api.CUDA_KERNEL_NODE_PARAMS()
+        node.func = self._function
+        node.gridDimX, node.gridDimY, node.gridDimZ = grid
+        node.blockDimX, node.blockDimY, node.blockDimZ = self._block
+        node.sharedMemBytes = self._shared
+        node.kernelParams = self._parameters
+        return node
 
     def __del__(self) -> None:
         if self._handle is not None:

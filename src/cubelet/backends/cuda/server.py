@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -13,12 +11,16 @@ import numpy as np
 from cubelet.backends.cuda.compiler import CudaCompiler
 from cubelet.backends.cuda.context import Context
 from cubelet.backends.cuda.driver import Card, Driver
-from cubelet.backends.cuda.module import Module
-from cubelet.backends.cuda.reports import FaultRecord, PrintLog
-from cubelet.backends.cuda.stream import Loan, Stream, is_side_stream
-from cubelet.errors import LaunchError, OutOfMemoryError
+from cubelet.backends.cuda.foreign_graphs import forget_destroyed_graphs, graph_capturing
+from cubelet.backends.cuda.graph import CudaGraph
+from cubelet.backends.cuda.lenders import LEGACY, Loan
+from cubelet.backends.cuda.module import Grid, Module
+from cubelet.backends.cuda.reports import FaultRecord, Faults, PrintLog
+from cubelet.backends.cuda.stream import Route, Streams
+from cubelet.backends.cuda.timing import DELAY, Stopwatch
+from cubelet.errors import OutOfMemoryError
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
-from cubelet.runtime.contract.server import ComputeServer, DeviceProperties
+from cubelet.runtime.contract.server import ComputeServer, DeviceProperties, Launch
 from cubelet.runtime.graph.plan import Plan, Shortcut
 from cubelet.runtime.graph.python_shortcut import python_shortcut
 from cubelet.runtime.memory import dlpack
@@ -26,6 +28,12 @@ from cubelet.runtime.memory.views import BufferView, Memory
 
 _OWN_SHARED = 16
 """Kept back from kernels, for the word by which a cube agrees to stop after a fault."""
+_UNORDERED = -1
+"""DLPack's stream for a consumer that wants no ordering."""
+
+
+def _loans(*memories: Memory) -> list[Loan]:
+    return [memory.owner for memory in memories if type(memory.owner) is Loan]
 
 
 class CudaServer(ComputeServer):
@@ -37,169 +45,209 @@ class CudaServer(ComputeServer):
         )
         self._context = Context(driver, card)
         with self._context:
-            self._stream = Stream(self._context)
-        self._records: dict[threading.Thread, FaultRecord] = {}
+            self._streams = Streams(self._context)
+        self._faults = Faults(self._context, self._streams)
         self._last_users: dict[int, FaultRecord | None] = {}
         """For each of our allocations, where the last checked launch on it reports."""
-        self._on_side_streams: set[int] = set()
-        self._idle_timers: list[tuple[Any, Any]] = []
+        self._consumers: dict[int, set[int]] = {}
+        """For each of our allocations that has been exported, the streams that it went to."""
 
     def allocate(self, size: int) -> Memory:
         with self._context:
+            forget_destroyed_graphs()
             try:
                 address = self._context.allocate(size)
             except OutOfMemoryError:
-                # This gives back every loan and module that it can, and the pool tries again.
-                self._stream.wait()
-                self._context.collect()
+                # This gives back all that it can, and the pool tries again.
+                if (route := self._streams.route()).graph is None:
+                    self._streams.wait(route)
+                    self._context.collect()
+                    self._context.release_local_memory()
                 raise
             self._last_users[address] = None
         return Memory(address, size, self._context)
 
     def free(self, memory: Memory) -> None:
         with self._context:
-            del self._last_users[memory.handle]
-            self._on_side_streams.discard(memory.handle)
-            self._context.drop(memory.handle)
-            self._context.collect()
+            self._drop(memory.handle)
+            self._collect()
 
     def recycle(self, memory: Memory) -> None:
-        self._last_users[memory.handle] = None
-        if memory.handle in self._on_side_streams:
-            # A library drops an array while its work on it is still queued. Its stream may be
-            # gone by now, so wait for them all.
-            with self._context as driver:
-                driver.cuCtxSynchronize()
-                self._on_side_streams.discard(memory.handle)
+        with self._context as driver:
+            route = self._streams.route()
+            if route.graph is not None:
+                # Nothing orders a graph after the work that may still be using this block.
+                used, memory.handle = memory.handle, self._context.allocate(memory.size)
+                self._drop(used)
+            elif consumers := self._consumers.pop(memory.handle, None):
+                # A library drops an array while its work on it is still queued. A stream that is
+                # no longer current may be gone by now, so then wait for them all.
+                if consumers <= {LEGACY, route.stream, *route.others}:
+                    for stream in consumers:
+                        self._streams.join(Route(stream))
+                else:
+                    driver.cuCtxSynchronize()
+            self._last_users[memory.handle] = None
 
     def read(self, memory: Memory, offset: int, into: np.ndarray[Any, Any]) -> None:
         with self._context:
-            self._follow(memory)
-            self._stream.download(memory.handle + offset, into)
-            self._raise_fault(self._last_users.get(memory.handle))
+            route = self._streams.route(_loans(memory))
+            self._streams.download(route, memory.handle + offset, into)
+            self._settle(route, self._last_users.get(memory.handle))
 
     def write(self, memory: Memory, offset: int, data: np.ndarray[Any, Any]) -> None:
         with self._context:
-            self._follow(memory)
-            self._stream.upload(memory.handle + offset, data)
+            self._streams.upload(self._streams.route(_loans(memory)), memory.handle + offset, data)
 
     def sync(self) -> None:
         with self._context:
-            self._stream.wait()
-            self._raise_fault(None)
+            route = self._streams.route()
+            self._streams.wait(route)
+            self._settle(route, None)
 
     def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> Module:
         sites = [] if definition is None else program_of(definition).sites
         with self._context:
-            self._context.collect()
+            self._collect()
             return Module(self._context, compiled, sites)
 
     def launch(
         self,
         module: Module,
-        cube_count: tuple[int, int, int],
+        cube_count: Grid,
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
     ) -> None:
-        values: list[Any] = []
-        loans = []
-        for view in arrays:
-            memory = view.memory
-            values.append(memory.handle + view.offset)
-            if type(memory.owner) is Loan:
-                loans.append(memory.owner)
-        values += scalars
+        memories = [view.memory for view in arrays]
+        loans, streams = _loans(*memories), self._streams
         with self._context:
-            self._stream.return_finished_loans()
-            if module.faults:
-                record = self._records.get(threading.current_thread()) or self._new_record()
-                record.expect(module.tag, module.name, module.sites)
-                values += record.address, module.tag
-                for view in arrays:
-                    if view.memory.handle in self._last_users:
-                        self._last_users[view.memory.handle] = record
-            if module.prints:
-                values.append(self._log.address)
-            if loans:
-                self._stream.borrowing(loans, partial(self._enqueue, module, cube_count, values))
+            route = streams.route(loans)
+            if route.graph is None:
+                streams.return_finished_loans()
             else:
-                self._enqueue(module, cube_count, values)
+                route.graph.keep(module, *(m for m in memories if type(m.owner) is not Loan))
+            record = None
+            if module.faults:
+                record = self._faults.record_for(route)
+                self._expect(record, module, memories)
+            values = _values(module, arrays, scalars, record)
             if module.prints:
-                self._log.flush(module.name, module.sites)
+                route.refuse_capture(f"print from kernel {module.name!r}")
+                values.append(self._log.address)
+            for grid, piece in module.pieces(cube_count, values):
+                streams.queue(route, partial(module.launch, grid, piece), loans)
+            if module.prints:
+                self._log.flush(route, module.name, module.sites)
 
-    def _enqueue(self, module: Module, cube_count: tuple[int, int, int], values: list[Any]) -> None:
-        (x, y, z), most = cube_count, self.card.max_grid_x
-        if module.splits:
-            for first in range(0, x, most):
-                module.launch(
-                    (min(x - first, most), y, z), [*values, first, x], self._stream.handle
-                )
-        elif x <= most:
-            module.launch(cube_count, values, self._stream.handle)
-        else:
-            raise LaunchError(
-                f"kernel {module.name!r} is launched with {x} cubes, but hand-written source can "
-                f"have only {most} along X"
+    def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
+        memories = list({view.memory: None for launch in launches for view in launch[2]})
+        loans, streams = _loans(*memories), self._streams
+        modules = {launch[0] for launch in launches}
+        one_by_one = super().graph(launches)
+        if not launches or any(module.prints for module in modules):
+            return one_by_one
+        graphs: dict[FaultRecord, CudaGraph] = {}  # A graph has its record's address built in.
+
+        def build(record: FaultRecord) -> CudaGraph:
+            pieces = (
+                (module, *piece)
+                for module, count, arrays, scalars in launches
+                for piece in module.pieces(count, _values(module, arrays, scalars, record))
             )
+            return CudaGraph(self._context, pieces)
+
+        def run_as_graph() -> bool:
+            with self._context:
+                route = streams.route(loans)
+                if route.graph is not None:  # One graph cannot be launched into another.
+                    return False
+                streams.return_finished_loans()
+                record = self._faults.record_for(route)
+                for module in modules:
+                    module.note_local_memory()
+                    if module.faults:
+                        self._expect(record, module, memories)
+                if record not in graphs:
+                    graphs[record] = build(record)
+                streams.queue(route, graphs[record].launch, loans)
+                return True
+
+        def run(times: int) -> None:
+            for _ in range(times):
+                if not run_as_graph():
+                    one_by_one(1)
+
+        return run
 
     def shortcut(self, plan: Plan) -> Shortcut:
         return python_shortcut(plan, self.launch)
 
     def timed(self, launch: Callable[[], None]) -> Callable[[], float]:
-        context, idle = self._context, self._idle_timers
-        with context as driver:
-            create = partial(context.create_event, timed=True)
-            start, stop = idle.pop() if idle else (create(), create())
-            driver.cuEventRecord(start, self._stream.handle)
-
-        def seconds() -> float:
-            with context:
-                driver.cuEventSynchronize(stop)
-                return float(driver.cuEventElapsedTime(start, stop)) / 1000
-
-        weakref.finalize(seconds, idle.append, (start, stop))
-        launch()  # Outside the context's lock, which must be taken after the pool's.
-        with context:
-            driver.cuEventRecord(stop, self._stream.handle)
-        return seconds
+        return self._stopwatch.time(launch)
 
     def dlpack_device(self) -> tuple[int, int]:
         return dlpack.CUDA, self.card.ordinal
 
     def hand_over(self, memory: Memory, stream: int | None) -> None:
-        with self._context:
-            self._follow(memory)
-            if stream is not None and is_side_stream(stream):
-                self._stream.precede(stream)
-            if memory.handle in self._last_users and (stream == -1 or is_side_stream(stream)):
-                self._on_side_streams.add(memory.handle)
+        stream = stream or LEGACY
+        with self._context as driver:
+            route = self._streams.route(_loans(memory))
+            graph = route.graph
+            if graph is None and stream not in (LEGACY, _UNORDERED):
+                graph = graph_capturing(driver, stream)
+            if graph is not None:
+                graph.keep(memory)
+            else:
+                self._streams.join(route)
+                if stream not in (route.stream, _UNORDERED):
+                    self._streams.join(Route(stream))
+            if memory.handle in self._last_users:
+                self._consumers.setdefault(memory.handle, set()).add(stream)
 
     def take_over(self, memory: Memory) -> None:
         """Put later launches after the work that the lender of `memory` has queued."""
-        if is_side_stream(memory.owner.current_stream()):
+        if (memory.owner.current_stream() or LEGACY) != LEGACY:
             with self._context:
-                self._follow(memory)
-
-    def _follow(self, memory: Memory) -> None:
-        stream = memory.owner.current_stream() if type(memory.owner) is Loan else None
-        if stream is not None and is_side_stream(stream):
-            self._stream.follow(stream)
+                self._streams.join(self._streams.route([memory.owner]))
 
     @cached_property
     def _log(self) -> PrintLog:
-        return PrintLog(self._context, self._stream)
+        return PrintLog(self._context, self._streams)
 
-    def _new_record(self) -> FaultRecord:
-        """A thread inherits the record of one that has ended, with any fault in it."""
-        ended = next((thread for thread in self._records if not thread.is_alive()), None)
-        record = self._records.pop(ended) if ended else FaultRecord(self._context, self._stream)
-        self._records[threading.current_thread()] = record
-        return record
+    @cached_property
+    def _stopwatch(self) -> Stopwatch:
+        delay = self.load(self.compiler.compile_source(DELAY, {}), None)
+        return Stopwatch(self._context, self._streams, delay)
 
-    def _raise_fault(self, last_user: FaultRecord | None) -> None:
-        """A fault goes to its own thread, unless that has ended or its output is being read."""
-        current = threading.current_thread()
-        for thread, record in self._records.items():
-            concerned = thread is current or record is last_user or not thread.is_alive()
-            if concerned and (error := record.take()):
-                raise error
+    def _expect(self, record: FaultRecord, module: Module, memories: Sequence[Memory]) -> None:
+        record.expect(module)
+        for memory in memories:
+            if memory.handle in self._last_users:
+                self._last_users[memory.handle] = record
+
+    def _settle(self, route: Route, last_user: FaultRecord | None) -> None:
+        """The launches so far are done."""
+        self._context.release_local_memory(only_if_large=True)
+        self._faults.raise_first(route, last_user)
+
+    def _drop(self, address: int) -> None:
+        del self._last_users[address]
+        self._consumers.pop(address, None)
+        self._context.drop(address)
+
+    def _collect(self) -> None:
+        """Waiting for the whole GPU would spoil a capture, so then this is left for later."""
+        if self._streams.route().graph is None:
+            self._context.collect()
+
+
+def _values(
+    module: Module,
+    arrays: Sequence[BufferView],
+    scalars: Sequence[bool | int | float],
+    record: FaultRecord | None,
+) -> list[Any]:
+    values = [*[view.memory.handle + view.offset for view in arrays], *scalars]
+    if module.faults and record is not None:
+        values += record.address, module.tag
+    return values

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition
 
 
+Launch = tuple[Any, tuple[int, int, int], Sequence[BufferView], Sequence[bool | int | float]]
+"""The arguments of `ComputeServer.launch`."""
+
+
 @dataclass(frozen=True)
 class DeviceProperties:
     """The limits and capabilities of one device. Sizes are in bytes."""
@@ -96,6 +100,16 @@ class ComputeServer(ABC):
         x, y, z = counts.tolist()
         if admit((x, y, z)):
             self.launch(module, (x, y, z), arrays, scalars)
+
+    def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
+        """A function that makes these launches, in order, a given number of times."""
+
+        def run(times: int) -> None:
+            for _ in range(times):
+                for launch in launches:
+                    self.launch(*launch)
+
+        return run
 
     def timed(self, launch: Callable[[], None]) -> Callable[[], float]:
         """Call `launch`, which makes at most one launch on this server, and time it on the device.

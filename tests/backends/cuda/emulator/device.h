@@ -56,6 +56,10 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
   return (unsigned __int128)a * b >> 64;
 }
 
+// Time passes only while a kernel reads the clock.
+extern "C" { long long emulated_cycles; }
+inline long long clock64() { return emulated_cycles += 1000; }
+
 inline void __syncthreads() { emulated_barrier(__builtin_return_address(0)); }
 inline void __syncwarp(unsigned mask) { emulated_warp(SYNC_WARP, mask, 0, 0); }
 inline unsigned __ballot_sync(unsigned mask, int vote) { return emulated_warp(BALLOT, mask, vote, 0); }

@@ -5,7 +5,6 @@ A call that breaks a documented rule fails an assertion.
 """
 
 import ctypes
-import functools
 import itertools
 import math
 import threading
@@ -16,15 +15,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from cuda.bindings import driver as real
 
+from tests.backends.cuda.emulator.calls import Refusal, call, entry_point
+from tests.backends.cuda.emulator.graphs import Graphs
 from tests.backends.cuda.emulator.host_code import HostKernel
 
 LEGACY = 1
 _GUARD, _POISON = 256, 0xA5
 _LONGEST_QUEUE = 64
-
-
-class Refusal(Exception):
-    """A call gives this error status."""
+_CYCLES_A_SECOND = 2e9
+_THREADS_A_PROCESSOR = 2048
 
 
 @dataclass
@@ -37,6 +36,8 @@ class Gpu:
     max_grid_x: int = 2**31 - 1
     integrated: bool = False
     retains: int = 0
+    stack: int = 1024
+    """The local memory that is reserved for each thread that the GPU can hold."""
 
 
 @dataclass
@@ -44,6 +45,9 @@ class _Stream:
     context: int | None
     queue: deque = field(default_factory=deque)
     done: int = 0
+    time: float = 0.0
+    """When the GPU finished that much of its work."""
+    capture: int | None = None
 
 
 @dataclass
@@ -60,43 +64,24 @@ class _Module:
     context: int
     entry: str
     kernel: HostKernel
+    local_memory: int
     shared_limit: int = 48 << 10
 
 
-def _call(*output_types, context=True):
-    """Give the bindings' tuple of a status and outputs, and take handles as their numbers."""
-
-    def decorate(method):
-        @functools.wraps(method)
-        def call(self, *args):
-            with self._lock:
-                name = method.__name__
-                assert self._initialised or name == "cuInit", f"{name} before cuInit"
-                assert self.current_context or not context, f"{name} with no current context"
-                self.calls.append(name)
-                try:
-                    if name in self.refusals:
-                        raise Refusal(self.refusals[name])
-                    output = method(self, *(a if type(a) is bytes else int(a) for a in args))
-                except Refusal as refusal:
-                    return getattr(real.CUresult, f"CUDA_ERROR_{refusal}"), None
-                return real.CUresult.CUDA_SUCCESS, *(kind(output) for kind in output_types)
-
-        return call
-
-    return decorate
-
-
-class StandInDriver:
+class StandInDriver(Graphs):
     def __init__(self, *gpus, version=99000):
+        self.clock = time.perf_counter
+        """The host's. On it, work begins no earlier than it was queued."""
         self.gpus = gpus or (Gpu(),)
         self.version = version
         self.calls = deque(maxlen=1000)
         self.refusals = {}
         """The calls that are to fail, each with its error's name."""
         self.sources = {}
-        """For each image that may be loaded: its source, its kernel's expression and its name."""
-        self.allocations, self.modules, self.events = {}, {}, {}
+        """For each image that may be loaded: its source, its kernel's expression and name, and the
+        bytes of local memory that a thread has."""
+        self.allocations, self.modules, self.events, self.graphs = {}, {}, {}, {}
+        self._user_objects, self._entry_points = {}, []
         self._streams = {}
         self._handles = itertools.count(0x1000, 0x10)
         self._contexts = [next(self._handles) for _ in self.gpus]
@@ -126,7 +111,12 @@ class StandInDriver:
         self._streams[object()] = self._streams.pop(handle)
 
     def enqueue(self, handle, work, gpu=0):
-        self._stream(handle, self._contexts[gpu]).queue.append(work)
+        """`work` may give the seconds that it is to have taken, beyond those that it does."""
+        stream = self._stream(handle, self._contexts[gpu])
+        if stream.capture:
+            self.graphs[stream.capture].work.append(work)
+        else:
+            stream.queue.append((self.clock(), work))
 
     def finish(self, handle, gpu=0):
         self._finish(self._stream(handle, self._contexts[gpu]))
@@ -152,6 +142,7 @@ class StandInDriver:
     def _stream(self, handle, context=None):
         context = context or self.current_context
         if handle in (0, LEGACY):
+            assert not self._capturing, "the legacy stream is used during a capture"
             return self._streams.setdefault((LEGACY, context), _Stream(context))
         assert handle in self._streams, f"{handle:#x} is no stream"
         assert self._streams[handle].context == context, "the stream is another context's"
@@ -165,11 +156,14 @@ class StandInDriver:
     def _finish(self, stream, amount=math.inf):
         while stream.queue and stream.done < amount:
             stream.done += 1
-            stream.queue.popleft()()
+            queued, work = stream.queue.popleft()
+            stream.time, began = max(stream.time, queued), self.clock()
+            extra = work()
+            stream.time += self.clock() - began + (extra if type(extra) is float else 0)
 
     def _enqueue(self, handle, work):
         stream = self._stream(handle)
-        stream.queue.append(work)
+        self.enqueue(handle, work, self._contexts.index(self.current_context))
         self._finish(stream, stream.done + len(stream.queue) - _LONGEST_QUEUE)
 
     def _allocation(self, address, size=0):
@@ -191,32 +185,37 @@ class StandInDriver:
 
     # Devices and contexts.
 
-    @_call(context=False)
+    def cuGetProcAddress(self, name, version, flags):
+        self._entry_points.append(entry_point(self, name.decode(), version))
+        address = ctypes.cast(self._entry_points[-1], ctypes.c_void_p).value
+        return real.CUresult.CUDA_SUCCESS, address or 0, None
+
+    @call(context=False)
     def cuInit(self, flags):
         assert flags == 0
         self._initialised = True
 
-    @_call(int, context=False)
+    @call(int, context=False)
     def cuDriverGetVersion(self):
         return self.version
 
-    @_call(int, context=False)
+    @call(int, context=False)
     def cuDeviceGetCount(self):
         return len(self.gpus)
 
-    @_call(real.CUdevice, context=False)
+    @call(real.CUdevice, context=False)
     def cuDeviceGet(self, ordinal):
         return range(len(self.gpus))[ordinal]
 
-    @_call(bytes, context=False)
+    @call(bytes, context=False)
     def cuDeviceGetName(self, length, device):
         return (self.gpus[device].name.encode() + b"\0").ljust(length, b" ")
 
-    @_call(int, context=False)
+    @call(int, context=False)
     def cuDeviceTotalMem(self, device):
         return self.gpus[device].memory
 
-    @_call(int, context=False)
+    @call(int, context=False)
     def cuDeviceGetAttribute(self, attribute, device):
         gpu = self.gpus[device]
         return {
@@ -226,99 +225,136 @@ class StandInDriver:
             "MULTIPROCESSOR_COUNT": gpu.processors,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": gpu.shared_memory,
             "MAX_GRID_DIM_X": gpu.max_grid_x,
+            "MAX_THREADS_PER_MULTIPROCESSOR": _THREADS_A_PROCESSOR,
         }[real.CUdevice_attribute(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
-    @_call(real.CUcontext, context=False)
+    @call(real.CUcontext, context=False)
     def cuDevicePrimaryCtxRetain(self, device):
         self.gpus[device].retains += 1
         return self._contexts[device]
 
-    @_call(context=False)
+    @call(context=False)
     def cuDevicePrimaryCtxRelease(self, device):
         assert self.gpus[device].retains > 0
         self.gpus[device].retains -= 1
 
-    @_call(context=False)
+    @call(context=False)
     def cuCtxPushCurrent(self, context):
         assert self.gpus[self._contexts.index(context)].retains, "the context is not retained"
         self._stack.append(context)
 
-    @_call(real.CUcontext)
+    @call(real.CUcontext)
     def cuCtxPopCurrent(self):
         return self._stack.pop()
 
-    @_call()
+    @call()
     def cuCtxSynchronize(self):
+        assert not self._capturing, "waiting for the whole GPU during a capture"
         for stream in list(self._streams.values()):
             if stream.context == self.current_context:
                 self._finish(stream)
 
+    @call(int)
+    def cuCtxGetLimit(self, limit):
+        assert limit == real.CUlimit.CU_LIMIT_STACK_SIZE
+        return self._gpu.stack
+
+    @call(unsafe=True)
+    def cuCtxSetLimit(self, limit, size):
+        assert limit == real.CUlimit.CU_LIMIT_STACK_SIZE
+        self.cuCtxSynchronize()
+        self._gpu.stack = size
+
     # Memory.
 
-    @_call(real.CUdeviceptr)
+    def _require_free(self, size, stack):
+        gpu = self._gpu
+        taken = sum(n for owner, n, _ in self.allocations.values() if owner == self.current_context)
+        reserved = (stack - Gpu.stack) * gpu.processors * _THREADS_A_PROCESSOR
+        if taken + reserved + size > gpu.memory:
+            raise Refusal("OUT_OF_MEMORY")
+
+    @call(real.CUdeviceptr, unsafe=True)
     def cuMemAlloc(self, size):
         assert size > 0
-        taken = sum(n for owner, n, _ in self.allocations.values() if owner == self.current_context)
-        if taken + size > self._gpu.memory:
-            raise Refusal("OUT_OF_MEMORY")
+        self._require_free(size, self._gpu.stack)
         return self.host_array(size, self._contexts.index(self.current_context)).ctypes.data
 
-    @_call()
+    @call(unsafe=True)
     def cuMemFree(self, address):
         self._check_memory(self.current_context, address)
         del self.allocations[address]
 
-    @_call(int, context=False)
+    @call(int, context=False)
     def cuPointerGetAttribute(self, attribute, address):
         assert attribute == real.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return self._contexts.index(self._allocation(address)[0])
 
-    @_call()
+    @call()
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         self._transfer(stream, target, size, lambda: ctypes.memmove(target, source, size))
 
-    @_call()
+    @call()
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
         self._transfer(stream, source, size, lambda: ctypes.memmove(target, source, size))
 
-    @_call()
+    @call()
     def cuMemsetD8Async(self, target, byte, size, stream):
         self._transfer(stream, target, size, lambda: ctypes.memset(target, byte, size))
 
     # Streams and events.
 
-    @_call()
+    @call(unsafe=True)
     def cuStreamSynchronize(self, stream):
+        assert not self._stream(stream).capture, "waiting for a stream that is being captured"
         self._finish(self._stream(stream))
 
-    @_call()
+    @call(real.CUstream)
+    def cuStreamCreate(self, flags):
+        assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
+        return self.create_stream(self._contexts.index(self.current_context))
+
+    @call()
+    def cuStreamDestroy(self, stream):
+        self.destroy_stream(stream)
+
+    @call()
     def cuStreamWaitEvent(self, stream, event, flags):
         mark = self._own(self.events, event).mark
         assert flags == 0 and mark is not None, "waiting for an event that was never recorded"
-        self._enqueue(stream, lambda: self._finish(*mark))
+        waiting = self._stream(stream)
+        assert not waiting.capture, "a capture waits for work outside it"
 
-    @_call(real.CUevent)
+        def wait():
+            began = self.clock()
+            self._finish(*mark)
+            waiting.time = max(waiting.time, mark[0].time) - (self.clock() - began)
+
+        self._enqueue(stream, wait)
+
+    @call(real.CUevent)
     def cuEventCreate(self, flags):
         handle = next(self._handles)
         timed = not flags & int(real.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         self.events[handle] = _Event(self.current_context, timed)
         return handle
 
-    @_call()
+    @call()
     def cuEventRecord(self, handle, stream):
         event, queue = self._own(self.events, handle), self._stream(stream)
-        self._enqueue(stream, lambda: setattr(event, "time", time.perf_counter()))
+        assert not queue.capture, "an event that is recorded in a capture never happens"
+        self._enqueue(stream, lambda: setattr(event, "time", queue.time))
         event.mark = queue, queue.done + len(queue.queue)
 
-    @_call()
+    @call(unsafe=True)
     def cuEventQuery(self, event):
         self._require_done(event)
 
-    @_call()
+    @call(unsafe=True)
     def cuEventSynchronize(self, event):
         self._finish(*self._own(self.events, event).mark)
 
-    @_call(float)
+    @call(float)
     def cuEventElapsedTime(self, first, second):
         start, stop = map(self._require_done, (first, second))
         assert start.timed and stop.timed, "the events were made without timing"
@@ -330,49 +366,57 @@ class StandInDriver:
             raise Refusal("NOT_READY")
         return event
 
-    @_call()
+    @call()
     def cuEventDestroy(self, event):
         self._own(self.events, event)
         del self.events[event]
 
     # Code. A function's handle is its module's plus one.
 
-    @_call(real.CUmodule)
+    @call(real.CUmodule, unsafe=True)
     def cuModuleLoadData(self, image):
-        source, expression, entry = self.sources.pop(image)
+        source, expression, entry, local_memory = self.sources.pop(image)
         assert image.startswith(b"\x7fELF") or image.endswith(b"\0"), "neither a cubin nor PTX"
         kernel = HostKernel(source, expression, self._gpu.capability)
         handle = next(self._handles)
-        self.modules[handle] = _Module(self.current_context, entry, kernel)
+        self.modules[handle] = _Module(self.current_context, entry, kernel, local_memory)
         return handle
 
-    @_call()
+    @call(unsafe=True)
     def cuModuleUnload(self, module):
         self._own(self.modules, module)
         del self.modules[module]
 
-    @_call(real.CUfunction)
+    @call(real.CUfunction)
     def cuModuleGetFunction(self, module, name):
         if self._own(self.modules, module).entry != name.decode():
             raise Refusal("NOT_FOUND")
         return module + 1
 
-    @_call()
+    @call()
     def cuFuncSetAttribute(self, function, attribute, value):
         known = real.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         assert attribute == known and value <= self._gpu.shared_memory
         self._own(self.modules, function - 1).shared_limit = value
 
-    @_call(int)
+    @call(int)
     def cuFuncGetAttribute(self, attribute, function):
-        assert attribute == real.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-        self._own(self.modules, function - 1)
-        return 1024
+        module = self._own(self.modules, function - 1)
+        return {"MAX_THREADS_PER_BLOCK": 1024, "LOCAL_SIZE_BYTES": module.local_memory}[
+            real.CUfunction_attribute(attribute).name.removeprefix("CU_FUNC_ATTRIBUTE_")
+        ]
 
-    @_call()
+    @call()
     def cuLaunchKernel(self, function, *arguments):
         grid, block, (shared, stream, table, extra) = arguments[:3], arguments[3:6], arguments[6:]
+        self._enqueue(stream, self._kernel(function, grid, block, shared, table, extra))
+
+    def _kernel(self, function, grid, block, shared, table, extra):
+        """What runs a kernel, on its arguments as they are now."""
         module, context = self._own(self.modules, function - 1), self.current_context
+        if module.local_memory > self._gpu.stack:
+            self._require_free(0, module.local_memory)
+            self._gpu.stack = module.local_memory
         limits = (self._gpu.max_grid_x, 65535, 65535, 1024, 1024, 64)
         assert all(1 <= n <= most for n, most in zip(grid + block, limits, strict=True))
         assert math.prod(block) <= 1024 and shared <= module.shared_limit and not extra
@@ -390,7 +434,11 @@ class StandInDriver:
             for pointer in pointers - {0}:
                 self._check_memory(context, pointer)
 
+        def run():
+            check()
+            cycles = module.kernel.run(grid, block, shared, values)
+            check()
+            return cycles / _CYCLES_A_SECOND
+
         check()
-        self._enqueue(
-            stream, lambda: (check(), module.kernel.run(grid, block, shared, values), check())
-        )
+        return run

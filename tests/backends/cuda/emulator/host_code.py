@@ -65,9 +65,12 @@ class HostKernel:
         """The size of each, negated for a pointer."""
 
     def run(self, grid, block, shared, values):
-        """`values` holds the bytes of each parameter."""
+        """`values` holds the bytes of each parameter. Gives the cycles that `clock64` counted."""
+        cycles = ctypes.c_longlong.in_dll(self._library, "emulated_cycles")
+        cycles.value = 0
         slots = [ctypes.create_string_buffer(value, 16) for value in values]
         pointers = (ctypes.c_void_p * len(slots))(*map(ctypes.addressof, slots))
         shape = (ctypes.c_uint * 6)(*grid, *block)
         failure = self._launch(self._library.emulated_entry, shape, shared, pointers)
         assert failure is None, failure.decode()
+        return cycles.value

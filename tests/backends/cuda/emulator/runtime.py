@@ -4,6 +4,8 @@ from cubelet.backends.cuda import nvrtc
 from cubelet.backends.cuda.compiler import GENERATED_FLAGS
 from cubelet.backends.cuda.driver import Driver
 from cubelet.backends.cuda.runtime import CudaRuntime
+from cubelet.ir import Space
+from cubelet.runtime.contract.compiler import program_of
 from tests.backends.cuda.emulator.driver import StandInDriver
 
 
@@ -33,7 +35,8 @@ def _emulated(server_class, stand_in, also_for):
             for architecture in also_for if definition else ():
                 assert nvrtc.build(compiled.source, entry, architecture, GENERATED_FLAGS).image
             expression = entry if definition else name
-            stand_in.sources[compiled.binary] = compiled.source, expression, entry
+            local = program_of(definition).bytes_in(Space.LOCAL) if definition else 0
+            stand_in.sources[compiled.binary] = compiled.source, expression, entry, local
             return super().load(compiled, definition)
 
     return EmulatedServer
