@@ -29,6 +29,7 @@ from cubelet.ir.program import LANE_COUNTS
 from cubelet.language.context import Expansion
 from cubelet.language.scalar import Scalar
 from cubelet.passes.ranges import MAX_UNITS
+from cubelet.passes.updates import resolve_updates
 from cubelet.runtime.arguments.grid import CountOnDevice, extents_of, parse_grid
 from cubelet.runtime.arguments.kinds import blame, kind_for
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher, LaunchArg
@@ -38,6 +39,7 @@ from cubelet.runtime.contract.client import Dim3, LoadedKernel
 from cubelet.runtime.contract.compiler import KernelDefinition
 from cubelet.runtime.contract.watchers import WATCHERS
 from cubelet.runtime.forks import SETUP_LOCK
+from cubelet.runtime.memory.overlap import are_apart
 from cubelet.runtime.memory.views import BufferView
 
 _U32_LIMIT = AddressType.U32.limit
@@ -182,6 +184,10 @@ class Launch:
         loaded = table.find(client, kernel_id) or table.load(
             client, self._task(kernel_id, launcher)
         )
+        if loaded.apart and not are_apart(launcher.arrays, loaded.apart):
+            kernel_id = kernel_id._replace(overlapping=True)
+            task = self._task(kernel_id, launcher)
+            loaded = table.find(client, kernel_id) or table.load(client, task)
         client.launch(loaded, cube_count, launcher.arrays, launcher.scalars)
         if not WATCHERS:
             # Plans are made ever more seldom, in case none can cover these calls.
@@ -331,6 +337,11 @@ class _Specialisation:
             expand_kernel(
                 self.kernel.function, arguments, None if kernel_id.forall is None else forall
             )
+        if expansion.forall is not None:
+            position, index = expansion.forall
+            extents = [builder.ir.index(n) if isinstance(n, int) else n.value for n in forall]
+            axes = [(scalar.value, extent) for scalar, extent in zip(index, extents, strict=True)]
+            resolve_updates(program, target, position.value, axes, kernel_id.overlapping)
         return KernelDefinition(program, expansion.captures)
 
 

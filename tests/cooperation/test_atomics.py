@@ -175,7 +175,8 @@ def test_an_atomic_out_of_bounds_touches_nothing(device):
 @pytest.mark.parametrize(
     ("operation", "dtype", "message"),
     [
-        (cb.atomic_add, np.uint8, "32- and 64-bit integers and floats, but x holds u8"),
+        (cb.atomic_add, np.bool_, "takes integers and floats, but x holds bool"),
+        (cb.atomic_min, np.uint8, "32- and 64-bit integers and floats, but x holds u8"),
         (cb.atomic_max, np.float16, "x holds f16"),
         (cb.atomic_xor, np.float32, "32- and 64-bit integers, but x holds f32"),
     ],

@@ -21,8 +21,9 @@ from cubelet.frontend.names import assigned_in
 from cubelet.frontend.operators import BINARY, binary
 from cubelet.frontend.values import Generated, conform, is_static, widen_to_float
 from cubelet.language.indexing import require
-from cubelet.language.scalar import Scalar, cast, starting
+from cubelet.language.scalar import Scalar, cast, is_numeric, starting
 from cubelet.language.unrolling import MAX_UNROLLED, too_many_iterations
+from cubelet.language.updates import begin_update
 
 _FORECAST_AFTER = 8192
 
@@ -84,8 +85,12 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     flow, kind = frame.flow, type(node.op)
     target = place(frame, node.target)
     old = target.read()
+    update = begin_update(target.view, BINARY[kind][1])
     operand = frame.evaluate(node.value)
     frame.at(node)
+    if update is not None and is_numeric(operand):
+        update(old, operand)
+        return True
     name = f"__i{BINARY[kind][0]}__"
     method = user_method(flow, old, name)
     if method is not None:

@@ -151,6 +151,19 @@ class If:
         return self.args[0]
 
 
+@dataclass(eq=False, slots=True, kw_only=True)
+class Update(If):
+    """`a[i] += v` or `-=` under `forall`: `then` is its plain form, and `orelse` its atomic one.
+
+    Only the front end emits it, and `passes/updates.py` at once replaces it by one of the two.
+    """
+
+    load: Access
+    """Has read the element, for the plain form alone."""
+    steps: tuple[Value, ...]
+    """What each of the load's indices is multiplied by in its offset."""
+
+
 @dataclass(eq=False, slots=True)
 class Loop:
     """Runs `body` again at each jump to `head`, whose values start as `inits`.

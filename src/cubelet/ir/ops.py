@@ -201,15 +201,15 @@ class Op(enum.Enum):
     # Relaxed, on global and shared memory. All but ATOMIC_STORE give the old value.
     ATOMIC_LOAD = _atomic(0)
     ATOMIC_STORE = _atomic(1)
-    ATOMIC_ADD = _atomic(1)
-    ATOMIC_SUB = _atomic(1)
+    ATOMIC_ADD = _atomic(1, ANY - BOOL)  # halves are added in f32, and rounded
+    ATOMIC_SUB = _atomic(1, ANY - BOOL)
     ATOMIC_MIN = _atomic(1)  # as MIN
     ATOMIC_MAX = _atomic(1)
     ATOMIC_AND = _atomic(1, WORD & INTEGER)
     ATOMIC_OR = _atomic(1, WORD & INTEGER)
     ATOMIC_XOR = _atomic(1, WORD & INTEGER)
     ATOMIC_EXCHANGE = _atomic(1)
-    ATOMIC_CAS = _atomic(2)  # (expected, value), comparing bits
+    ATOMIC_CAS = _atomic(2, ANY)  # (expected, value), comparing bits
 
     def __init__(self, signature: Signature) -> None:
         self.form = signature.form

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from cubelet.errors import KernelCompileError
@@ -37,6 +37,8 @@ class Array(Generic[Element]):
     offset: Value | None = None
     bounds: tuple[tuple[Value, Value], ...] = ()
     """The `(index, extent)` of each axis that was indexed away. A bad row must touch nothing."""
+    indexed_steps: tuple[Value, ...] = ()
+    """The step of each of those axes."""
 
     @property
     def dtype(self) -> Any:
@@ -113,9 +115,11 @@ class Array(Generic[Element]):
         steps: Sequence[Value],
         offset: Value,
         bounds: Sequence[tuple[Value, Value]],
+        newly_indexed: Sequence[Value] = (),
     ) -> Array:
         shape = tuple(extents), tuple(steps)
-        return Array(self.buffer, self.name, *shape, self.vector_size, offset, tuple(bounds))
+        indexed = tuple(bounds), (*self.indexed_steps, *newly_indexed)
+        return Array(self.buffer, self.name, *shape, self.vector_size, offset, *indexed)
 
     def locate(self, index: Any) -> Array:
         """The view that `index` selects, with no axes if it is one element. Nothing is checked."""
@@ -135,6 +139,7 @@ class Array(Generic[Element]):
         offset, bounds = self.start, list(self.bounds)
         extents: list[Value] = []
         steps: list[Value] = []
+        indexed: list[Value] = []
         axes = zip(self.extents, self.steps, strict=True)
         for part in parts:
             extent, step = (number(1), number(0)) if part is None else next(axes)
@@ -145,8 +150,9 @@ class Array(Generic[Element]):
             else:
                 first = from_the_end(part, extent)
                 bounds.append((first, extent))
+                indexed.append(step)
             offset = compute(Op.ADD, offset, compute(Op.MUL, first, step))
-        return self.view(extents, steps, offset, bounds)
+        return self.view(extents, steps, offset, bounds, indexed)
 
     def access(self, op: Op, operands: Sequence[Scalar] = (), width: int = 1) -> list[Scalar]:
         """Emit an access to this view's first element."""
@@ -184,8 +190,8 @@ class Array(Generic[Element]):
 
     def scalars(self) -> Array:
         """The components of a view of one vector, as an array."""
-        shape = (number(self.vector_size or 1),), (number(1),)
-        return Array(self.buffer, self.name, *shape, None, self.start, self.bounds)
+        size = number(self.vector_size or 1)
+        return replace(self, extents=(size,), steps=(number(1),), vector_size=None)
 
     def __getitem__(self, index: Any) -> Any:
         view = self.locate(index)

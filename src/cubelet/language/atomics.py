@@ -1,5 +1,6 @@
-"""Relaxed atomics on 32- and 64-bit elements of global and shared memory.
+"""Relaxed atomics on global and shared memory.
 
+`atomic_add` and `atomic_sub` take any integer or float type, and the rest those of 32 and 64 bits.
 Each takes an index that is an integer or a tuple, and all but `atomic_store` give the old value.
 """
 
@@ -9,6 +10,7 @@ from typing import Any
 
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op, Space
+from cubelet.ir.ops import WORD
 from cubelet.language.array import Array
 from cubelet.language.scalar import adopt, describe, kind_of
 
@@ -25,12 +27,12 @@ def _atomic(op: Op, array: Any, index: Any, *operands: Any) -> Any:
             f"{name} works on arguments and shared memory.\nNo other unit sees {array.name}, so "
             "use a plain assignment."
         )
-    if array.vector_size or array.dtype not in op.types:
-        allowed = "integers and floats" if any(t.is_float for t in op.types) else "integers"
+    types = WORD if op is Op.ATOMIC_CAS else op.types
+    if array.vector_size or array.dtype not in types:
+        allowed = "32- and 64-bit " if types <= WORD else ""
+        allowed += "integers and floats" if any(t.is_float for t in types) else "integers"
         held = "vectors" if array.vector_size else array.dtype
-        raise KernelCompileError(
-            f"{name} takes 32- and 64-bit {allowed}, but {array.name} holds {held}."
-        )
+        raise KernelCompileError(f"{name} takes {allowed}, but {array.name} holds {held}.")
     element = array.locate(index)
     if element.ndim:
         raise KernelCompileError(f"{name} needs an index for each of {array.name}'s axes.")

@@ -14,6 +14,7 @@ from cubelet.passes.bounds_checks import drop_bounds_checks
 from cubelet.passes.counted_loops import normalize_counted_loops
 from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.fusing import fuse_products
+from cubelet.passes.half_atomics import lower_half_atomics
 from cubelet.passes.lower_operations import IsNative, define, lower_operations
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.selects import convert_branches_to_selects
@@ -66,7 +67,10 @@ def _lower(program: Program, target: TargetProperties, is_native: IsNative) -> P
 
     template = functools.partial(_template, target, is_native)
     return run_passes(
-        program, use_ranges, lambda program: lower_operations(program, is_native, template)
+        program,
+        lower_half_atomics,
+        use_ranges,
+        lambda program: lower_operations(program, is_native, template),
     )
 
 

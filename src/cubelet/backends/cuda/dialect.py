@@ -13,7 +13,7 @@ from importlib import resources
 
 from cubelet.backends.c_family.printer import Printer
 from cubelet.backends.cuda.module import Extra
-from cubelet.backends.cuda.operations import ATOMICS, EXACT, Spelling
+from cubelet.backends.cuda.operations import ATOMICS, EXACT, UNFUSED, Spelling
 from cubelet.backends.cuda.reports import PRINT_WORDS
 from cubelet.dtypes import AddressType, DType, bool_, f32, i32, i64, integer_type
 from cubelet.errors import Location
@@ -39,7 +39,7 @@ class CudaPrinter(Printer):
     ) -> None:
         """`record` is the fault record's buffer, if units must go on after a fault."""
         super().__init__(program, "lanes", ranges)
-        self.operations = spelling.table
+        self.operations = spelling.table if program.fuse else spelling.table | UNFUSED
         self.entry = "cubelet_" + re.sub(r"[^A-Za-z0-9]+", "_", program.name).strip("_")
         self.extras: set[Extra] = set()
         self.shared_bytes = 0
@@ -103,6 +103,7 @@ class CudaPrinter(Printer):
             place = f"({pointer})(arena + {self.shared_bytes})"
             lines.append(f"{pointer} const {self._buffers[buffer]} = {place};")
             self.shared_bytes += buffer.length * buffer.type.itemsize
+        self.shared_bytes += -self.shared_bytes % 4  # A narrow atomic takes its whole word.
         for buffer in self.program.buffers_in(Space.LOCAL):
             array = f"{_stored(buffer.type)} {self._buffers[buffer]}[{max(buffer.length, 1)}]"
             lines.append(f"alignas({_alignment(buffer)}) {array};")

@@ -23,6 +23,9 @@ _FUNCTIONS = {Op[name]: name.lower() for name in _MATHS.split()} | {
 EXACT = infix({Op.ADD: "+", Op.SUB: "-", Op.MUL: "*"})
 """For integer results that cannot wrap. Saying so lets the compiler simplify addresses."""
 
+UNFUSED: Table = {(Op.MUL, f32): "__fmul_rn({0}, {1})", (Op.MUL, f64): "__dmul_rn({0}, {1})"}
+"""Products that NVRTC never fuses. Its own maths functions are left as they are."""
+
 
 def _maths(suffix: str) -> dict[Op, str]:
     operands = ["{0}", "{1}", "{2}"]
@@ -168,6 +171,17 @@ ATOMICS: Table = (
         {Op.ATOMIC_ADD: "cb::atomic_add({0}, {1})", Op.ATOMIC_SUB: "cb::atomic_add({0}, -{1})"},
     )
     | rows([f64], {Op.ATOMIC_ADD: "atomicAdd({0}, {1})", Op.ATOMIC_SUB: "atomicAdd({0}, -{1})"})
+    | rows(
+        [i8, u8, i16, u16],
+        {
+            Op.ATOMIC_ADD: "({T})cb::narrow_add(({W}*){0}, {1})",
+            Op.ATOMIC_SUB: "({T})cb::narrow_add(({W}*){0}, -{1})",
+        },
+    )
+    | rows(
+        [bool_, i8, u8, i16, u16, f16, bf16],
+        {Op.ATOMIC_CAS: "({T})cb::narrow_cas<{W}>(({W}*){0}, {1}, {2})"},
+    )
 )
 """`{0}` is the address, and `{W}` the unsigned type of the element's width."""
 

@@ -122,6 +122,23 @@ template <class Op, class Word, class T> __device__ inline T atomic_update(T* ad
   }
 }
 
+// An 8- or 16-bit element changes by a compare-and-swap of the aligned word that holds it.
+template <class T, class Change> __device__ inline T narrow_update(T* address, Change change) {
+  u32* const word = (u32*)((u8*)address - ((u64)address & 3));
+  const u32 shift = 8 * ((u64)address & 3);
+  for (u32 seen = *(volatile u32*)word;;) {
+    const T old = (T)(seen >> shift);
+    const u32 expected = seen, wanted = seen ^ (u32)(T)(old ^ change(old)) << shift;
+    if (wanted == seen || (seen = atomicCAS(word, expected, wanted)) == expected) return old;
+  }
+}
+template <class T> __device__ inline T narrow_add(T* address, int value) {
+  return narrow_update(address, [=](T old) { return old + value; });
+}
+template <class T> __device__ inline T narrow_cas(T* address, T expected, T value) {
+  return narrow_update(address, [=](T old) { return old == expected ? value : old; });
+}
+
 // The hardware's addition flushes subnormals, which only a tiny addend can show.
 __device__ inline f32 atomic_add(f32* address, f32 value) {
   return fabsf(value) < 0x1p-100f ? atomic_update<Sum, u32>(address, value) : atomicAdd(address, value);

@@ -9,7 +9,7 @@ from cubelet.backends.c_family.printer import Printer
 from cubelet.backends.c_family.tables import rows
 from cubelet.backends.wgpu import planes, scalars
 from cubelet.backends.wgpu.features import Features
-from cubelet.backends.wgpu.operations import OPERATIONS
+from cubelet.backends.wgpu.operations import OPERATIONS, UNFUSED
 from cubelet.backends.wgpu.storage import Storage
 from cubelet.dtypes import DType, u32
 from cubelet.ir import Access, Buffer, Const, Inst, Op, Program, Value
@@ -43,6 +43,8 @@ class WgslPrinter(Printer):
     ) -> None:
         super().__init__(program)
         self.operations = _WITH_SUBGROUPS if features.subgroups else _WITHOUT_SUBGROUPS
+        if not program.fuse:
+            self.operations = self.operations | UNFUSED
         self.reported_counts: set[int] = set()
         """How many numbers each kind of fault so far reports."""
         self._storage = storage

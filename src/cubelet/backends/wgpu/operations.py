@@ -94,6 +94,10 @@ for _dtype in INTEGER | FLOAT:
     OPERATIONS |= _float_rows(_dtype) if _dtype.is_float else _integer_rows(_dtype)
 
 
+UNFUSED: Table = rows(FLOAT, {Op.MUL: "opaque_{T}({0} * {1})"})
+"""WGSL lets a driver fuse any product, but not one whose bits are used first."""
+
+
 def is_native(op: Op, operand: DType, result: DType) -> bool:
     if op is Op.CAST:
         saturates = operand.is_float and result.is_integer

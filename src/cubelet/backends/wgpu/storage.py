@@ -53,7 +53,7 @@ class Storage:
         if buffer.space in (Space.LOCAL, Space.CONSTANT):
             return cls(name, dtype, False, buffer.space is Space.CONSTANT, 1)
         if dtype.bits < 32:
-            return cls(name, dtype, Op.STORE in ops, True, 32 // dtype.bits)
+            return cls(name, dtype, bool(atomics) or Op.STORE in ops, True, 32 // dtype.bits)
         has_floats = features.atomic_float and dtype is f32 and buffer.space is Space.GLOBAL
         native = not atomics or dtype.is_integer or (has_floats and atomics <= _NATIVE_ON_FLOATS)
         return cls(name, dtype, bool(atomics), not native, 1)
@@ -137,6 +137,8 @@ class Storage:
                 word = out.define(self.word_type, self._load(place))
                 results += [self._value(f"({word} >> {shift})") for shift in shifts]
                 continue
+            if access.op in ATOMICS:
+                return [self._value(self._packed_loop(out, access.op, place, shifts[0], values))]
             pairs = zip(values[first:], shifts, strict=False)
             word = " | ".join(f"({self._word(value)} << {shift})" for value, shift in pairs)
             if aligned:
@@ -146,6 +148,24 @@ class Storage:
                 out.emit(f"atomicAnd(&{place}, ~({(1 << bits) - 1}u << {shifts[0]}));")
                 out.emit(f"atomicOr(&{place}, {word});")
         return results
+
+    def _packed_loop(
+        self, out: Printer, op: Op, place: str, shift: str, operands: Sequence[str]
+    ) -> str:
+        """A sum of integers or a compare-and-swap, on part of a word. Gives the old bits."""
+        mask = f"{(1 << self.dtype.bits) - 1}u"
+        word = out.define(self.word_type, self._load(place), mutable=True)
+        old, new = f"(({word} >> {shift}) & {mask})", self._word(operands[-1])
+        with out.nested(out.forever):
+            if op is Op.ATOMIC_CAS:
+                out.emit(f"if ({old} != {self._word(operands[0])}) {{ break; }}")
+            else:
+                new = f"({old} {'+' if op is Op.ATOMIC_ADD else '-'} {new})"
+            out.emit(f"let wanted = {word} ^ ((({old} ^ {new}) & {mask}) << {shift});")
+            out.emit(f"let tried = atomicCompareExchangeWeak(&{place}, {word}, wanted);")
+            out.emit("if (tried.exchanged) { break; }")
+            out.emit(f"{word} = tried.old_value;")
+        return old
 
 
 def _plus(start: str, count: int) -> str:

@@ -78,6 +78,8 @@ class LoadedKernel:
     """Which of a launch's scalars must be rounded, and how."""
     max_cubes: int
     """The most cubes whose units its address type can number."""
+    apart: tuple[tuple[int, int], ...] = ()
+    """The pairs of a launch's arrays that it takes not to overlap: see `Program.apart`."""
 
 
 class ComputeClient:
@@ -186,6 +188,7 @@ class ComputeClient:
             tuple(k for k, array in enumerate(arrays) if array.written),
             tuple((k, _ROUNDING[s.dtype]) for k, s in enumerate(scalars) if s.dtype in _ROUNDING),
             max_units // math.prod(code.cube_dim),
+            () if definition is None else tuple(sorted(program_of(definition).apart)),
         )
 
     def launch(

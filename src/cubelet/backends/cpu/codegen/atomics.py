@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cubelet.backends.cpu.codegen.arithmetic import apply
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane, lane_input
 from cubelet.backends.cpu.codegen.memory import offsets_of
-from cubelet.backends.cpu.codegen.plane import Plane, element_of
+from cubelet.backends.cpu.codegen.plane import Plane, stored_element
 from cubelet.backends.cpu.codegen.text import Operand
 from cubelet.ir import Access, Op, Space
 
@@ -16,6 +16,8 @@ _COMBINE = {Op[f"ATOMIC_{name}"]: Op[name] for name in "ADD SUB MIN MAX AND OR X
 
 def emit_atomic(plane: Plane, access: Access) -> None:
     olds = _Atomic(plane, access).emit()
+    if access.buffer.type.is_bool:
+        olds = [plane.asm.compare("ne", old, 0) for old in olds]
     plane.forms.update(zip(access.results, olds, strict=False))
 
 
@@ -23,8 +25,8 @@ class _Atomic:
     def __init__(self, plane: Plane, access: Access) -> None:
         self.plane, self.asm, self.access = plane, plane.asm, access
         self.dtype = access.buffer.type
-        self.element = element_of(self.dtype)
-        self.word = f"i{self.dtype.bits}"
+        self.element = stored_element(self.dtype)
+        self.word = f"i{8 * self.dtype.itemsize}"
         self.align = f"align {self.dtype.itemsize}"
 
     def emit(self) -> list[Operand]:

@@ -1,0 +1,64 @@
+"""`a[i] += v` and `a[i] -= v` under `forall`, which must lose no update.
+
+Both a plain and an atomic form are emitted. `passes/updates.py` keeps one of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from cubelet.dtypes import bool_
+from cubelet.ir import Access, Op, Space, Update, Value, const
+from cubelet.ir.exchange import update_by_exchange
+from cubelet.language.array import Array
+from cubelet.language.context import current, emitter
+from cubelet.language.indexing import compute, number
+from cubelet.language.scalar import Numeric, Scalar, apply, cast
+
+_ATOMIC = {Op.ADD: Op.ATOMIC_ADD, Op.SUB: Op.ATOMIC_SUB}
+
+
+def begin_update(element: Array | None, op: Op | None) -> Callable[[Any, Any], None] | None:
+    """Call it just after reading `element`. None unless other units may update that too.
+
+    What it gives takes the element's value and the operand, and emits the update.
+    """
+    if element is None or element.ndim or element.buffer.space is not Space.GLOBAL:
+        return None
+    if op not in _ATOMIC or current().forall is None:
+        return None
+    load = emitter().block[-1]
+    assert isinstance(load, Access)
+    return partial(_emit, element, load, op)
+
+
+def _emit(element: Array, load: Access, op: Op, old: Numeric, operand: Any) -> None:
+    builder, dtype = emitter(), element.dtype
+    update = Update(
+        [const(bool_, True)], location=builder.location, load=load, steps=element.indexed_steps
+    )
+    builder.block.append(update)
+    with builder.inside(update.then):
+        result = apply(op, old, operand)
+        element.store(result)
+        builder.jump(update.end)
+    parts = getattr(operand, "components", ()) or [operand] * load.width
+    with builder.inside(update.orelse):
+        for k, part in enumerate(parts):
+            offset = compute(Op.ADD, load.offset, number(k))
+            access = replace(load, args=[offset, *load.reported], location=builder.location)
+            if dtype.is_float or (dtype.is_integer and result.dtype.is_integer):
+                args = [*access.args, cast(part, dtype).value]
+                atomic = replace(access, op=_ATOMIC[op], args=args, results=[Value(dtype)])
+                builder.block.append(atomic)
+            else:  # A bool, or an integer that meets a float: the store's cast is no wrapping sum.
+                update_by_exchange(builder, access, partial(_changed, op, part))
+        builder.jump(update.end)
+
+
+def _changed(op: Op, operand: Any, old: Value) -> Value:
+    new: Scalar = cast(apply(op, Scalar(old), operand), old.type)
+    return new.value
