@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import io
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import cubelet
@@ -58,9 +61,17 @@ def clear_cache(options: argparse.Namespace) -> int:
     # Only entries go: the directory may be one that holds the user's own files too.
     entries = [*disk_cache.directory().glob("??/*"), *store.directory().glob("*")]
     ours = [path for path in entries if _ENTRY_NAME.fullmatch(path.name)]
+    refusals = []
     for path in ours:
-        path.unlink(missing_ok=True)
-    print(f"removed {len(ours)} files from {config.cache_directory()}")
+        # One wait is enough: a directory that is not ours to change would cost one for every file.
+        remove = partial(path.unlink, missing_ok=True)
+        try:
+            remove() if refusals else disk_cache.when_closed(remove)
+        except PermissionError as error:
+            refusals.append(error)
+    print(f"removed {len(ours) - len(refusals)} files from {config.cache_directory()}")
+    if refusals:
+        raise CubeletError(f"{len(refusals)} could not be removed: {refusals[0]}")
     return 0
 
 
@@ -98,6 +109,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         action.add_argument("file", type=Path, metavar="FILE")
         action.set_defaults(run=run)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows a pipe or a file takes a code page, which cannot spell every path and name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser.parse_args(argv)
     try:
         status: int = options.run(options)

@@ -1,4 +1,5 @@
 import dataclasses
+import io
 
 import pytest
 
@@ -41,3 +42,11 @@ def test_a_mistake_is_one_line(argv, message, capsys):
         main(argv)
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_path_outside_the_outputs_code_page_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBELET_CACHE_DIR", str(tmp_path / "缓存"))
+    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["cache", "info"]) == 0
+    pipe.flush()
+    assert rb"\u7f13\u5b58" in pipe.buffer.getvalue()

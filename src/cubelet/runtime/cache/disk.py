@@ -11,6 +11,7 @@ import hashlib
 import json
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ FORMAT = b"cubelet kernel 1\n"
 SIZE_CAP = 512 << 20
 SHARDS = 64
 """Each subdirectory keeps to its share of the cap, so that a write scans few entries."""
+_PAUSES = (0.002, 0.01, 0.05, 0.2, 0.5)
 
 _log = logging.getLogger("cubelet")
 
@@ -162,9 +164,19 @@ def write_atomically(path: Path, content: bytes) -> None:
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:
         draft.write_bytes(content)
-        draft.replace(path)
+        when_closed(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
+
+
+def when_closed(change: Callable[[], object]) -> None:
+    """Windows will not rename or delete a file that a reader or a virus scanner has open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(pause)
+    change()
 
 
 def _evict(newest: Path) -> None:
@@ -173,5 +185,6 @@ def _evict(newest: Path) -> None:
     excess = sum(status.st_size for status, _ in files) - SIZE_CAP // SHARDS
     for status, path in sorted(files, key=lambda file: file[0].st_mtime_ns):
         if excess > 0 and path != str(newest):
-            os.unlink(path)
-            excess -= status.st_size
+            with suppress(PermissionError):  # On Windows, another process is reading it.
+                os.unlink(path)
+                excess -= status.st_size
