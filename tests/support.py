@@ -131,6 +131,8 @@ def run_script(source, *args, env=None, directory=None, timeout=120):
             capture_output=True,
             encoding="utf-8",
             timeout=timeout,
+            # On Windows it gets a hidden console of its own, so its Ctrl-C does not reach ours.
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done.stdout

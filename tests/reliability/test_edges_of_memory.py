@@ -1,13 +1,9 @@
 """Kernels touch nothing outside their arrays, however those lie. A failure here is a crash."""
 
-import sys
-
 import pytest
 
 from tests.devices import TEST_DEVICES
 from tests.support import run_script
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
 
 FENCED = """
 import ctypes, mmap, sys
@@ -15,13 +11,19 @@ import numpy as np
 import cubelet as cb
 
 ROOM = 16 * mmap.PAGESIZE
-mprotect = ctypes.CDLL(None).mprotect
-mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+def forbid(address):
+    span = ctypes.c_void_p(address), ctypes.c_size_t(ROOM)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(*span, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(*span, 0) == 0
 
 def room():
     whole = np.frombuffer(mmap.mmap(-1, 3 * ROOM), np.uint8)
     for start in (0, 2 * ROOM):
-        assert mprotect(whole.ctypes.data + start, ROOM, 0) == 0
+        forbid(whole.ctypes.data + start)
     return whole[ROOM : 2 * ROOM]
 
 def fenced(memory, length, dtype, at_end):
@@ -140,7 +142,8 @@ def test_arrays_past_31_bits():
 
         # Pages of a private mapping that are only read all share one page of zeros.
         size = 2**31 + 4099
-        x = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+        private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+        x = np.frombuffer(mmap.mmap(-1, size, **private), np.uint8)
         found = np.zeros(1, np.int64)
         for _ in range(3):  # These leave shortcuts, which must not take the long arrays.
             find.forall(100)(x[:100], found)

@@ -1,17 +1,15 @@
 """Threads, forks, signals and exits, at the worst moments. A failure here is a crash or a hang."""
 
 import os
-import signal
-import subprocess
 import sys
 import textwrap
 
 import pytest
 
-from tests.support import run_script, script_command
+from tests.support import run_script
 
 PRELUDE = """
-import os, sys, threading, time, warnings
+import ctypes, os, signal, sys, threading, time, warnings
 import numpy as np
 import cubelet as cb
 
@@ -39,10 +37,21 @@ def when_busy(counter):
     while not counter[0]:
         time.sleep(0.001)
 
+def press_ctrl_c(after):
+    def press():
+        after()
+        if sys.platform == "win32":  # It goes to this console, which `run_script` made for us.
+            ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)
+            os.kill(0, signal.CTRL_C_EVENT)
+        else:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=press).start()
+
 def check_in_child():
     child = os.fork()
     if not child:
-        import signal
         signal.alarm(60)
         try:
             check()
@@ -129,20 +138,12 @@ def test_a_fork_while_another_thread_compiles():
     assert run_script(script(body)) == "done\n"
 
 
-@posix_only
 @pytest.mark.parametrize("threads", [1, 3])
-def test_ctrl_c_stops_a_long_launch(threads, tmp_path):
+def test_ctrl_c_stops_a_long_launch(threads):
     body = """
-        import signal
-
-        def announce(counter):
-            when_busy(counter)
-            print("busy", flush=True)
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         cb.set_num_threads(int(sys.argv[1]))
         counter = np.zeros(1, np.int64)
-        threading.Thread(target=announce, args=(counter,)).start()
+        press_ctrl_c(after=lambda: when_busy(counter))
         try:
             churn_for_days(counter)
         except KeyboardInterrupt:
@@ -150,21 +151,12 @@ def test_ctrl_c_stops_a_long_launch(threads, tmp_path):
             check()
             print(counter[0] == stopped_at, stopped_at % 1000)
     """
-    command = [*script_command(script(body), tmp_path), str(threads)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-        try:
-            assert child.stdout.readline() == "busy\n"
-            child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=60)[0] == "True 0\n"
-        finally:
-            child.kill()
+    assert run_script(script(body), threads) == "True 0\n"
 
 
 @posix_only
 def test_a_signal_handler_may_launch_and_let_the_launch_go_on():
     body = """
-        import signal
-
         check(1000)
         handled, counter = [], np.zeros(1, np.int64)
         churn[2, 1](counter, 0)
@@ -203,14 +195,27 @@ def test_a_launch_completes_when_no_thread_can_start():
     body = """
         import resource
 
-        for _ in range(3):
-            check(100)
-        threading.stack_size(1 << 30)
+        x, out = np.arange(500_000), np.zeros(500_000, np.int64)
+        cb.set_num_threads(1)
+        for _ in range(5):
+            square.forall(x.size)(x, out)
+        cb.set_num_threads(3)
+        out[:] = 0
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (256 << 20),) * 2)
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        too_little = used + (4 << 20), limits[1]  # A worker's stack is larger.
+        resource.setrlimit(resource.RLIMIT_AS, too_little)
+        if resource.getrlimit(resource.RLIMIT_AS) != too_little:
+            print("ignored")
+            sys.exit()
         before = os.listdir("/proc/self/task")
-        check()
-        check()
-        print(os.listdir("/proc/self/task") == before)
+        for _ in range(2):
+            square.forall(x.size)(x, out)
+        after = os.listdir("/proc/self/task")
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        print(after == before, (out == x * x).all())
     """
-    assert run_script(script(body)) == "True\n"
+    printed = run_script(script(body))
+    if printed == "ignored\n":
+        pytest.skip("qemu ignores limits on the address space")
+    assert printed == "True True\n"

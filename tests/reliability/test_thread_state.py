@@ -63,7 +63,7 @@ def test_kernels_ignore_the_floating_point_mode_and_leave_it_as_it_was():
 
 def test_workers_have_a_stack_of_their_own_size():
     script = """
-        import threading
+        import contextlib, threading
         import numpy as np
         import cubelet as cb
 
@@ -76,11 +76,14 @@ def test_workers_have_a_stack_of_their_own_size():
                     table[j] = x[i] + j
             x[i] = sum(table[int(x[i])] for table in tables)
 
-        threading.stack_size(32768)
+        for size in (1 << 15, 1 << 16, 1 << 17, 1 << 18):  # The least that this platform allows.
+            with contextlib.suppress(ValueError):
+                threading.stack_size(size)
+                break
         cb.set_num_threads(2)
         x = np.ones(10**6, np.float32)
         spill.forall(x.size)(x)
         assert (x == 16).all()
-        assert threading.stack_size() == 32768
+        assert threading.stack_size() == size
     """
     run_script(script)

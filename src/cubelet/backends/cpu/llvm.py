@@ -18,6 +18,7 @@ from llvmlite import binding
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from cubelet.backends.cpu.machine import Machine
+from cubelet.errors import DeviceError
 from cubelet.runtime.forks import SETUP_LOCK
 
 _FULL = 2
@@ -42,7 +43,8 @@ def assembly(text: str, machine: Machine) -> str:
 
 @cache
 def target_machine(machine: Machine, level: int) -> Any:
-    machine.check_supported()
+    if machine.refusal:
+        raise DeviceError(machine.refusal)
     if machine.runs_here():
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()

@@ -10,7 +10,6 @@ from functools import cache
 from llvmlite import binding
 
 from cubelet.backends.cpu.abi import Features
-from cubelet.errors import DeviceError
 from cubelet.runtime.forks import SETUP_LOCK
 
 _X86_64_V2 = frozenset({"cx16", "popcnt", "sahf", "sse3", "ssse3", "sse4.1", "sse4.2"})
@@ -70,15 +69,14 @@ class Machine:
             has_gather="avx2" in has,
         )
 
-    def check_supported(self) -> None:
-        """LLVM ends the process when it cannot generate code, so such machines never reach it."""
+    @property
+    def refusal(self) -> str | None:
+        """Why no code is made for it. LLVM would end the process, or the code would be wrong."""
         if sys.maxsize < 1 << 32 or sys.byteorder != "little":
-            raise DeviceError("the cpu device needs a 64-bit Python on a little-endian processor")
+            return "cpu kernels need a 64-bit Python on a little-endian processor"
         if self.is_windows and self.architecture != "x86_64":
-            raise DeviceError(
-                "the cpu device does not support Windows on Arm; "
-                "use a Python for x86-64, which Windows emulates, or Linux under WSL"
-            )
+            return "cpu kernels do not run on Windows on Arm; use a Python for x86-64, or WSL"
+        return None
 
     def runs_here(self) -> bool:
         host = find_machine("host")

@@ -27,7 +27,6 @@ class CpuRuntime(Runtime):
             compiler = self.compiler()
         except ValueError as error:
             raise DeviceError(f"CUBELET_CPU_TARGET names an {error}") from None
-        find_machine("host").check_supported()
         if not compiler.machine.runs_here():
             raise DeviceError(
                 f"CUBELET_CPU_TARGET is {config.cpu_target()!r}, whose code this processor "
@@ -40,6 +39,8 @@ class CpuRuntime(Runtime):
 
     def name(self, client: ComputeClient) -> str:
         machine = _machine_of(client)
+        if machine.refusal:  # It still holds the host's arrays, on their way to other devices.
+            return f"cpu<memory only: {machine.refusal}>"
         return f"cpu<{machine.cpu}, {machine.features.vector_bits}-bit vectors>"
 
     def max_cube_count(self) -> tuple[int, int, int]:
