@@ -61,7 +61,7 @@ def clear_cache(options: argparse.Namespace) -> int:
     # Only entries go: the directory may be one that holds the user's own files too.
     entries = [*disk_cache.directory().glob("??/*"), *store.directory().glob("*")]
     ours = [path for path in entries if _ENTRY_NAME.fullmatch(path.name)]
-    refusals = []
+    refusals: list[PermissionError] = []
     for path in ours:
         # One wait is enough: a directory that is not ours to change would cost one for every file.
         remove = partial(path.unlink, missing_ok=True)
