@@ -23,3 +23,5 @@ class TargetProperties:
     """The widest load that pays for one unit; 0 if the lanes are the vector already."""
     atomic_bits: int = 64
     """The width of the widest element that has atomics."""
+    strict_floats: bool = True
+    """The driver neither regroups float arithmetic, nor assumes that no value is NaN."""

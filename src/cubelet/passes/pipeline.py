@@ -15,6 +15,7 @@ from cubelet.passes.counted_loops import normalize_counted_loops
 from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.fusing import fuse_products
 from cubelet.passes.half_atomics import lower_half_atomics
+from cubelet.passes.hardening import harden_floats
 from cubelet.passes.lower_operations import IsNative, define, lower_operations
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.selects import convert_branches_to_selects
@@ -83,4 +84,7 @@ def _template(
     result: DType,
     index_type: DType,
 ) -> Program:
-    return _lower(settle(define(op, operand, result, index_type), is_native), target, is_native)
+    program = settle(define(op, operand, result, index_type), is_native)
+    if not target.strict_floats:
+        program = run_passes(program, harden_floats)
+    return _lower(program, target, is_native)

@@ -41,9 +41,6 @@ def test_with_no_adapter_the_error_says_what_to_install(offer):
 def test_the_fingerprint_names_the_driver_and_the_features(client, core_client):
     info = client.server._device.adapter.info
     prints = [c.runtime.autotune_driver_fingerprint(c) for c in (client, core_client)]
-    if not info["description"]:
-        assert prints == [None, None]
-        return
     assert info["device"] in prints[0]
     assert info["description"] in prints[0]
     assert prints[0] != prints[1]

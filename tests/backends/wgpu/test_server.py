@@ -96,7 +96,7 @@ def test_too_many_arrays_are_refused_with_the_limit(client):
     def first(arrays):
         arrays[0][0] = 1
 
-    most = client.server._device.limits["max-storage-buffers-per-shader-stage"] - 1
+    most = client.server._limits["max-storage-buffers-per-shader-stage"] - 1
     if most > 100:
         pytest.skip("the adapter lacks a limit on arrays that is cheap to pass")
     with pytest.raises(cb.LaunchError, match=f"takes {most + 1} arrays.* allows {most}"):

@@ -275,6 +275,28 @@ def test_maths_is_as_accurate_as_on_the_cpu(client, family, dtype):
     check_accuracy(client, public, family, dtype)
 
 
+def test_doubles_round_rightly_on_a_processor_without_avx512(client):
+    needs(client, cb.f64)
+    script = """
+        import numpy as np
+        import cubelet as cb
+
+        @cb.kernel
+        def rounded(x, out):
+            i = cb.ABSOLUTE_POS
+            for k, function in enumerate((cb.rint, cb.trunc, cb.floor, cb.ceil)):
+                out[k, i] = function(x[i])
+
+        sizes = [0, 0.3, 0.5, 0.49999999999999994, 1.5, 2.5, 2**31 + 0.5, 2**51 + 0.5, 2**51 + 1.5]
+        x = np.outer([1, -1], [*sizes, 2**52 + 1, 1e300, np.inf]).ravel()
+        out = cb.empty((4, x.size), cb.f64, device="wgpu")
+        rounded.forall(x.size)(cb.asarray(x, device="wgpu"), out)
+        expected = np.array([f(x) for f in (np.rint, np.trunc, np.floor, np.ceil)])
+        np.testing.assert_array_equal(out.numpy().view(np.int64), expected.view(np.int64))
+        """
+    run_script(script, env={"GALLIUM_OVERRIDE_CPU_CAPS": "avx"})
+
+
 def test_the_working_float_is_f32_with_no_float_argument(client):
     @cb.kernel
     def third(n, out):

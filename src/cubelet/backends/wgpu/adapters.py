@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import platform
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ _KINDS = {
 }
 # Best first, for a GPU that two of them reach. OpenGL offers the same GPUs with fewer features.
 _BACKENDS = ("Vulkan", "Metal", "D3D12")
+# Metal has 31 slots for buffers. The info block takes one, and wgpu's table of their sizes another.
+_METAL_STORAGE_BUFFERS = 29
 # WebGPU does not tell how many multiprocessors a GPU has.
 _TYPICAL_PROCESSORS = {DeviceKind.DISCRETE: 64, DeviceKind.SOFTWARE: os.cpu_count() or 1}
 
@@ -42,21 +45,34 @@ class Adapter:
         return str(self.native.info["backend_type"]).lower()
 
     @property
+    def is_metal(self) -> bool:
+        return self.backend == "metal"
+
+    @property
     def name(self) -> str:
         software = ", software" if self.kind is DeviceKind.SOFTWARE else ""
         return f"wgpu<{self.backend}{software}>"
 
     @property
     def fingerprint(self) -> str | None:
-        """`None` where wgpu does not tell the driver's version, as on Metal."""
+        """`None` where the driver's version is not known."""
         import wgpu
 
         info = self.native.info
-        if not info["description"]:
+        # Metal's drivers come with macOS, whose kernel names its build.
+        version = f"{platform.mac_ver()[0]} {platform.version()}" if self.is_metal else ""
+        if not (version := info["description"] or version):
             return None
         card = f"{info['device']} [{info['vendor_id']:x}:{info['device_id']:x}]"
-        driver = f"{info['backend_type']} {info['vendor']} {info['description']}"
+        driver = f"{info['backend_type']} {info['vendor']} {version}"
         return f"{card}; {driver}; wgpu-py {wgpu.__version__}"
+
+    def usable_limits(self, limits: dict[str, int]) -> dict[str, int]:
+        """A device's limits, less what wgpu claims and cannot give."""
+        if not self.is_metal:
+            return limits
+        name = "max-storage-buffers-per-shader-stage"
+        return limits | {name: min(limits[name], _METAL_STORAGE_BUFFERS)}
 
     def wanted_features(self) -> set[str]:
         useful = {TIMESTAMPS}.union(*REQUIREMENTS.values())

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from cubelet.backends.wgpu import faults
 from cubelet.backends.wgpu.bindings import Window
@@ -92,11 +95,22 @@ class Chores:
         self._run(pipeline, [window, plan, record], [at, max_cubes, tag])
         return Window(plan.buffer, 0, 12), Window(plan.buffer, 16, 12)
 
+    def probe(self, pipeline: Pipeline, writable: Sequence[bool]) -> bool:
+        """Whether the driver runs a kernel's pipeline at all. It is given no cubes to work on."""
+        stream, size, flag = self._stream, faults.RECORD_BYTES, np.empty(4, np.uint8)
+        usage = Usage.STORAGE | Usage.COPY_SRC
+        buffers = [stream.device.create_buffer(size=size, usage=usage) for _ in writable]
+        self._run(pipeline, [Window(b, 0, size) for b in buffers], [0] * pipeline.info.count)
+        stream.read((buffers[-1], 4 * faults.FLAG, flag))
+        for buffer in buffers:
+            stream.destroy(buffer)
+        return bool(flag.any())
+
     def _around(self, buffer: Any, start: int, words: int) -> tuple[Window, int]:
         """A window that holds the words from the byte at `start` on, and the first one's index."""
         at = start % self._alignment // 4
         return Window(buffer, start - start % self._alignment, 4 * (at + words)), at
 
-    def _run(self, pipeline: Pipeline, windows: list[Window], numbers: list[int]) -> None:
+    def _run(self, pipeline: Pipeline, windows: list[Window], numbers: list[Any]) -> None:
         stream = self._stream
         stream.dispatch(pipeline, windows, stream.stage_info(pipeline.info, numbers), (1, 1, 1))

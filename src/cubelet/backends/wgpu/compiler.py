@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cubelet.backends.c_family.faults import add_fault_record
+from cubelet.backends.wgpu.barriers import widen_plane_barriers
 from cubelet.backends.wgpu.bindings import Slot, separate_slots
 from cubelet.backends.wgpu.features import Features
 from cubelet.backends.wgpu.nesting import flatten_early_exits
@@ -15,6 +16,7 @@ from cubelet.backends.wgpu.shader import print_shader
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError, Location
 from cubelet.ir import ATOMICS, Access, Inst, Op, Program, Space, TargetProperties, results_of
+from cubelet.ir.rewrite import copy_program
 from cubelet.passes.pipeline import optimize, run_passes
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -42,9 +44,10 @@ class WgslCompiler(Compiler):
         refuse_unknown_options("wgpu", options, "slots")
         written = [argument.written for argument in definition.arguments if argument.is_array]
         slots = [Slot(*slot) for slot in options.get("slots") or separate_slots(written)]
-        program = optimize(
-            add_fault_record(program_of(definition)), self.features.target, is_native
-        )
+        program = program_of(definition)
+        if self.features.subgroups:
+            program = widen_plane_barriers(copy_program(program))
+        program = optimize(add_fault_record(program), self.features.target, is_native)
         self._refuse_what_is_missing(program)
         if self.features.llvmpipe:
             program = run_passes(program, flatten_early_exits)

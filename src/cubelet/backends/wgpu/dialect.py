@@ -66,7 +66,10 @@ class WgslPrinter(Printer):
         start = self.convert(self.name(access.offset), access.offset.type, u32)
         if access.buffer in self._starts:
             start = f"{self._starts[access.buffer]} + {start}"
-        return self._storage[access.buffer].access(self, access, self.define(u32, start))
+        storage = self._storage[access.buffer]
+        if storage.first:
+            start = f"{storage.first}u + {start}"
+        return storage.access(self, access, self.define(u32, start))
 
     def fault(self, site: int, reported: Sequence[Value]) -> None:
         self.reported_counts.add(len(reported))

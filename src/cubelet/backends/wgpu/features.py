@@ -52,7 +52,8 @@ class Features:
         # A driver may choose any width in WGSL's range for each shader. With no subgroups, each
         # unit is a plane of its own.
         narrowest, widest = (4, 128) if self.subgroups else (1, 1)
-        return TargetProperties(32, f32, narrowest, widest, atomic_bits=64 if self.atomic64 else 32)
+        bits = 64 if self.atomic64 else 32
+        return TargetProperties(32, f32, narrowest, widest, atomic_bits=bits, strict_floats=False)
 
 
 ALL = Features.among(set().union(*REQUIREMENTS.values()))

@@ -22,6 +22,7 @@ class InfoLayout:
         codes = "".join(_CODES[type_name(dtype)] for dtype in types)
         self._struct = struct.Struct(codes)
         self._halves = [(k, dtype) for k, dtype in enumerate(types) if dtype.is_half]
+        self.count = len(types)
         self.size = max(-(-self._struct.size // 16), 1) * 16
 
     def pack_into(self, block: bytearray, offset: int, numbers: list[bool | int | float]) -> None:

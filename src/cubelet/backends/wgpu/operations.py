@@ -32,11 +32,12 @@ def _integer_rows(dtype: DType) -> Table:
 
 
 def _float_rows(dtype: DType) -> Table:
+    unordered = f"(is_nan_{dtype}({{0}}) | is_nan_{dtype}({{1}}))"
     return rows(
         [dtype],
         {
-            Op.EQ: f"({{0}} == {{1}}) & !is_nan_{dtype}({{0}})",
-            Op.NE: f"!({{0}} == {{1}}) | is_nan_{dtype}({{0}})",
+            Op.EQ: f"({{0}} == {{1}}) & !{unordered}",
+            Op.NE: f"!({{0}} == {{1}}) | {unordered}",
             Op.IS_NAN: f"is_nan_{dtype}({{0}})",
             Op.IS_INF: f"magnitude_{dtype}({{0}}) == {_infinity(dtype)}",
             Op.IS_FINITE: f"magnitude_{dtype}({{0}}) < {_infinity(dtype)}",
@@ -64,7 +65,7 @@ def _float_functions(t: DType) -> str:
     bits = unsigned_of(t)
     return f"""
 fn magnitude_{t}(x: {t}) -> {bits} {{
-  return bitcast<{bits}>(x) & {literal(Const(bits, bits.max >> 1))};
+  return (bitcast<{bits}>(x) ^ {bits}({ZERO})) & {literal(Const(bits, bits.max >> 1))};
 }}
 fn is_nan_{t}(x: {t}) -> bool {{
   return magnitude_{t}(x) > {_infinity(t)};
@@ -80,7 +81,26 @@ fn max_{t}(x: {t}, y: {t}) -> {t} {{
 }}"""
 
 
-FUNCTIONS = _float_functions(f32) + _float_functions(f64)
+# Without AVX-512, lavapipe rounds an `f64` wrongly at a tie, and leaves a large one alone.
+_ROUNDING_F64 = """
+fn trunc_f64(x: f64) -> f64 {
+  let exponent = u32(magnitude_f64(x) >> 52u);
+  let dropped = select(1075u - min(exponent, 1075u), 63u, exponent < 1023u);
+  return bitcast<f64>((bitcast<u64>(x) >> dropped) << dropped);
+}
+fn floor_f64(x: f64) -> f64 {
+  return select(trunc_f64(x), trunc_f64(x) - 1.0lf, trunc_f64(x) > x);
+}
+fn ceil_f64(x: f64) -> f64 {
+  return select(trunc_f64(x), trunc_f64(x) + 1.0lf, trunc_f64(x) < x);
+}
+fn rint_f64(x: f64) -> f64 {
+  let whole = bitcast<u64>(opaque_f64(abs(x) + 4503599627370496.0lf) - 4503599627370496.0lf);
+  let rounded = bitcast<f64>(whole | (bitcast<u64>(x) ^ magnitude_f64(x)));
+  return select(x, rounded, u32(magnitude_f64(x) >> 52u) < 1075u);
+}"""
+
+FUNCTIONS = _float_functions(f32) + _float_functions(f64) + _ROUNDING_F64
 OPERATIONS: Table = COMMON | rows(ANY, {Op.SELECT: "select({2}, {1}, {0})"})
 OPERATIONS |= rows(
     [i32, u32],
@@ -92,6 +112,9 @@ OPERATIONS |= rows(
 )
 for _dtype in INTEGER | FLOAT:
     OPERATIONS |= _float_rows(_dtype) if _dtype.is_float else _integer_rows(_dtype)
+OPERATIONS |= rows(
+    [f64], {op: f"{op.name.lower()}_f64({{0}})" for op in (Op.TRUNC, Op.FLOOR, Op.CEIL, Op.RINT)}
+)
 
 
 UNFUSED: Table = rows(FLOAT, {Op.MUL: "opaque_{T}({0} * {1})"})

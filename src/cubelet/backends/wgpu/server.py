@@ -19,7 +19,9 @@ from cubelet.backends.wgpu.compiler import WgslCompiler
 from cubelet.backends.wgpu.features import MAX_GROUPS
 from cubelet.backends.wgpu.modules import Module, SourceModule
 from cubelet.backends.wgpu.records import Admit, FaultRecord
+from cubelet.backends.wgpu.shader import SURE_UNITS
 from cubelet.backends.wgpu.stream import Pipeline, Stream, Usage
+from cubelet.backends.wgpu.timing import Timer, Timestamps
 from cubelet.dtypes import i32
 from cubelet.errors import DeviceError, KernelCompileError, LaunchError, OutOfMemoryError
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition
@@ -52,8 +54,8 @@ class _Exclusive:
 
 
 class _Caller(threading.local):
-    stamps: Any = None
-    """While this thread's next launch is being timed, the buffer that gets its timestamps."""
+    timer: Timer | None = None
+    """While this thread's next launch is being timed."""
 
 
 class WgpuServer(ComputeServer):
@@ -67,6 +69,8 @@ class WgpuServer(ComputeServer):
         with self._exclusive:
             self._device = adapter.native.request_device_sync(required_features=sorted(enabled))
             self._stream = Stream(self._device)
+        self._limits = adapter.usable_limits(self._device.limits)
+        self._may_skip_dispatches = adapter.is_metal
         self._chores = Chores(self._stream)
         self._records: dict[threading.Thread, FaultRecord] = {}
         self._caller = _Caller()
@@ -136,10 +140,23 @@ class WgpuServer(ComputeServer):
     def load(
         self, compiled: CompiledKernel, definition: KernelDefinition | None
     ) -> Module | SourceModule:
-        limits = self._device.limits
         if definition is None:
-            return SourceModule(compiled, limits, self._create_pipeline)
-        return Module(compiled, definition, self.compiler, limits, self._create_pipeline)
+            return SourceModule(compiled, self._limits, self._create_pipeline)
+        return Module(compiled, definition, self.compiler, self._limits, self._create_generated)
+
+    def _create_generated(
+        self, kernel: str, source: str, entry: str, writable: Sequence[bool], *rest: Any
+    ) -> Pipeline:
+        pipeline = self._create_pipeline(kernel, source, entry, writable, *rest)
+        if self._may_skip_dispatches and pipeline.units > SURE_UNITS:
+            with self._exclusive:
+                runs = self._chores.probe(pipeline, writable)
+            if not runs:
+                raise LaunchError(
+                    f"kernel {kernel!r} has too many registers in use for this GPU to run a cube "
+                    f"of {pipeline.units} units; give it a cube of {SURE_UNITS} or fewer"
+                )
+        return pipeline
 
     def _create_pipeline(self, kernel: str, *description: Any) -> Pipeline:
         with self._exclusive:
@@ -208,34 +225,31 @@ class WgpuServer(ComputeServer):
         info: int,
         groups: tuple[int, int, int] | Window,
     ) -> None:
-        stream, stamps = self._stream, self._caller.stamps
-        if stamps is not None:
-            ends = {"beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
-            stream.begin_pass({"query_set": self._queries, **ends})
+        stream, timer = self._stream, self._caller.timer
+        if timer is not None:
+            self._timestamps.begin_pass(timer)
         stream.dispatch(pipeline, windows, info, groups)
-        if stamps is not None:
-            stream.commands().resolve_query_set(self._queries, 0, 2, stamps, 0)
+        if timer is not None:
+            stream.commands()  # This ends the pass.
         stream.submit_if_full()
 
     @cached_property
-    def _queries(self) -> Any:
-        return self._device.create_query_set(type="timestamp", count=2)
+    def _timestamps(self) -> Timestamps:
+        return Timestamps(self._stream)
 
     def timed(self, launch: Callable[[], None]) -> Callable[[], float]:
-        if not self._has_timestamps:
-            return super().timed(launch)
         with self._exclusive:
-            stamps = self._device.create_buffer(size=16, usage=Usage.QUERY_RESOLVE | Usage.COPY_SRC)
-        self._caller.stamps = stamps
+            timer = self._timestamps.timer() if self._has_timestamps else None
+        if timer is None:
+            return super().timed(launch)
+        self._caller.timer = timer
         try:
             launch()
         finally:
-            self._caller.stamps = None
+            self._caller.timer = None
 
         def seconds() -> float:
-            ticks = np.empty(2, np.int64)
             with self._exclusive:
-                self._stream.read((stamps, 0, ticks.view(np.uint8)))
-            return max(int(ticks[1] - ticks[0]), 0) * self._stream.seconds_per_tick()
+                return self._timestamps.seconds(timer)
 
         return seconds

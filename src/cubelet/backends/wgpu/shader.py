@@ -9,18 +9,23 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cubelet.backends.wgpu import faults, operations, planes
+from cubelet.backends.wgpu.barriers import plane_barriers
 from cubelet.backends.wgpu.bindings import Slot
 from cubelet.backends.wgpu.dialect import WgslPrinter
 from cubelet.backends.wgpu.features import Features
 from cubelet.backends.wgpu.info import HEADER
 from cubelet.backends.wgpu.scalars import from_bits
 from cubelet.backends.wgpu.storage import Storage
-from cubelet.ir import Access, Buffer, Op, Program, Space, walk
+from cubelet.ir import WRITES, Access, Buffer, Op, Program, Space, walk
 from cubelet.passes.uniformity import is_barrier
 
 ENTRY = "main"
+SURE_UNITS = 256
+"""Any pipeline can run a cube of this size. Metal may silently skip a larger one, so such a shader
+sets its fault record's flag when it is given no cubes, to show that it ran."""
 
 _FUNCTIONS = {
     found[1]: found[0]
@@ -101,7 +106,18 @@ def _plan_storage(
     ops: defaultdict[str, set[Op]] = defaultdict(set, record={Op.ATOMIC_STORE})
     for access in accesses:
         ops[names[access.buffer]].add(access.op)
+    if features.subgroups and plane_barriers(program):
+        for buffer, name in names.items():
+            if ops[name] & WRITES and buffer.type.bits <= features.target.atomic_bits:
+                ops[name].add(Op.ATOMIC_LOAD)
     storage = {b: Storage.plan(name, b, ops[name], features) for b, name in names.items()}
+    # Metal allows 31 workgroup variables, and each inlined collective brings an array.
+    pools: dict[str, tuple[str, int]] = {}
+    for buffer in program.buffers_in(Space.SHARED):
+        own = storage[buffer]
+        name, words = pools.get(own.element, (own.name, 0))
+        storage[buffer] = replace(own, name=name, first=words * own.packing)
+        pools[own.element] = name, storage[buffer].end(buffer)
     declarations = {}
     for buffer, array in storage.items():
         slot = slot_of.get(buffer)
@@ -164,6 +180,7 @@ def _entry_point(program: Program, features: Features, code: str, steps: str) ->
     given = {name: found for name, found in _BUILT_INS.items() if name in used}
     parameters = ", ".join(f"@builtin({of}) my_{name}: {t}" for name, (of, t) in given.items())
     variables = "".join(f"var<private> {name}: {t};\n" for name, (_, t) in given.items())
+    answer = f"if (count.x == 0u) {{ atomicStore(&record[{faults.FLAG}], 1u); }} "
     return f"""{variables}var<private> cube: u32;
 var<private> count: vec3<u32>;
 var<private> zero: u32;
@@ -173,6 +190,6 @@ fn {ENTRY}({parameters}) {{
   zero = info.zero & groups.x;
   count = {_hidden("vec3(info.count_x, info.count_y, info.count_z)", "vec3", features)};
   cube = group.x + groups.x * (group.y + groups.y * group.z);
-  if (cube >= count.x * count.y * count.z) {{ return; }}
+  if (cube >= count.x * count.y * count.z) {{ {answer * (program.units > SURE_UNITS)}return; }}
 {steps}}}
 """

@@ -36,7 +36,7 @@ _NATIVE_ON_FLOATS = frozenset({Op.ATOMIC_ADD, Op.ATOMIC_LOAD, Op.ATOMIC_STORE})
 
 @dataclass(frozen=True)
 class Storage:
-    """One WGSL array. Arguments that overlap share one."""
+    """One WGSL array. Arguments that overlap share one, and so do shared arrays of one type."""
 
     name: str
     dtype: DType
@@ -45,6 +45,8 @@ class Storage:
     """It holds unsigned words, and not values of the type."""
     packing: int
     """The elements in a word."""
+    first: int = 0
+    """The element at which this buffer starts, in a WGSL array that holds several."""
 
     @classmethod
     def plan(cls, name: str, buffer: Buffer, ops: Set[Op], features: Features) -> Storage:
@@ -62,10 +64,18 @@ class Storage:
     def word_type(self) -> DType:
         return unsigned_of(self.dtype) if self.as_bits else self.dtype
 
-    def declaration(self, buffer: Buffer, writable: bool = True) -> str:
+    @property
+    def element(self) -> str:
         word = type_name(self.word_type)
-        element = f"atomic<{word}>" if self.atomic else word
-        sized = f"array<{element}, {max(-(-buffer.length // self.packing), 1)}>"
+        return f"atomic<{word}>" if self.atomic else word
+
+    def end(self, buffer: Buffer) -> int:
+        """The number of words, up to the last of `buffer`."""
+        return self.first // self.packing + max(-(-buffer.length // self.packing), 1)
+
+    def declaration(self, buffer: Buffer, writable: bool = True) -> str:
+        element = self.element
+        sized = f"array<{element}, {self.end(buffer)}>"
         match buffer.space:
             case Space.GLOBAL:
                 mode = "read_write" if writable else "read"
