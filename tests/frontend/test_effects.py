@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from tests.frontend.snippets import assert_as_python, expand, kernel_of
+from tests.frontend.snippets import assert_as_python, define, expand, kernel_of
 
 
 class Tally:
@@ -120,3 +120,72 @@ def test_changes_that_can_be_followed_are(device):
 def test_a_helper_cannot_give_every_unit_one_random_number(helper):
     with pytest.raises(cb.KernelCompileError, match=r"Use cb\.random_uniform"):
         expand(kernel_of("x[0] = helper()", "x", helper=helper), np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def draw(): return np.random.default_rng().random()",
+        "def draw(): return np.random.default_rng().random() < 0.5",
+        "def draw(): return tuple(np.random.default_rng().random(2))[0]",
+        "def draw():\n import random\n return random.SystemRandom().random()",
+        "def draw():\n import os\n return os.urandom(1)[0]",
+        "import uuid\ndef draw(): return uuid.uuid4().int % 1000",
+        "def make(rng): return lambda: rng.normal()\ndraw = make(np.random.default_rng(0))",
+        "class Noise:\n rng = np.random.default_rng(0)\n def draw(self): return self.rng.random()"
+        "\ndraw = Noise().draw",
+        "import itertools\nids = itertools.count()\ndef draw(): return next(ids)",
+        "def fill(v): v[0] = np.random.default_rng().random()\n"
+        "@cb.func\ndef draw():\n v = [0.0]\n fill(v)\n return v[0]",
+    ],
+)
+def test_a_helper_whose_result_varies_is_refused(source):
+    with pytest.raises(cb.KernelCompileError, match=r"cb\.random_uniform"):
+        expand(kernel_of("x[0] = draw()", draw=define(source)["draw"]), np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("source", "body"),
+    [
+        ("state = [0]\ndef step():\n state[0] += 1\n return state[0]", "x[0] = step()"),
+        ("state = [0]\ndef step(): state[0] += 1", "step(); x[0] = state[0]"),
+    ],
+)
+def test_a_helper_that_keeps_a_state_gives_a_warning_and_takes_one_step(source, body):
+    space = define(source)
+    with pytest.warns(cb.KernelWarning, match="Python runs it once"):
+        expand(kernel_of(body, step=space["step"], state=space["state"]), np.zeros(4))
+    assert space["state"] == [1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_steady_helper_has_its_effects_once_and_no_warning(capsys):
+    source = """
+        calls, count, cache = [], 0, {}
+        class Tally: n = 0
+        def counted():
+            global count
+            calls.append(1)
+            count += 1
+            Tally.n += 1
+            return 1
+        def cached(k):
+            if k not in cache:
+                cache[k] = [k]
+            return cache[k]
+        def talks():
+            print("compiling")
+            return 4
+        def generator(): return np.random.default_rng(1)
+        def draw(rng): return rng.random()
+        def k(x):
+            rng = generator()
+            x[0], x[1], x[2] = counted() + cached(2)[0] + talks(), draw(rng), draw(rng)
+    """
+    space, x = define(source), cb.zeros(3, cb.f64, device="sim")
+    kernel = cb.kernel(space["k"])
+    for _ in range(2):
+        kernel.forall(1)(x)
+    assert x.numpy().tolist() == [7, *np.random.default_rng(1).random(2)]
+    assert (space["calls"], space["count"], space["Tally"].n) == ([1], 1, 1)
+    assert capsys.readouterr().out == "compiling\n"

@@ -8,34 +8,37 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
-from cubelet.frontend.effects import deep_state, draws_random_numbers, made_within, note_objects
+from cubelet.frontend.effects import draws_random_numbers, note_objects
 from cubelet.frontend.frame import CONTAINERS, MAX_DEPTH, Flow, Frame
 from cubelet.frontend.function import Function
 from cubelet.frontend.joins import Join, leavable, usable
 from cubelet.frontend.names import assigned_in
+from cubelet.frontend.python_calls import Args, Keywords, rearrange, refuse_impure, run_python
 from cubelet.frontend.source import FunctionNode
-from cubelet.frontend.values import Dynamic, OneShot, conform, is_static, widen_to_float
+from cubelet.frontend.values import Dynamic, conform, is_static, widen_to_float
 from cubelet.language import maths
 from cubelet.language.annotations import Annotation, field_annotations, names_dtype, signature_of
-from cubelet.language.captures import same
 from cubelet.language.context import concrete
+from cubelet.language.guards import same
 from cubelet.language.libraries import is_foreign
 from cubelet.language.scalar import Constant, cast, describe
-from cubelet.language.structs import build_struct, is_struct_type, struct_fields, struct_values
-from cubelet.language.unrolling import unroll
+from cubelet.language.structs import (
+    build_struct,
+    extra_attributes,
+    is_struct_type,
+    struct_fields,
+    struct_values,
+)
 from cubelet.language.vector import Vector, VectorType
-
-Args = Sequence[Any]
-Keywords = Mapping[str, Any]
 
 SUBSTITUTES: dict[int, Callable[..., Any]] = {}
 """By `id`, the kernel's versions of Python's and NumPy's functions. Each takes the `Flow` first."""
@@ -70,11 +73,9 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
         return substitute(flow, *args, **kwargs)
     if cls is FunctionType:
         if str(callee.__module__).startswith("cubelet.language"):
+            flow.expose(*args, *kwargs.values())
             return callee(*args, **kwargs)
         _refuse_host_function(callee)
-        if callee.__name__ in callee.__globals__:
-            # IPython's autoreload swaps a function's code in place, and only this shows it.
-            flow.captures.read_global(callee, callee.__name__)
         # One that draws random numbers is inlined, so that the line that draws is refused.
         is_constant = is_static(args) and is_static(kwargs)
         if is_constant and (is_library(callee) or not draws_random_numbers(callee)):
@@ -130,7 +131,7 @@ def user_method(flow: Flow, value: Any, name: str) -> Any:
     cls = type(value)
     if is_library(cls) or cls.__module__.startswith(("cubelet.language", "cubelet.dtypes")):
         return None
-    flow.captures.read_attribute(cls, name)
+    flow.captures.look_up(cls, name)
     method = getattr(cls, name, None)
     if isinstance(method, FunctionType) and (is_library(method) or _is_generated(method)):
         return None
@@ -153,7 +154,7 @@ def _call_method(flow: Flow, method: MethodType, args: Args, kwargs: Keywords) -
 
 def _call_library(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     """A function that cannot be inlined, with arguments that are not plain Python values."""
-    _refuse_impure(callee)
+    refuse_impure(callee)
     if isinstance(callee, np.ufunc) and hasattr(maths, callee.__name__):  # SciPy's `erf`, say.
         return getattr(maths, callee.__name__)(*args, **kwargs)
     known = [arg.dtype.dtype.type(arg.known()) if type(arg) is Constant else arg for arg in args]
@@ -165,7 +166,7 @@ def _call_library(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     if isinstance(owner, (*CONTAINERS, tuple)) or (
         is_structural and not hasattr(callee, "__wrapped__")
     ):
-        return _watching(flow, callee, args, kwargs)
+        return rearrange(flow, callee, args, kwargs)
     if is_static(known) and is_static(kwargs):
         return run_python(flow, callee, known, kwargs)
     name = getattr(callee, "__name__", None) or type(callee).__name__
@@ -179,68 +180,12 @@ def _call_library(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     )
 
 
-def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
-    """Have Python make a call whose arguments are all compile-time values."""
-    _refuse_impure(callee)
-    expansion = flow.expansion
-    if not isinstance(getattr(callee, "__self__", None), ModuleType):
-        flow.captures.expose(callee)
-    flow.expose(*args, *kwargs.values())
-    outer = expansion.run_by_python
-    expansion.run_by_python = getattr(callee, "__name__", type(callee).__name__)
-    try:
-        result = _watching(flow, callee, args, kwargs)
-        for value in result if isinstance(result, tuple) else [result]:
-            flow.admit(value)
-        return note_objects(flow, result)
-    finally:
-        expansion.run_by_python = outer
-
-
-def _refuse_impure(callee: Any) -> None:
-    """These would be called once, at compile time, and give every unit and launch that result."""
-    owner = getattr(callee, "__self__", None)
-    named = callee if owner is None or isinstance(owner, ModuleType) else type(owner)
-    module = str(getattr(named, "__module__", None))
-    if module in ("random", "secrets") or module.startswith("numpy.random"):
-        raise KernelCompileError(
-            "Python's and NumPy's random numbers do not work in a kernel.\n"
-            "Use cb.random_uniform(seed, counter), cb.random_normal or cb.random_u32."
-        )
-    if module == "time":
-        raise KernelCompileError("A kernel has no clock.\nTime the launch, with client.profile().")
-
-
-def _watching(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
-    """Make a call, and account for what it does to the containers and objects that it is given."""
-    given = [*args, *kwargs.values()]
-    if isinstance(callee, BuiltinMethodType):
-        given.append(callee.__self__)
-    made = made_within(flow, [callee, *given])
-    before = [(value, value.copy()) for value in (*given, *made) if type(value) in CONTAINERS]
-    objects = [(value, deep_state(flow, value)) for value in made if type(value) not in CONTAINERS]
-    with np.errstate(all="ignore"):
-        result = callee(*args, **kwargs)
-        if isinstance(result, Iterator):
-            result = OneShot(unroll(result))
-    for container, old in before:
-        if not (container == old if isinstance(old, set) else same(container, old)):
-            try:
-                flow.changing(container, old)
-            except KernelCompileError:
-                container.clear()
-                (container.extend if isinstance(old, list) else container.update)(old)
-                raise
-    for value, state in objects:
-        if not same(deep_state(flow, value), state):
-            flow.changing(value, ())
-    return flow.adopt(result)
-
-
 def _construct(flow: Flow, cls: Any, args: Args, kwargs: Keywords) -> Any:
     if is_static(args) and is_static(kwargs) and hasattr(cls, "__post_init__"):
         return cast_fields(run_python(flow, cls, args, kwargs))
     if issubclass(cls, tuple):
+        if len(args) + len(kwargs) < len(struct_fields(cls)):
+            flow.captures.attribute(cls.__new__, "__defaults__", None)
         return cast_fields(cls(*args, **kwargs))
     fields = dataclasses.fields(cls)
     if not _is_generated(cls.__init__):
@@ -263,7 +208,7 @@ def _default(flow: Flow, field: dataclasses.Field[Any]) -> Any:
         return call(flow, field.default_factory, (), {})
     if field.default is dataclasses.MISSING:
         raise KernelCompileError(f"The field `{field.name}` has no value.\nGive it a default.")
-    return field.default
+    return flow.captures.watch(field.default)
 
 
 def cast_fields(struct: Any) -> Any:
@@ -275,19 +220,16 @@ def cast_fields(struct: Any) -> Any:
         widen_to_float(conform(value, note, f"The field `{name}`"), note)
         for (name, note), value in zip(notes, old, strict=True)
     ]
-    return struct if same(new, list(old)) else build_struct(cls, new)
+    return struct if same(new, list(old)) else build_struct(cls, new, extra_attributes(struct))
 
 
 def _inline(flow: Flow, callee: Function | Closure, args: Args, kwargs: Keywords) -> Any:
     caller = flow.builder.location
     if isinstance(callee, Closure):
         node, parent, function = callee.node, callee.frame, callee.frame.function
-        defaults, keyword_defaults = callee.defaults, callee.keyword_defaults
     else:
         node, parent, function = callee.source.node, None, callee
-        defaults = callee.python.__defaults__ or ()
-        keyword_defaults = callee.python.__kwdefaults__ or {}
-        flow.captures.watch((*defaults, *keyword_defaults.values()))
+        flow.captures.attribute(callee.python, "__code__")  # IPython's autoreload replaces it.
     if node in flow.calls:
         flow.unroll(1)  # Recursion that branches could otherwise take years to reach its end.
     if len(flow.calls) >= MAX_DEPTH:
@@ -298,9 +240,7 @@ def _inline(flow: Flow, callee: Function | Closure, args: Args, kwargs: Keywords
     name = getattr(node, "name", "lambda")
     frame = Frame(flow, function, assigned_in(node).names, caller, parent)
     frame.hidden = caller is not None and str(function.__module__).startswith("cubelet.stdlib")
-    variables = frame.variables = _bind(
-        flow, name, node.args, args, kwargs, defaults, keyword_defaults
-    )
+    variables = frame.variables = _bind(flow, callee, name, node.args, args, kwargs)
     annotations = callee.annotations
     for parameter, value in variables.items():
         note = annotations.get(parameter)
@@ -330,12 +270,11 @@ def _is_variadic(name: str, parameters: ast.arguments) -> bool:
 
 def _bind(
     flow: Flow,
+    callee: Function | Closure,
     name: str,
     parameters: ast.arguments,
     args: Args,
     kwargs: Keywords,
-    defaults: tuple[Any, ...],
-    keyword_defaults: Keywords,
 ) -> dict[str, Any]:
     """Match arguments to parameters, as Python does."""
     positional = [p.arg for p in (*parameters.posonlyargs, *parameters.args)]
@@ -358,10 +297,20 @@ def _bind(
             raise KernelCompileError(f"`{name}` {problem} `{keyword}`.")
     if parameters.kwarg:
         bound[parameters.kwarg.arg] = rest
-    fallback = {**dict(zip(positional[::-1], defaults[::-1], strict=False)), **keyword_defaults}
     for parameter in (*positional, *by_keyword):
         if parameter not in bound:
+            fallback = _defaults(flow, callee, positional if parameter in positional else None)
             if parameter not in fallback:
                 raise KernelCompileError(f"`{name}` is missing its argument `{parameter}`.")
             bound[parameter] = flow.admit(fallback[parameter])
     return bound
+
+
+def _defaults(flow: Flow, callee: Function | Closure, positional: list[str] | None) -> Keywords:
+    """The defaults of the positional parameters, or else of the keyword-only ones."""
+    if isinstance(callee, Closure):
+        found: Any = callee.defaults if positional else callee.keyword_defaults
+    else:
+        name = "__defaults__" if positional else "__kwdefaults__"
+        found = flow.captures.attribute(callee.python, name) or {}
+    return dict(zip(positional[::-1], tuple(found)[::-1], strict=False)) if positional else found

@@ -11,7 +11,7 @@ import enum
 import functools
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,25 +20,28 @@ import numpy as np
 from cubelet.dtypes import DType
 from cubelet.frontend.frame import CONTAINERS, Flow
 from cubelet.frontend.values import ATOMS, is_static
-from cubelet.language.captures import MISSING, cell_value, contents_of
+from cubelet.language.guards import COLLECTIONS, MISSING, Guard, Read, contents_of, fingerprint
 from cubelet.language.libraries import codes_within
-from cubelet.language.structs import is_struct_type, struct_values
+from cubelet.language.reach import is_opaque, slots_of
+from cubelet.language.scalar import Constant
+from cubelet.language.structs import is_struct_type, struct_parts
 
 _FIXED = (type, ModuleType, DType, enum.Enum, np.generic, np.dtype, frozenset, bytes, range)
 
 
-def note_objects(flow: Flow, result: Any) -> Any:
+def note_objects(flow: Flow, result: Any, outside: Container[int] = ()) -> Any:
     """Note that the kernel has made the objects in `result`, as `Flow.adopt` does containers."""
-    for value in _within([result]):
+    for value in within([result]):
         is_object = not isinstance(value, (tuple, *CONTAINERS)) and is_static(value)
-        if is_object and id(value) not in flow.births and _state(value):
+        is_new = id(value) not in flow.births and id(value) not in outside
+        if is_object and is_new and _state(value):
             flow.make(value)
     return result
 
 
 def made_within(flow: Flow, values: Iterable[Any]) -> list[Any]:
     """The containers and objects that the kernel has made, and a call on `values` can reach."""
-    return [value for value in _within(values) if id(value) in flow.births and _is_plain(value)]
+    return [value for value in within(values) if id(value) in flow.births and _is_plain(value)]
 
 
 def deep_state(flow: Flow, value: Any) -> list[Any]:
@@ -55,11 +58,33 @@ def deep_state(flow: Flow, value: Any) -> list[Any]:
     return state
 
 
+def numbers_in(values: Iterable[Any], outside: Container[int]) -> list[Any]:
+    """The numbers that a call's results come to, in a fixed order. Text counts at the top only."""
+    pending = list(values)
+    numbers: list[Any] = [value for value in pending if isinstance(value, (str, bytes))]
+    seen: dict[int, Any] = {}
+    while pending:
+        value = pending.pop()
+        if isinstance(value, (int, float, np.number, np.bool_, Constant)):
+            numbers.append(value.known() if isinstance(value, Constant) else value)
+        elif isinstance(value, enum.Enum):
+            numbers.append(value.name)
+        elif id(value) in outside and not isinstance(value, (type, tuple)):
+            numbers.append(hex(id(value)))
+        elif id(value) not in seen or type(value) is tuple:
+            seen[id(value)] = value
+            if isinstance(value, np.ndarray):
+                numbers.append(None if value.dtype.hasobject else value.tobytes())
+            elif not isinstance(value, set):
+                pending += _state(value)
+    return numbers
+
+
 def _is_plain(value: Any) -> bool:
     return type(value) in CONTAINERS or is_static(value)
 
 
-def _within(values: Iterable[Any]) -> Iterator[Any]:
+def within(values: Iterable[Any], *, structs: bool = True) -> Iterator[Any]:
     """`values`, and what lies in the containers, structs and methods among them."""
     seen: set[int] = set()
     pending = list(values)
@@ -71,9 +96,9 @@ def _within(values: Iterable[Any]) -> Iterator[Any]:
         yield value
         if isinstance(value, (tuple, list, dict)):
             pending += value.values() if isinstance(value, dict) else value
-        elif is_struct_type(type(value)):
-            pending += struct_values(value)
-        elif isinstance(value, MethodType):
+        elif structs and is_struct_type(type(value)):
+            pending += struct_parts(value)
+        elif structs and isinstance(value, MethodType):
             pending.append(value.__self__)
 
 
@@ -81,18 +106,26 @@ def _state(value: Any) -> list[Any]:
     if type(value) in ATOMS or isinstance(value, _FIXED):
         return []
     if isinstance(value, FunctionType):
-        return [cell_value(cell) for cell in value.__closure__ or ()]
+        return [
+            Guard(Read.ATTRIBUTE, cell, "cell_contents").now() for cell in value.__closure__ or ()
+        ]
     if isinstance(value, tuple):
         return list(value)
     if type(value).__module__.startswith("cubelet"):
         return []
+    if is_opaque(value):
+        return [fingerprint(value), type(value)]
+    if isinstance(value, (*COLLECTIONS, np.ndarray)):
+        contents = contents_of(value)
+    else:
+        contents = [getattr(value, name, MISSING) for name in slots_of(type(value))]
     # A cached property fills itself in, and that changes nothing.
     kept = [
         item
         for name, item in getattr(value, "__dict__", {}).items()
         if not isinstance(getattr(type(value), name, None), functools.cached_property)
     ]
-    return [*contents_of(value), *kept, type(value)]
+    return [*contents, *kept, type(value)]
 
 
 def draws_random_numbers(function: FunctionType) -> bool:

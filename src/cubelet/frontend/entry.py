@@ -30,6 +30,7 @@ def expand_kernel(
     """Emit a kernel's body into the current expansion. `forall` is the shape to launch over."""
     expansion = current()
     with _walking(expansion) as flow:
+        flow.captures.attribute(function.python, "__code__")  # IPython's autoreload replaces it.
         node = function.source.node
         frame = Frame(flow, function, assigned_in(node).names)
         frame.variables = dict(arguments)

@@ -16,6 +16,7 @@ from cubelet.frontend.joins import branch, usable
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.operators import attribute, binary, compare, negate, subscript, truth, unary
 from cubelet.frontend.printing import Piece, join_pieces, pieces_of
+from cubelet.frontend.python_calls import compute
 from cubelet.frontend.source import FunctionNode
 from cubelet.frontend.values import Generated, Unusable, is_static
 from cubelet.language.annotations import Annotation, parse_annotation
@@ -176,12 +177,20 @@ def _list(frame: Frame, node: ast.List | ast.Set) -> Any:
 
 @rule(ast.Dict)
 def _dict(frame: Frame, node: ast.Dict) -> Any:
-    made = {}
+    made: dict[Any, Any] = {}
     for key_node, value_node in zip(node.keys, node.values, strict=True):
         key, value = key_node and frame.evaluate(key_node), frame.evaluate(value_node)
         frame.at(node)
-        made.update({key: value} if key_node else {**value})
+        made.update({key: value} if key_node else _unpacked(frame, value))
     return frame.flow.make(made)
+
+
+def _unpacked(frame: Frame, mapping: Any) -> dict[Any, Any]:
+    """What `**mapping` gives."""
+    if isinstance(mapping, dict):
+        return {**mapping}
+    unpacked: dict[Any, Any] = compute(frame.flow, dict, mapping)
+    return unpacked
 
 
 def _unrolled(frame: Frame, node: Comprehension) -> tuple[Frame, Iterable[None]]:
@@ -256,7 +265,9 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     for keyword in node.keywords:
         value = frame.evaluate(keyword.value)
         frame.at(node)
-        kwargs = dict(**kwargs, **(value if keyword.arg is None else {keyword.arg: value}))
+        kwargs = dict(
+            **kwargs, **({keyword.arg: value} if keyword.arg else _unpacked(frame, value))
+        )
     frame.at(node)
     return call(frame.flow, callee, args, kwargs)
 

@@ -6,7 +6,7 @@ The rules for each kind of syntax live in the other modules, which enter them wi
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,9 +20,10 @@ from cubelet.frontend.unsupported import refusal
 from cubelet.frontend.values import ATOMS, Unusable, is_static
 from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
-from cubelet.language.captures import MISSING
 from cubelet.language.context import Expansion
+from cubelet.language.guards import MISSING, is_atom
 from cubelet.language.positions import Position
+from cubelet.language.reach import is_opaque
 from cubelet.language.scalar import Scalar
 from cubelet.language.unrolling import MAX_UNROLLED, too_many_iterations
 
@@ -88,6 +89,8 @@ class Flow:
         """Note that the kernel has made `value`, and so may change it."""
         self.births[id(value)] = len(self.made)
         self.made.append(value)
+        if isinstance(value, CONTAINERS) or is_opaque(value):
+            self.captures.own(value)
         return value
 
     def adopt(self, value: Any) -> Any:
@@ -102,13 +105,19 @@ class Flow:
                     self.adopt(item)
         return value
 
-    def expose(self, *values: Any) -> None:
-        """Python is about to look inside these, so guard whatever came from outside."""
+    def from_outside(self, values: Iterable[Any]) -> Iterator[Any]:
+        """The Python objects among `values`, or in the tuples and the kernel's own containers."""
         for value in values:
             if type(value) is tuple or (isinstance(value, CONTAINERS) and id(value) in self.births):
-                self.expose(*(value.values() if isinstance(value, dict) else value))
-            elif is_static(value):
-                self.captures.expose(value)
+                inside = [*value, *value.values()] if isinstance(value, dict) else value
+                yield from self.from_outside(inside)
+            elif not is_atom(value) and is_static(value):
+                yield value
+
+    def expose(self, *values: Any) -> None:
+        """Python is about to look inside these, so guard whatever came from outside."""
+        for value in self.from_outside(values):
+            self.captures.expose(value, self.builder.location)
 
     def freeze(self, container: Any) -> None:
         if id(container) in self.births:
@@ -220,7 +229,7 @@ class Frame:
         python, captures = self.function.python, self.flow.captures
         free = python.__code__.co_freevars
         if name in free and python.__closure__:
-            value = captures.read(python.__closure__[free.index(name)])
+            value = captures.cell(python.__closure__[free.index(name)])
         else:
             value = self.function.scope.get(name, MISSING)
             if value is MISSING or name in python.__code__.co_names:

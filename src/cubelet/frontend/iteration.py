@@ -111,7 +111,7 @@ def items(flow: Flow, iterable: Any) -> Sequence[Any]:
             )
         if isinstance(iterable, (set, frozenset)) and not all(type(v) is int for v in iterable):
             raise KernelCompileError("A set has no fixed order.\nUse a tuple, or sorted(...).")
-        flow.captures.expose(iterable)
+        flow.expose(iterable)
     return [flow.admit(item) for item in unroll(iterable)]
 
 

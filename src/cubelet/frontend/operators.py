@@ -6,19 +6,26 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
-from cubelet.frontend.calls import RUN_TIME_TEXT, call, is_library, user_method
-from cubelet.frontend.frame import CONTAINERS, Flow
+from cubelet.frontend.calls import RUN_TIME_TEXT, call, user_method
+from cubelet.frontend.frame import CONTAINERS, UNSET, Flow
 from cubelet.frontend.iteration import Counted, Span, counted, items, loop_span
+from cubelet.frontend.joins import usable
 from cubelet.frontend.lookups import pick
 from cubelet.frontend.printing import Text
-from cubelet.frontend.values import ATOMS, Dynamic, OneShot, as_scalar, is_run_time, is_static
+from cubelet.frontend.python_calls import compute
+from cubelet.frontend.values import (
+    ATOMS,
+    Dynamic,
+    OneShot,
+    Unusable,
+    as_scalar,
+    is_run_time,
+    is_static,
+)
 from cubelet.ir import Op
 from cubelet.language.array import Array
 from cubelet.language.scalar import (
@@ -59,6 +66,8 @@ BINARY: dict[type, tuple[str, Op | None, str]] = {
     ast.Gt: ("gt", Op.GT, ">"),
     ast.GtE: ("ge", Op.GE, ">="),
 }
+_PLAIN: tuple[type[Any], ...] = (tuple, *CONTAINERS)
+"""Their items are guarded from when they are first read."""
 _ITERATORS = (OneShot, Counted, Span)
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _UNARY: dict[type, tuple[str, Op | None, str]] = {
@@ -100,9 +109,8 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
         return _compare_fields(flow, kind, a, b)
     if op is Op.MUL:
         _count_repeat(flow, a, b)
-    flow.expose(a, b)
     try:
-        return flow.adopt(getattr(operator, f"__{name}__")(a, b))
+        return compute(flow, getattr(operator, f"__{name}__"), a, b)
     except TypeError:
         advice = "\nUse v.dot(w), or a loop." if op is None else ""
         raise KernelCompileError(
@@ -144,7 +152,8 @@ def _compared(value: Any) -> Sequence[Any]:
     if isinstance(value, (tuple, list)):
         return value
     fields = value.__dataclass_fields__
-    return [getattr(value, name) for name in struct_fields(type(value)) if fields[name].compare]
+    named = zip(struct_fields(type(value)), struct_values(value), strict=True)
+    return [part for name, part in named if fields[name].compare]
 
 
 def _compare_fields(flow: Flow, kind: type, a: Any, b: Any) -> Any:
@@ -177,8 +186,7 @@ def _contains(flow: Flow, container: Any, item: Any) -> Any:
     if method is not None:
         return truth(flow, call(flow, method, (container, item), {}))
     if is_static(item) and (is_static(container) or isinstance(container, dict)):
-        flow.expose(container, item)
-        return item in container
+        return compute(flow, operator.contains, container, item)
     if isinstance(container, (range, Span)) and is_run_time(item) and item.dtype.is_integer:
         start, stop, step = map(as_scalar, loop_span(flow, container)[0])
         inside = select(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
@@ -205,9 +213,7 @@ def special(flow: Flow, value: Any, name: str, fallback: Callable[[Any], Any]) -
     method = user_method(flow, value, f"__{name}__")
     if method is not None:
         return call(flow, method, (value,), {})
-    if not isinstance(value, (tuple, *CONTAINERS)):
-        flow.expose(value)
-    return fallback(value)
+    return fallback(value) if isinstance(value, _PLAIN) else compute(flow, fallback, value)
 
 
 def truth(flow: Flow, value: Any) -> Any:
@@ -221,7 +227,9 @@ def truth(flow: Flow, value: Any) -> Any:
     if isinstance(value, (OneShot, Counted)):
         return True
     method = user_method(flow, value, "__bool__") or user_method(flow, value, "__len__")
-    return bool(value) if method is None else truth(flow, call(flow, method, (value,), {}))
+    if method is not None:
+        return truth(flow, call(flow, method, (value,), {}))
+    return bool(value) if isinstance(value, _PLAIN) else compute(flow, bool, value)
 
 
 def negate(condition: Any) -> Any:
@@ -238,41 +246,21 @@ def length(flow: Flow, value: Any) -> Any:
 
 def attribute(flow: Flow, owner: Any, name: str) -> Any:
     cls = type(owner)
-    if cls is ModuleType:
-        flow.captures.read_attribute(owner, name)
-        return flow.admit(getattr(owner, name))
     if isinstance(owner, (Numeric, Array, Dynamic)):
         known = _ATTRIBUTES.get(Scalar if isinstance(owner, Scalar) else cls, ())
         if name not in known:
             offer = f"\nIt has {', '.join(known)}." if known else ""
             raise KernelCompileError(f"This is {describe(owner)}, which has no `{name}`.{offer}")
         return getattr(owner, name)
-    if cls is DType or isinstance(owner, np.generic):
-        return getattr(owner, name)
-    is_struct = is_struct_type(cls)
-    if is_struct and name in struct_fields(cls) and _is_fixed(owner):
-        value = getattr(owner, name)
-        if isinstance(value, CONTAINERS) and id(value) not in flow.births:
-            flow.captures.watch(value)
-        return flow.admit(value)
     member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-    if isinstance(member, (property, functools.cached_property)):
-        getter = member.fget if isinstance(member, property) else member.func
-        if isinstance(member, property) or not is_static(owner):
-            flow.captures.read_attribute(cls, name)
-            return call(flow, getter, (owner,), {})
-        getattr(owner, name)
-    flow.captures.read_attribute(cls if is_struct and _is_fixed(owner) else owner, name)
-    if not is_library(cls) and hasattr(cls, "__getattr__"):
-        flow.captures.expose(owner)
-    return flow.admit(getattr(owner, name))
-
-
-def _is_fixed(struct: Any) -> bool:
-    """Whether nothing outside the kernel can change this struct's fields."""
-    if isinstance(struct, tuple) or struct.__dataclass_params__.frozen:
-        return True
-    return not is_static(struct_values(struct))
+    if isinstance(member, property) and cls is not DType:
+        flow.captures.look_up(cls, name)
+        return call(flow, member.fget, (owner,), {})
+    if isinstance(member, functools.cached_property) and not is_static(owner):
+        flow.captures.look_up(cls, name)
+        cached = vars(owner).get(name, UNSET)
+        return call(flow, member.func, (owner,), {}) if type(cached) is Unusable else cached
+    return flow.admit(usable(flow.captures.attribute(owner, name), f"`{name}`"))
 
 
 def subscript(flow: Flow, base: Any, index: Any) -> Any:
@@ -290,7 +278,9 @@ def subscript(flow: Flow, base: Any, index: Any) -> Any:
                 "Use a tuple or an array."
             )
         return pick(items(flow, base), index)
-    if not isinstance(base, (tuple, *CONTAINERS)):
-        flow.expose(base)
-    result = base[index.known() if type(index) is Constant else index]
+    index = index.known() if type(index) is Constant else index
+    if not isinstance(base, _PLAIN):
+        return flow.admit(compute(flow, operator.getitem, base, index))
+    flow.expose(index)
+    result = base[index]
     return flow.adopt(result) if isinstance(index, slice) else flow.admit(result)

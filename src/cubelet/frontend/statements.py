@@ -160,6 +160,7 @@ def _text_of(frame: Frame, node: ast.expr) -> str:
     with frame.builder.inside([]):
         value = frame.evaluate(node)
     frame.variables = variables
+    frame.flow.expose(value)
     return str(value) if is_static(value) else ast.unparse(node)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from cubelet.dtypes import f32
 from cubelet.errors import KernelCompileError
 from cubelet.frontend import iteration
-from cubelet.frontend.calls import SUBSTITUTES, call, run_python
+from cubelet.frontend.calls import SUBSTITUTES, call
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.iteration import items
 from cubelet.frontend.operators import (
@@ -30,12 +30,15 @@ from cubelet.frontend.operators import (
     unary,
 )
 from cubelet.frontend.printing import emit_print
+from cubelet.frontend.python_calls import run_python
 from cubelet.frontend.values import Generated, is_static
 from cubelet.ir import Op
 from cubelet.language import maths
 from cubelet.language.array import Array
 from cubelet.language.context import current, index_type
+from cubelet.language.guards import MISSING
 from cubelet.language.promotion import promote
+from cubelet.language.reach import slots_of
 from cubelet.language.scalar import (
     Constant,
     Numeric,
@@ -52,7 +55,7 @@ from cubelet.language.scalar import (
     starting,
     typed,
 )
-from cubelet.language.structs import struct_fields
+from cubelet.language.structs import struct_values
 from cubelet.language.vector import Vector
 
 S = TypeVar("S", bound=Callable[..., Any])
@@ -189,7 +192,7 @@ def _extreme(original: Any, combine: Callable[[Any, Any], Any]) -> None:
                 f"`{original.__name__}` of run-time values takes numbers, and no key.\n"
                 "Compare them with `if`."
             )
-        return original(values, **kwargs | {"key": _callback(flow, kwargs.get("key"))})
+        return original(values, **kwargs | {"key": _sort_key(flow, kwargs.get("key"))})
 
 
 _extreme(min, maths.minimum)
@@ -261,13 +264,17 @@ _replaces(list)(lambda flow, iterable=(): flow.make(list(items(flow, iterable)))
 
 @_replaces(sorted)
 def _sorted(flow: Flow, iterable: Any, /, **options: Any) -> Any:
-    if "key" in options:
-        options["key"] = _callback(flow, options["key"])
+    options["key"] = _sort_key(flow, options.get("key"))
     return flow.make(sorted(items(flow, iterable), **options))
 
 
-def _callback(flow: Flow, function: Any) -> Any:
-    return function and (lambda item: call(flow, function, [item], {}))
+def _sort_key(flow: Flow, function: Any) -> Callable[[Any], Any]:
+    def key(item: Any) -> Any:
+        compared = item if function is None else call(flow, function, [item], {})
+        flow.expose(compared)
+        return compared
+
+    return key
 
 
 @_replaces(map)
@@ -340,23 +347,22 @@ def _getattr(flow: Flow, owner: Any, name: str, *default: Any) -> Any:
 
 @_replaces(hasattr)
 def _hasattr(flow: Flow, owner: Any, name: str) -> bool:
-    flow.captures.read_attribute(owner if is_static(owner) else type(owner), name)
-    return hasattr(type(owner), name) or hasattr(owner, name)
+    if hasattr(type(owner), name) and name not in slots_of(type(owner)):
+        flow.captures.look_up(type(owner), name)
+        return True
+    return flow.captures.attribute(owner, name, MISSING) is not MISSING
 
 
 @_replaces(dataclasses.replace)
 def _replace(flow: Flow, struct: Any, /, **changes: Any) -> Any:
-    kept = {
-        field.name: getattr(struct, field.name)
-        for field in dataclasses.fields(struct)
-        if field.init
-    }
+    names = [f.name for f in dataclasses.fields(struct) if f.init and f.name not in changes]
+    kept = {name: flow.captures.attribute(struct, name) for name in names}
     return call(flow, type(struct), (), kept | changes)
 
 
 @_on_run_time(dataclasses.astuple)
 def _astuple(flow: Flow, struct: Any) -> Any:
-    fields = [getattr(struct, name) for name in struct_fields(type(struct))]
+    fields = struct_values(struct)
     return tuple(_astuple(flow, f) if dataclasses.is_dataclass(f) else f for f in fields)
 
 

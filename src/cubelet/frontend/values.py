@@ -13,8 +13,8 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Value, bits_of
 from cubelet.language.annotations import Annotation, field_annotations
 from cubelet.language.array import Array
-from cubelet.language.captures import same
 from cubelet.language.context import concrete, current
+from cubelet.language.guards import same
 from cubelet.language.scalar import (
     Constant,
     Numeric,
@@ -30,7 +30,13 @@ from cubelet.language.scalar import (
     is_numeric,
     kind_of,
 )
-from cubelet.language.structs import build_struct, is_struct_type, struct_values
+from cubelet.language.structs import (
+    build_struct,
+    extra_attributes,
+    is_struct_type,
+    struct_parts,
+    struct_values,
+)
 from cubelet.language.vector import Vector
 
 Path = tuple[Any, ...]
@@ -73,7 +79,7 @@ def is_static(value: Any) -> bool:
         return is_static((value.func, value.args, value.keywords))
     if isinstance(value, slice):
         return is_static((value.start, value.stop, value.step))
-    return not is_struct_type(type(value)) or is_static(struct_values(value))
+    return not is_struct_type(type(value)) or is_static(struct_parts(value))
 
 
 def is_run_time(value: Any) -> bool:
@@ -198,7 +204,23 @@ class Aligner:
             self._unchanged(column) if k in fixed else self.align(column, (*path, k), lazy)
             for k, column in enumerate(zip(*map(struct_values, values), strict=True))
         ]
-        return build_struct(cls, fields)
+        extras = list(map(extra_attributes, values))
+        names = dict.fromkeys(name for extra in extras for name in extra)
+        return build_struct(cls, fields, {n: self._extra(values, extras, n) for n in names})
+
+    def _extra(self, structs: Sequence[Any], extras: Sequence[dict[str, Any]], name: str) -> Any:
+        """An attribute that is no field stays only if it is a compile-time value on every path."""
+        column = [
+            current().captures.attribute(s, name)
+            for s, e in zip(structs, extras, strict=True)
+            if name in e
+        ]
+        if len(column) == len(structs) and all(same(column[0], value) for value in column):
+            return column[0]
+        return Unusable(
+            "is no field, and differs between the structs that are chosen from at run time.\n"
+            f"Declare it, as in `{name}: float = dataclasses.field(init=False)`."
+        )
 
     def _array(self, views: Sequence[Array], path: Path) -> Array:
         first = views[0]

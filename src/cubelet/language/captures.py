@@ -1,266 +1,242 @@
-"""What an expansion read from outside its arguments, and the guard that notices a change.
+"""The one place through which an expansion reads from outside its arguments, and which guards it.
 
-The front end reports each name and attribute that it reads. It cannot see what a function reads
-while Python runs it, so all that such a function can reach by the names in its code is guarded.
+What the front end reads itself is guarded by reading it again. What Python code reads while it
+runs is guarded in whichever way is quicker: by all that the code can reach, or by running it again.
 """
 
 from __future__ import annotations
 
-import dataclasses
+import enum
 import functools
-import gc
 import operator
-import struct
-import sys
-from collections.abc import Iterator, MutableMapping, MutableSequence, MutableSet
-from types import (
-    BuiltinMethodType,
-    CellType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from types import CellType, FunctionType, ModuleType
+from typing import Any
 
 import numpy as np
 
-from cubelet.dtypes import DType
-from cubelet.language.libraries import codes_within, is_users, package_of
+from cubelet.errors import Location
+from cubelet.language.guards import (
+    COLLECTIONS,
+    MISSING,
+    Guard,
+    Read,
+    all_hold,
+    contents_guard,
+    contents_of,
+    fingerprint,
+    is_atom,
+    same,
+)
+from cubelet.language.libraries import builtins_of, package_of
+from cubelet.language.reach import METHODS, Reach, namespaces_of
 
-MISSING: Any = object()
-"""The value of a name that is not bound."""
+_QUICK = 10e-6
+"""Seconds. Calls this quick are run again in any case, since that notices only what matters."""
+_BEARABLE = 1e-3
+"""Seconds for which calls may run again at each launch, if nothing else can guard them."""
+_SECONDS_PER_ELEMENT = 1e-9
+"""The least that comparing a large container costs."""
+_HIDDEN = (
+    "This reads a `{}` object that keeps its state to itself, so later launches will not notice "
+    "if it changes.\nRead the value outside the kernel, and pass it as an argument."
+)
+_DRIFTS = (
+    "`{}` changes something that the kernel reads. Its arguments are compile-time values, so "
+    "Python runs it once, and not for each unit or launch.\nKeep that state in an array argument."
+)
 
-_ATOMS = (int, float, complex, str, bytes, type(None), np.generic, DType, range)
-_CONTAINERS = (MutableSequence, MutableMapping, MutableSet, np.ndarray)
-_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "globals"}
-_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
+@dataclass(eq=False)
+class Exposure:
+    """Some objects that Python code has had, and what has become of that."""
 
-class Binding(NamedTuple):
-    """`holder[key]` was `value`. A closure cell has no key."""
+    reach: Reach
+    location: Location | None
+    calls: list[Guard] | None = field(default_factory=list)
+    """Guards that make each call again; or `None` if that would not do for one of them."""
 
-    holder: Any
-    key: str | None
-    value: Any
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether two compile-time values are interchangeable: equal in type and in bits."""
-    if a is b:
-        return True
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, np.generic):
-        return bool(a.tobytes() == b.tobytes())
-    if isinstance(a, float):
-        return struct.pack("d", a) == struct.pack("d", b)
-    if isinstance(a, (int, str, bytes, range, np.dtype, MethodType)):
-        return bool(a == b)
-    if isinstance(a, (tuple, list)):
-        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
-    return isinstance(a, dict) and same(list(a.items()), list(b.items()))
+    def add(self, repeat: Callable[[], Any] | None, result: Any = None) -> None:
+        if repeat is None or self.calls is None:
+            self.calls = None
+        else:
+            self.calls.append(Guard(Read.CALL, repeat, operator.call, result))
 
 
 class Captures:
     def __init__(self) -> None:
-        self.bindings: list[Binding] = []
-        self.snapshots: list[tuple[Any, list[Any]]] = []
-        """Objects that can change in place, each with what it held."""
-        self._bindings: dict[tuple[int, str | None], Binding] = {}
-        self._snapshots: dict[int, tuple[Any, list[Any]]] = {}
-        self._exposed: dict[int, Any] = {}
+        self.guards: list[Guard] = []
+        """All of them, once the expansion has ended. If one fails, ask `unchanged`."""
+        self._groups: list[tuple[Sequence[Guard], Sequence[Guard]]] = []
+        """The same guards, with any calls that would show that a change made no difference."""
+        self._warnings: list[tuple[str, Location | None]] = []
+        self._drifting: dict[tuple[int, Any], tuple[str, Location | None]] = {}
+        self._guards: dict[tuple[int, Any], Guard] = {}
+        self._exposures: dict[tuple[int, ...], Exposure] = {}
+        self._own: dict[int, Any] = {}
 
     def unchanged(self) -> bool:
         """Whether an expansion would read now what this one read."""
-        for holder, key, value in self.bindings:
-            now = cell_value(holder) if key is None else holder.get(key, MISSING)
-            if now is not value and not same(now, value):
-                return False
-        for container, contents in self.snapshots:  # noqa: SIM110 - this runs at every launch
-            if not same(contents_of(container), contents):
-                return False
-        return True
+        return all_hold(self.guards) or all(
+            all_hold(guards) or (bool(calls) and all_hold(calls)) for guards, calls in self._groups
+        )
 
-    def read(self, holder: Any, key: str | None = None) -> Any:
-        """`holder[key]`, or a cell's value, or `MISSING`; guarded from now on."""
-        value = cell_value(holder) if key is None else holder.get(key, MISSING)
-        if (id(holder), key) not in self._bindings:
-            self._bindings[id(holder), key] = Binding(holder, key, value)
-            self.watch(value)
-        return value
+    def entry(self, namespace: dict[str, Any], name: str) -> Any:
+        """`namespace[name]`, or `MISSING`."""
+        return self._keep(Guard(Read.ENTRY, namespace, name).renewed())
+
+    def cell(self, cell: CellType) -> Any:
+        """A closure variable, or `MISSING`."""
+        return self._keep(Guard(Read.ATTRIBUTE, cell, "cell_contents").renewed())
 
     def read_global(self, function: FunctionType, name: str) -> Any:
-        builtins = function.__builtins__
+        builtins = builtins_of(function)
         if package_of(function.__globals__.get("__name__")) == "cubelet":
             return function.__globals__.get(name, builtins.get(name, MISSING))
-        value = self.read(function.__globals__, name)
-        return self.read(builtins, name) if value is MISSING else value
+        value = self.entry(function.__globals__, name)
+        return self.entry(builtins, name) if value is MISSING else value
 
-    def read_attribute(self, owner: Any, name: str) -> None:
-        """Guard every place where looking up this attribute could find it."""
-        for namespace in _namespaces(owner):
-            if isinstance(self.read(namespace, name), MemberDescriptorType):
-                self._snapshot(owner)
+    def attribute(self, owner: Any, name: str, *default: Any) -> Any:
+        """As `getattr`."""
+        value = getattr(owner, name, *default)
+        if id(owner) in self._own or _is_fixed(owner, name):
+            return self.watch(value)
+        guard = Guard(Read.ATTRIBUTE, owner, name, getattr(owner, name, MISSING))
+        is_method = isinstance(value, METHODS) and guard.value is not value
+        if is_method or (type(owner) is ModuleType and name in vars(owner)):
+            self.look_up(owner, name)
+        elif guard.value is MISSING or same(guard.value, value):
+            self._keep(guard)
+        else:  # It is made anew each time, from something that the owner holds.
+            self.expose(owner)
+        return value
 
-    def watch(self, value: Any) -> None:
-        """Guard the contents of the lists, dicts and sets within `value`."""
+    def look_up(self, owner: Any, name: str) -> None:
+        """Guard each namespace in which `owner` could have a member of this name."""
+        for namespace, _ in namespaces_of(owner):
+            self.entry(namespace, name)
+
+    def watch(self, value: Any) -> Any:
+        """Guard the containers within `value`, whose items the front end reads freely."""
         if isinstance(value, tuple):
             for item in value:
                 self.watch(item)
-        elif not isinstance(value, _ATOMS) and isinstance(value, _CONTAINERS[:-1]):
-            self._snapshot(value)
+        elif isinstance(value, functools.partial):
+            self.watch((value.func, value.args, value.keywords or None))
+        elif is_atom(value) or id(value) in self._own or self.holds(value):
+            pass
+        elif isinstance(value, (*COLLECTIONS, np.void)):
+            guard = contents_guard(value)
+            self._guards[guard.place] = guard
+            self.watch(tuple(guard.value))
+        return value
 
     def holds(self, container: Any) -> bool:
         """Whether this container belongs to the program around the kernel."""
-        return id(container) in self._snapshots
+        return (id(container), contents_of) in self._guards
 
-    def expose(self, value: Any) -> None:
+    def drift(self, reach: Reach, guards: Iterable[Guard], name: str, at: Location | None) -> None:
+        """Note the places that the function `name` changes each time that it is called."""
+        for guard in guards:
+            for holder in (guard.holder, reach.owner_of(guard.holder)):
+                self._drifting[id(holder), guard.key] = name, at
+
+    def own(self, value: Any) -> None:
+        """Note that the expansion has made `value`, so that nothing else can change it."""
+        self._own[id(value)] = value
+
+    def expose(self, value: Any, location: Location | None = None) -> None:
         """Note that Python code which the front end cannot follow has had `value`."""
-        if not isinstance(value, _ATOMS):
-            self._exposed[id(value)] = value
+        if not is_atom(value):
+            self.exposure([value], location).add(None)
 
-    def seal(self) -> None:
-        """End the expansion. This waits until now since Python code may fill its own caches."""
-        _Tracer(self).trace(list(self._exposed.values()))
-        self._exposed.clear()
-        self.bindings = list(self._bindings.values())
-        self.snapshots = list(self._snapshots.values())
+    def exposure(self, roots: Sequence[Any], location: Location | None) -> Exposure:
+        """The record for calls on `roots`, the first of which is the callee. It is up to date."""
+        # A bound method is a new object at each call.
+        key = tuple(hash(root) if isinstance(root, METHODS) else id(root) for root in roots)
+        if key not in self._exposures:
+            self._exposures[key] = Exposure(Reach(roots), location)
+        elif not self._exposures[key].reach.unchanged():
+            self._exposures[key].reach.retrace()
+        return self._exposures[key]
 
-    def _snapshot(self, container: Any) -> None:
-        if id(container) not in self._snapshots:
-            contents = contents_of(container)
-            self._snapshots[id(container)] = (container, contents)
-            for item in contents:
-                self.watch(item)
+    def seal(self) -> list[tuple[str, Location | None]]:
+        """End the expansion, and give a warning for each thing that cannot be guarded.
 
+        This waits until now since Python code may fill its own caches.
+        """
+        guards = self._guards
+        for place, (name, location) in self._drifting.items():
+            if place in guards:
+                self._warnings.append((_DRIFTS.format(name), location))
+        if self._exposures:
+            guards = {place: g if g.holds() else g.renewed() for place, g in guards.items()}
+        self._groups = [(list(guards.values()), ())]
+        for exposure in self._exposures.values():
+            found, calls = self._guards_for(exposure), exposure.calls or ()
+            guards.update((guard.place, guard) for guard in found)
+            if found:
+                self._groups.append((found, () if found is calls else calls))
+        self.guards = list(guards.values())
+        self._guards, self._exposures, self._own = {}, {}, {}
+        return self._warnings
 
-class _Tracer:
-    """Guards all that some objects' code can reach: each name in it, in each namespace met."""
+    def _keep(self, guard: Guard) -> Any:
+        self._guards.setdefault(guard.place, guard)
+        return self.watch(guard.value)
 
-    def __init__(self, captures: Captures) -> None:
-        self.captures = captures
-        self.seen: dict[int, Any] = {}
-        self.names = {"__call__", "__init__", "__new__", "__post_init__", "__getattr__"}
-        self.names |= {"__getitem__", "__iter__", "__len__", "__bool__", "__contains__"}
-        self.namespaces: dict[int, dict[str, Any]] = {}
-        self.pending: list[Any] = []
-
-    def trace(self, roots: list[Any]) -> None:
-        self.pending += roots
-        done: set[tuple[int, str]] = set()
-        while self.pending:
-            while self.pending:
-                self.visit(self.pending.pop())
-            everything = not self.names.isdisjoint(_REFLECTION)
-            for identity, namespace in self.namespaces.items():
-                whole = everything and "__spec__" not in namespace
-                for name in list(namespace):
-                    wanted = name in self.names or (whole and not str(name).startswith("__"))
-                    if (wanted or _is_operator(name, namespace)) and (identity, name) not in done:
-                        done.add((identity, name))
-                        self.bind(namespace, name)
-        # A class's attribute can be hidden later by one on the instance.
-        for name in {name for _, name in done if not name.startswith("__")}:
-            for namespace in self.namespaces.values():
-                if "__spec__" not in namespace:
-                    self.captures.read(namespace, name)
-
-    def bind(self, holder: Any, key: str | None = None) -> Any:
-        self.captures._bindings.pop((id(holder), key), None)
-        self.pending.append(self.captures.read(holder, key))
-        return self.pending[-1]
-
-    def visit(self, value: Any) -> None:
-        if isinstance(value, _ATOMS) or id(value) in self.seen:
-            return
-        self.seen[id(value)] = value
-        if isinstance(value, FunctionType):
-            self.function(value)
-        elif isinstance(value, (MethodType, BuiltinMethodType)):
-            self.pending += [value.__self__, getattr(value, "__func__", None)]
-        elif isinstance(value, functools.partial):
-            self.pending += [value.func, *value.args, *value.keywords.values()]
-        elif isinstance(value, property):
-            self.pending.append(value.fget)
-        elif isinstance(value, (tuple, frozenset)):
-            self.pending += value
-        elif isinstance(value, _CONTAINERS) or _slots(type(value)):
-            contents = contents_of(value)
-            self.captures._snapshots[id(value)] = (value, contents)
-            self.pending += contents
-        if not isinstance(value, ModuleType):
-            self.pending.append(_wrapped(value))
-        if not isinstance(value, FunctionType) or vars(value):
-            self.namespaces.update((id(space), space) for space in _namespaces(value))
-        if dataclasses.is_dataclass(value):
-            self.names.update(field.name for field in dataclasses.fields(value))
-
-    def function(self, function: FunctionType) -> None:
-        if not is_users(function.__globals__.get("__name__")):
-            return
-        for code in codes_within(function.__code__):
-            self.names.update(code.co_names)
-            for name in code.co_names:
-                if name in function.__globals__ or name in function.__builtins__:
-                    if self.bind(function.__globals__, name) is MISSING:
-                        self.bind(function.__builtins__, name)
-                elif name in sys.modules:  # The function may import it.
-                    self.pending.append(sys.modules[name])
-        for cell in function.__closure__ or ():
-            self.bind(cell)
-        self.pending += [function.__defaults__, *(function.__kwdefaults__ or {}).values()]
+    def _guards_for(self, exposure: Exposure) -> list[Guard]:
+        reach = exposure.reach
+        if not reach.unchanged():
+            reach.retrace()
+        guards = list(reach.guards.values())
+        opaque = [value for value in reach.opaque if id(value) not in self._own]
+        if not (reach.large or opaque or any(guard.read is Read.CALL for guard in guards)):
+            return guards
+        calls = exposure.calls or []
+        seconds = _time_of(calls) if calls else float("inf")
+        elements = sum(map(_elements, [*reach.large, *opaque]))
+        if seconds < _QUICK + elements * _SECONDS_PER_ELEMENT:
+            return calls
+        guards += map(contents_guard, reach.large)
+        prints = [Guard(Read.CALL, value, fingerprint).renewed() for value in opaque]
+        guards += [guard for guard in prints if guard.value is not None and guard.holds()]
+        hidden = [guard.holder for guard in prints if not any(guard is kept for kept in guards)]
+        if seconds < max(_time_of(guards), _BEARABLE if hidden else 0) < float("inf"):
+            return calls
+        if not reach.has_output:
+            self._warnings += [
+                (_HIDDEN.format(type(v).__name__), exposure.location) for v in hidden
+            ]
+        return guards
 
 
-def _is_operator(name: str, namespace: dict[str, Any]) -> bool:
-    return isinstance(namespace[name], FunctionType) and str(name).startswith("__")
-
-
-def _wrapped(value: Any) -> Any:
-    if isinstance(value, (staticmethod, classmethod)):
-        return value.__func__
-    return getattr(value, "__dict__", {}).get("__wrapped__")
-
-
-def _namespaces(owner: Any) -> Iterator[dict[str, Any]]:
-    """The dicts that hold `owner`'s attributes, less those that users do not change."""
+def _is_fixed(owner: Any, name: str) -> bool:
+    """Whether nothing changes this attribute, so that it needs no guard."""
     if isinstance(owner, ModuleType):
-        if package_of(owner.__name__) != "cubelet":
-            yield vars(owner)
-        return
-    if not isinstance(owner, type):
-        if package_of(type(owner).__module__) == "cubelet":
-            return
-        if isinstance(getattr(owner, "__dict__", None), dict):
-            yield vars(owner)
-    for cls in (owner if isinstance(owner, type) else type(owner)).__mro__:
-        if not cls.__flags__ & _IMMUTABLE_TYPE and is_users(cls.__module__):
-            # `vars` gives a proxy. Native guards need the dict behind it, which they only read.
-            yield gc.get_referents(vars(cls))[0]
+        return package_of(owner.__name__) == "cubelet"
+    if isinstance(owner, enum.Enum):
+        return name in ("name", "value")
+    if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
+        return True
+    source = owner if isinstance(owner, (type, FunctionType)) else type(owner)
+    is_ours = package_of(source.__module__) == "cubelet" and not hasattr(source, "__dlpack__")
+    return is_ours or (is_atom(owner) and not hasattr(owner, "__dict__"))
 
 
-def _slots(cls: type) -> list[str]:
-    return [
-        name
-        for base in cls.__mro__
-        if "__slots__" in vars(base) and is_users(base.__module__)
-        for name, member in vars(base).items()
-        if isinstance(member, MemberDescriptorType)
-    ]
+def _elements(value: Any) -> int:
+    nbytes = getattr(value, "nbytes", None)
+    return nbytes // 8 if type(nbytes) is int else len(value) if isinstance(value, list) else 0
 
 
-def contents_of(container: Any) -> list[Any]:
-    if isinstance(container, np.ndarray):
-        return [container.shape, container.dtype, container.tobytes()]
-    if isinstance(container, MutableMapping):
-        return [*container.keys(), *container.values()]
-    if isinstance(container, _CONTAINERS):
-        return list(container)
-    return [getattr(container, name, MISSING) for name in _slots(type(container))]
-
-
-def cell_value(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
+def _time_of(guards: Sequence[Guard]) -> float:
+    """The seconds that checking takes, or infinity if it fails."""
+    times: list[float] = []
+    while len(times) < 3 and sum(times[1:]) < _BEARABLE and min(times, default=0) < 0.1:
+        start = time.perf_counter()
+        if not all_hold(guards):
+            return float("inf")
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -53,8 +53,8 @@ class Expansion:
 
     def __exit__(self, failure: object, *details: object) -> None:
         _local.expansion = self._outer
-        self.captures.seal()
         if failure is None:
+            self.warnings += self.captures.seal()
             # A line in an unrolled loop, or in a helper with many callers, is met many times.
             lines = {(text, at and (at.file, at.line)): at for text, at in reversed(self.warnings)}
             for (message, _), location in reversed(lines.items()):

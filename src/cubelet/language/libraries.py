@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from types import CodeType
+from typing import Any
 
 _NUMERICAL = frozenset({"numpy", "scipy", "ml_dtypes"})
 _STANDARD_FOLDER = os.path.dirname(functools.__file__)
@@ -31,6 +32,17 @@ def is_foreign(module: object) -> bool:
 def is_users(module: object) -> bool:
     """Whether the module of this name is neither foreign nor Cubelet's."""
     return package_of(module) != "cubelet" and not is_foreign(module)
+
+
+def is_installed(module: object) -> bool:
+    """Whether the module of this name came from a package manager."""
+    file = getattr(sys.modules.get(package_of(module)), "__file__", None) or ""
+    return "site-packages" in file or "dist-packages" in file
+
+
+def builtins_of(function: Any) -> dict[str, Any]:
+    builtins: dict[str, Any] = function.__builtins__
+    return builtins
 
 
 def codes_within(code: CodeType) -> Iterator[CodeType]:

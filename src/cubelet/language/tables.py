@@ -8,8 +8,8 @@ from typing import Any
 from cubelet.dtypes import DType, u32
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Op, Space
-from cubelet.language.captures import same
 from cubelet.language.context import emitter
+from cubelet.language.guards import same
 from cubelet.language.indexing import number, to_index
 from cubelet.language.scalar import Constant, Scalar, cast
 

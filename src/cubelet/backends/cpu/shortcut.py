@@ -12,7 +12,7 @@ from typing import Any, get_args
 from cubelet.backends.cpu import abi, native
 from cubelet.backends.cpu.module import Module
 from cubelet.backends.cpu.pool import shared_pool
-from cubelet.language.captures import MISSING
+from cubelet.language.guards import MISSING
 from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.graph.plan import (
     Fetch,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cubelet import config
 from cubelet.dtypes import DType
-from cubelet.language.captures import MISSING
+from cubelet.language.guards import MISSING, Read
 from cubelet.runtime.arguments.launch_arg import USER_KINDS
 from cubelet.runtime.contract.watchers import WATCHERS
 
@@ -166,14 +166,12 @@ class Plan:
         def unchanged(_: Any) -> bool:
             return captures.unchanged()
 
-        bindings = captures.bindings
-        if captures.snapshots or any(
-            b.key is not None and type(b.holder) is not dict for b in bindings
+        guards = captures.guards
+        if any(
+            g.read is Read.CALL or (g.read is Read.ATTRIBUTE and g.value is MISSING) for g in guards
         ):
             self.constant(None, Same(MISSING, unchanged))
             return
-        for holder, key, value in bindings:
-            fetch = Fetch.ATTRIBUTE if key is None else Fetch.ENTRY
-            self.constant(
-                holder, Same(value, unchanged), fetch, "cell_contents" if key is None else key
-            )
+        for read, holder, key, value in guards:
+            fetch = Fetch.ENTRY if read is Read.ENTRY else Fetch.ATTRIBUTE
+            self.constant(holder, Same(value, unchanged), fetch, key)

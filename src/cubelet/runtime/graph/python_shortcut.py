@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any
 
 from cubelet.dtypes import AddressType, f64
-from cubelet.language.captures import MISSING
+from cubelet.language.guards import MISSING
 from cubelet.runtime.graph.plan import (
     Fetch,
     Integer,

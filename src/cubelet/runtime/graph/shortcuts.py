@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.dtypes import AddressType, DType, isize, usize
-from cubelet.language.captures import MISSING
+from cubelet.language.guards import MISSING
 from cubelet.runtime.arguments import kinds
 from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, ArrayArg, ArrayForm
 from cubelet.runtime.arguments.interop import ResidentArray
@@ -200,6 +200,6 @@ class _Planner:
         if isinstance(value, FunctionType):
             # The kernel may have been expanded from an equal closure, whose cells are others.
             captures = self.kernel.captures
-            guarded = {id(binding.holder) for binding in captures.bindings} if captures else set()
+            guarded = {id(guard.holder) for guard in captures.guards} if captures else set()
             return guarded.issuperset(map(id, value.__closure__ or ()))
         return isinstance(value, _IMMUTABLE)
