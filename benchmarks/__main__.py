@@ -20,6 +20,7 @@ MODULES = [
     "kernels",
     "untuned",
     "everyday",
+    "best",
     "reductions",
     "latency",
     "compile_time",
@@ -32,6 +33,7 @@ MODULES = [
 ROUNDS = 9
 THREAD_VARIABLES = (
     "CUBELET_NUM_THREADS",
+    "HL_NUM_THREADS",
     "NUMBA_NUM_THREADS",
     "OMP_NUM_THREADS",
     "POCL_MAX_PTHREAD_COUNT",

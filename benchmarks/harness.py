@@ -24,6 +24,10 @@ SLOW = 0.25
 FEWEST_ROUNDS = 3
 
 
+class MissingPeer(ImportError):
+    """A peer that is not a Python package cannot be found or built."""
+
+
 @dataclass(frozen=True)
 class Contender:
     name: str

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import settings
 from benchmarks.harness import (
     OURS,
     Case,
@@ -32,8 +33,8 @@ PEERS = {
 COOPERATING = ("matmul", "transpose", "histogram")
 
 
-def mandelbrot(rng: np.random.Generator) -> Problem:
-    size, limit = 1024, 256
+def mandelbrot(rng: np.random.Generator, size: int = 1024) -> Problem:
+    limit = 256
     rows, cols = rng.integers(0, size, (2, 20_000))
     c = LEFT + cols * SIDE / size + 1j * (TOP - rows * SIDE / size)
     z, expected = np.zeros_like(c), np.zeros(len(c), int)
@@ -50,11 +51,11 @@ def mandelbrot(rng: np.random.Generator) -> Problem:
     return (size, limit), check
 
 
-def black_scholes(rng: np.random.Generator) -> Problem:
+def black_scholes(rng: np.random.Generator, count: int = 4 << 20, atol: float = 1e-4) -> Problem:
     from scipy.special import ndtr
 
     inputs = [
-        rng.uniform(*span, 4 << 20).astype(np.float32) for span in ((5, 30), (1, 100), (0.25, 10))
+        rng.uniform(*span, count).astype(np.float32) for span in ((5, 30), (1, 100), (0.25, 10))
     ]
     spot, strike, years = (x.astype(np.float64) for x in inputs)
     rate, volatility = 0.02, 0.3
@@ -62,11 +63,11 @@ def black_scholes(rng: np.random.Generator) -> Problem:
     d1 = (np.log(spot / strike) + (rate + volatility**2 / 2) * years) / spread
     discounted = strike * np.exp(-rate * years)
     call = spot * ndtr(d1) - discounted * ndtr(d1 - spread)
-    return (*inputs, rate, volatility), close_to([call, call - spot + discounted], atol=1e-4)
+    return (*inputs, rate, volatility), close_to([call, call - spot + discounted], atol=atol)
 
 
-def n_body(rng: np.random.Generator) -> Problem:
-    bodies, softening = rng.random((4, 8192), np.float32), 0.01
+def n_body(rng: np.random.Generator, count: int = 8192) -> Problem:
+    bodies, softening = rng.random((4, count), np.float32), 0.01
     position, mass = bodies[:3].astype(np.float64), bodies[3]
     expected = np.empty_like(position)
     for i, here in enumerate(position.T):
@@ -146,20 +147,12 @@ def summary(results: Sequence[Result]) -> list[Verdict]:
     ]
 
 
-def has_avx512() -> bool:
-    from llvmlite import binding
-
-    from cubelet import config
-
-    return not config.cpu_target() and binding.get_host_cpu_features().get("avx512f", False)
-
-
 ROWS = [
     row(
         mandelbrot,
         "Mandelbrot 1024², 256 steps",
         "Numba Warp PoCL",
-        Target(8 if has_avx512() else 4),
+        Target(8 if settings.has_feature("avx512f") else 4),
     ),
     row(
         black_scholes,

@@ -25,3 +25,11 @@ def fastmath() -> bool:
 def haswell() -> bool:
     """Whether Cubelet, Numba, ISPC, C and Halide all compile for Haswell."""
     return HASWELL.items() <= os.environ.items()
+
+
+def has_feature(name: str) -> bool:
+    """Whether the processor that Cubelet compiles for has an extension, by LLVM's name for it."""
+    from cubelet import config
+    from cubelet.backends.cpu.machine import find_machine
+
+    return name in find_machine(config.cpu_target() or "host").extensions

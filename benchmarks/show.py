@@ -6,10 +6,10 @@ import argparse
 
 import numpy as np
 
-from benchmarks import everyday
+from benchmarks import best, everyday
 from benchmarks.workloads.program import Program
 
-RACES = {race.name: race for race in everyday.RACES}
+RACES = {race.name: race for race in everyday.RACES + best.RACES}
 
 
 def program(name: str) -> Program:

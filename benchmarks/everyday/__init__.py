@@ -14,7 +14,7 @@ from benchmarks.harness import Group, Result, Verdict, floor_verdict, mean_verdi
 from benchmarks.workloads import Race
 
 MILLION = 1_000_000
-PEERS = {"Numba": "numba"}
+PEERS = {"Numba": lambda race: race.workload("numba")}
 
 # fmt: off
 CORE = [

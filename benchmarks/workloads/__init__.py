@@ -17,6 +17,7 @@ from benchmarks.harness import OURS, Case, Contender, Row
 
 Problem = tuple[Sequence[Any], Callable[[Any], None]]
 """A workload's inputs, and the check of its result."""
+Workload = Callable[..., Callable[[], Any]]
 
 
 def contender(name: str, module: str, workload: str, *inputs: Any, **options: Any) -> Contender:
@@ -39,18 +40,18 @@ class Race:
     sizes: tuple[Any, ...]
     tiny_sizes: tuple[Any, ...]
 
-    def workload(self, library: str = "cubelet") -> Callable[..., Callable[[], Any]]:
+    def workload(self, library: str = "cubelet") -> Workload:
         module = importlib.import_module(f"{self.problem.__module__}_{library}")
         return getattr(module, self.problem.__name__)
 
-    def row(self, peers: Mapping[str, str]) -> Row:
-        """The row that times Cubelet beside `peers`, which gives each one's library."""
+    def row(self, peers: Mapping[str, Callable[[Race], Workload]]) -> Row:
+        """The row that times Cubelet beside `peers`, which finds each one's workload."""
 
         def case(rng: np.random.Generator) -> Case:
             inputs, check = self.problem(rng, *self.sizes)
             contenders = [
-                Contender(name, lambda library=library: self.workload(library)(*inputs))
-                for name, library in {OURS: "cubelet", **peers}.items()
+                Contender(name, lambda find=find: find(self)(*inputs))
+                for name, find in {OURS: Race.workload, **peers}.items()
             ]
             return Case(contenders, check)
 
