@@ -25,3 +25,5 @@ class TargetProperties:
     """The width of the widest element that has atomics."""
     strict_floats: bool = True
     """The driver neither regroups float arithmetic, nor assumes that no value is NaN."""
+    has_f64: bool = True
+    """Whether Python's floats can keep all their digits."""

@@ -53,7 +53,9 @@ class Features:
         # unit is a plane of its own.
         narrowest, widest = (4, 128) if self.subgroups else (1, 1)
         bits = 64 if self.atomic64 else 32
-        return TargetProperties(32, f32, narrowest, widest, atomic_bits=bits, strict_floats=False)
+        return TargetProperties(
+            32, f32, narrowest, widest, atomic_bits=bits, strict_floats=False, has_f64=self.float64
+        )
 
 
 ALL = Features.among(set().union(*REQUIREMENTS.values()))
