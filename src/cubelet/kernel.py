@@ -189,7 +189,7 @@ class Launch:
             task = self._task(kernel_id, launcher)
             loaded = table.find(client, kernel_id) or table.load(client, task)
         client.launch(loaded, cube_count, launcher.arrays, launcher.scalars)
-        if not WATCHERS:
+        if not WATCHERS and all(i == j for i, j in loaded.apart):  # A plan tests no overlap.
             # Plans are made ever more seldom, in case none can cover these calls.
             repeats, table.repeats = table.repeats, table.repeats + 1
             if repeats and (repeats.bit_count() == 1 or repeats % 64 == 0):

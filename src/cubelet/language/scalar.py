@@ -338,13 +338,11 @@ def emit(op: Op, operands: Sequence[Scalar]) -> Scalar:
 
 
 def _multiplies(power: float, dtype: DType) -> bool:
-    # Each float multiplication rounds, and the errors add up.
-    return power in range(-2, 9) or power == 0.5 if dtype.is_float else power in range(65)
+    # Other constant powers of floats have special cases, and are left to `passes/powers.py`.
+    return power in (range(-1, 9) if dtype.is_float else range(65))
 
 
 def _small_power(base: Scalar, power: float) -> Scalar:
-    if power == 0.5:
-        return emit(Op.SQRT, [base])
     if power <= 0:
         one: Scalar = cast(1, base.dtype)
         return emit(Op.DIV, [one, _small_power(base, -power)]) if power else one

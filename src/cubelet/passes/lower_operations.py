@@ -16,11 +16,11 @@ from cubelet.ir.rewrite import Copier, rewrite
 IsNative = Callable[[Op, DType, DType], bool]
 """Whether a target has an operation, given the types of its last operand and of its result."""
 
-Template = Callable[[Op, DType, DType, DType], Program]
+Template = Callable[[Op, DType, DType, DType, bool], Program]
 
 
 def lower_operations(program: Program, is_native: IsNative, template: Template) -> Program:
-    """`template` gives `define(op, operand type, result type, index type)`, itself lowered."""
+    """`template` gives what `define` does, itself lowered."""
 
     def lower(builder: Builder, inst: Statement) -> list[Value] | None:
         if not isinstance(inst, Inst) or not inst.op.pure or not inst.args:
@@ -30,7 +30,8 @@ def lower_operations(program: Program, is_native: IsNative, template: Template) 
             return [cast(builder, cast(builder, inst.args[0], f32), result)]
         if is_native(inst.op, operand, result):
             return None
-        return _paste(builder, template(inst.op, operand, result, program.index_type), inst.args)
+        definition = template(inst.op, operand, result, program.index_type, inst.relaxed)
+        return _paste(builder, definition, inst.args)
 
     def cast(builder: Builder, value: Value, to: DType) -> Value:
         result = builder.cast(value, to)
@@ -43,11 +44,13 @@ def lower_operations(program: Program, is_native: IsNative, template: Template) 
     return rewrite(program, lower)
 
 
-def define(op: Op, operand: DType, result: DType, index_type: DType) -> Program:
+def define(
+    op: Op, operand: DType, result: DType, index_type: DType, relaxed: bool = False
+) -> Program:
     """The `stdlib` definition of `op`: a program whose root scope gives the result."""
     from cubelet.stdlib.lowerings import lowering_of
 
-    function = lowering_of(op, operand, result)
+    function = lowering_of(op, operand, result, relaxed)
     assert function is not None, f"neither the target nor stdlib has {op.name} on {operand}"
     program = Program(op.name, index_type=index_type, mode=ExecutionMode.UNCHECKED)
     program.parameters = [Parameter("operand", Value(operand)) for _ in range(op.arity)]

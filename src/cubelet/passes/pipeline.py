@@ -13,11 +13,16 @@ from cubelet.ir.verifier import verify
 from cubelet.passes.bounds_checks import drop_bounds_checks
 from cubelet.passes.counted_loops import normalize_counted_loops
 from cubelet.passes.dead_code import remove_dead_code
+from cubelet.passes.divisions import recombine_divisions
+from cubelet.passes.fastmath import regroup, relax
 from cubelet.passes.fusing import fuse_products
 from cubelet.passes.half_atomics import lower_half_atomics
 from cubelet.passes.hardening import harden_floats
+from cubelet.passes.loads import merge_loads
 from cubelet.passes.lower_operations import IsNative, define, lower_operations
+from cubelet.passes.powers import expand_constant_powers
 from cubelet.passes.ranges import Ranges
+from cubelet.passes.registers import keep_in_registers
 from cubelet.passes.selects import convert_branches_to_selects
 from cubelet.passes.simplify import simplify
 from cubelet.passes.strength import reduce_strength
@@ -39,7 +44,12 @@ def settle(program: Program, is_native: IsNative) -> Program:
 
     It knows nothing of how units are laid out, and no later pass changes a float's bits.
     """
-    passes: list[Pass] = [simplify, convert_branches_to_selects, simplify, unroll_short_loops]
+    passes: list[Pass] = [relax] if program.fastmath else []
+    passes += [simplify, convert_branches_to_selects, unroll_short_loops, merge_loads]
+    passes += [keep_in_registers, expand_constant_powers]
+    if program.fastmath:
+        has_rsqrt = is_native(Op.RSQRT, f32, f32)
+        passes += [simplify, lambda program: regroup(program, has_rsqrt), simplify]
     if program.fuse and is_native(Op.FMA, f32, f32):
         passes += [remove_dead_code, fuse_products]
     return run_passes(copy_program(program), *passes)
@@ -47,6 +57,7 @@ def settle(program: Program, is_native: IsNative) -> Program:
 
 def finish(program: Program, target: TargetProperties, is_native: IsNative) -> Program:
     """The second half of `optimize`, which changes `program` in place."""
+    program = run_passes(program, recombine_divisions)
     return run_passes(_lower(program, target, is_native), simplify, remove_dead_code)
 
 
@@ -83,8 +94,9 @@ def _template(
     operand: DType,
     result: DType,
     index_type: DType,
+    relaxed: bool,
 ) -> Program:
-    program = settle(define(op, operand, result, index_type), is_native)
+    program = settle(define(op, operand, result, index_type, relaxed), is_native)
     if not target.strict_floats:
         program = run_passes(program, harden_floats)
     return _lower(program, target, is_native)

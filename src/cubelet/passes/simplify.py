@@ -30,7 +30,7 @@ from cubelet.passes.folding import fold
 
 
 def simplify(program: Program) -> Program:
-    program.root.body = _Simplifier(program).block(program.root.body)
+    program.root.body = Simplifier(program).block(program.root.body)
     return program
 
 
@@ -38,7 +38,7 @@ def _key(value: Value) -> Hashable:
     return (value.type, bits_of(value)) if isinstance(value, Const) else value
 
 
-class _Simplifier:
+class Simplifier:
     def __init__(self, program: Program) -> None:
         self.builder = Builder(program)
         self.replaced: dict[Value, Value] = {}
@@ -101,7 +101,7 @@ class _Simplifier:
             statement.args = [self.replaced.get(arg, arg) for arg in statement.args]
             self.statement(statement, out)
         if simpler is None:
-            key = (inst.op, result.type, *map(_key, inst.args))
+            key = (inst.op, inst.relaxed, result.type, *map(_key, inst.args))
             simpler = self.available.setdefault(key, result)
         if simpler is result:
             out.append(inst)

@@ -27,7 +27,7 @@ _BUDGET = 320
 
 
 def unroll_short_loops(program: Program) -> Program:
-    if not any(isinstance(statement, Loop) for statement in program.statements()):
+    if not any(isinstance(s, Loop) and s.constant_range is not None for s in program.statements()):
         return program
     # An iteration that never completes leaves statements after it, which `simplify` removes.
     return simplify(rewrite(program, _unroll))

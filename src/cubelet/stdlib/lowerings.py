@@ -28,7 +28,7 @@ _ON_INTEGERS = {
 _FULL_NAMES = {Op.ABS: "absolute", Op.POW: "power"}
 
 
-def lowering_of(op: Op, operand: DType, result: DType) -> Any:
+def lowering_of(op: Op, operand: DType, result: DType, relaxed: bool = False) -> Any:
     """The function in the language that computes `op` on these types, or `None`."""
     if op is Op.CAST:
         return _conversion(operand, result)

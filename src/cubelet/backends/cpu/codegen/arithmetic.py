@@ -16,9 +16,9 @@ from cubelet.passes.intervals import Interval, contains
 
 # For each operation: the instruction for signed integers, for unsigned ones and bools, for floats.
 _BINARY = {
-    Op.ADD: ("add", "add", "fadd contract"),
-    Op.SUB: ("sub", "sub", "fsub contract"),
-    Op.MUL: ("mul", "mul", "fmul contract"),
+    Op.ADD: ("add", "add", "fadd"),
+    Op.SUB: ("sub", "sub", "fsub"),
+    Op.MUL: ("mul", "mul", "fmul"),
     Op.DIV: ("", "", "fdiv"),
     Op.AND: ("and", "and", ""),
     Op.OR: ("or", "or", ""),

@@ -1,0 +1,206 @@
+"""Keep in a register each element that a loop reads or updates at an index that it never changes.
+
+Needs `simplify`. The element is loaded before the loop if it is in bounds, and stored after it if
+the loop changed it. Each access leaves its check behind, so the same launches fault, with the same
+error. Nothing else in the loop may reach the element: see `Program.apart`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+
+from cubelet.dtypes import bool_
+from cubelet.ir import (
+    WRITES,
+    Access,
+    Block,
+    Builder,
+    Construct,
+    Inst,
+    Jump,
+    Label,
+    Loop,
+    Op,
+    Program,
+    Space,
+    Value,
+    blocks_of,
+    const,
+    exits_of,
+    labels_of,
+    results_of,
+    walk,
+)
+from cubelet.passes.addresses import Addresses
+from cubelet.passes.loads import BARRIERS, merge_loads
+
+_MOST_ELEMENTS = 16
+"""For one loop. More would only move from the array to the stack."""
+_DEEPEST_INDEX = 16
+
+
+def keep_in_registers(program: Program) -> Program:
+    keeper = _Keeper(program)
+    keeper.block(program.root.body)
+    return merge_loads(program) if keeper.has_changed else program
+
+
+class _Keeper:
+    def __init__(self, program: Program) -> None:
+        self.builder = Builder(program)
+        self.addresses = Addresses(program)
+        self.has_changed = False
+
+    def block(self, block: Block) -> None:
+        statements = block[:]
+        block.clear()
+        for statement in statements:
+            after: Block = []
+            if isinstance(statement, Loop):
+                self.loop(statement, block, after)
+            for inner in blocks_of(statement):
+                self.block(inner)
+            block += [statement, *after]
+
+    def loop(self, loop: Loop, before: Block, after: Block) -> None:
+        inside = list(walk(loop.body))
+        if any(isinstance(s, Inst) and s.op in BARRIERS for s in inside):
+            return
+        invariants = _Invariants(loop, self.builder)
+        accesses = [s for s in inside if isinstance(s, Access) and s.op is not Op.CHECK]
+        writes = [access for access in accesses if access.op in WRITES]
+        groups: defaultdict[object, list[Access]] = defaultdict(list)
+        for access in accesses:
+            plain = access.op in (Op.LOAD, Op.STORE) and access.buffer.space is Space.GLOBAL
+            if plain and all(map(invariants.holds, [access.offset, *access.reported])):
+                place = self.addresses.of(access.offset), self.addresses.bounds_of(access)
+                groups[access.buffer, place, access.width].append(access)
+        # A changed element is stored in one place, which every way out must pass.
+        exits = set(exits_of(loop.body)) - {loop.head}
+        ends_plainly = exits <= {loop.end} and bool(exits or loop.counter)
+        replaced: dict[Value, Value] = {}
+        for group in list(groups.values())[:_MOST_ELEMENTS]:
+            stores = [access for access in group if access.op is Op.STORE]
+            if len(stores) == len(group) or (stores and not ends_plainly):
+                continue
+            others = set(accesses if stores else writes).difference(group)
+            if not any(self.addresses.may_meet(group[0], other) for other in others):
+                self.builder.block, self.builder.location = before, group[0].location
+                self.keep(loop, group, invariants, after, replaced)
+                self.has_changed = True
+        for statement in walk(loop.body) if replaced else ():
+            statement.args = [_latest(arg, replaced) for arg in statement.args]
+
+    def keep(
+        self,
+        loop: Loop,
+        group: list[Access],
+        invariants: _Invariants,
+        after: Block,
+        replaced: dict[Value, Value],
+    ) -> None:
+        b, buffer, width = self.builder, group[0].buffer, group[0].width
+        offset = invariants.hoisted(group[0].offset)
+        tests: list[Value] = [const(bool_, True)]
+        for index, extent in group[0].bounds:
+            index, extent = invariants.hoisted(index), invariants.hoisted(extent)
+            tests += [b.op(Op.GE, index, b.index(0)), b.op(Op.LT, index, extent)]
+        inside = reduce(partial(b.op, Op.AND), tests)
+        with _when(b, inside, [const(buffer.type, 0)] * width) as end:
+            b.jump(end, b.access(Op.LOAD, buffer, offset, width=width))
+        threader = _Threader(group, replaced)
+        *element, changed = threader.construct(loop, [*end.values, const(bool_, False)])
+        if threader.stores:
+            with b.inside(after), _when(b, b.op(Op.AND, inside, changed), []) as end:
+                b.access(Op.STORE, buffer, offset, operands=element)
+                b.jump(end)
+
+
+def _latest(value: Value, replaced: dict[Value, Value]) -> Value:
+    while value in replaced:
+        value = replaced[value]
+    return value
+
+
+@contextmanager
+def _when(b: Builder, condition: Value, otherwise: Sequence[Value]) -> Iterator[Label]:
+    branch = b.branch(condition, [value.type for value in otherwise])
+    with b.inside(branch.orelse):
+        b.jump(branch.end, otherwise)
+    with b.inside(branch.then):
+        yield branch.end
+
+
+class _Invariants:
+    """The values that are the same in every iteration of a loop."""
+
+    def __init__(self, loop: Loop, builder: Builder) -> None:
+        self.builder = builder
+        self.depths: dict[Value, int] = {}
+        """For each value that the loop defines, how many operations inside it lead to it."""
+        varying = [*loop.head.values, *filter(None, [loop.counter])]
+        self.depths.update(dict.fromkeys(varying, _DEEPEST_INDEX))
+        for statement in walk(loop.body):
+            depth, values = _DEEPEST_INDEX, results_of(statement)
+            if isinstance(statement, Inst) and statement.op.pure:
+                depth = 1 + max((self.depths.get(arg, 0) for arg in statement.args), default=0)
+            elif isinstance(statement, Loop):
+                values = [*values, *statement.head.values, *filter(None, [statement.counter])]
+            self.depths.update(dict.fromkeys(values, depth))
+        self.copies: dict[Value, Value] = {}
+
+    def holds(self, value: Value) -> bool:
+        return self.depths.get(value, 0) < _DEEPEST_INDEX
+
+    def hoisted(self, value: Value) -> Value:
+        """The same value, computed before the loop."""
+        if value in self.depths and value not in self.copies:
+            inst = value.source
+            assert inst is not None
+            self.copies[value] = self.builder.op(
+                inst.op, *map(self.hoisted, inst.args), to=value.type, relaxed=inst.relaxed
+            )
+        return self.copies.get(value, value)
+
+
+class _Threader:
+    """Passes the *state*, an element's components and whether it has changed, along each path."""
+
+    def __init__(self, group: list[Access], replaced: dict[Value, Value]) -> None:
+        self.group = set(group)
+        self.stores = {access for access in group if access.op is Op.STORE}
+        self.replaced = replaced
+        self.carriers: set[Label] = set()
+
+    def construct(self, construct: Construct, state: list[Value]) -> list[Value]:
+        """Gives the state after it."""
+        entry = after = state
+        if self.stores and not self.stores.isdisjoint(walk([construct])):
+            for label in labels_of(construct):
+                label.values += [Value(value.type) for value in state]
+                self.carriers.add(label)
+            after = construct.end.values[-len(state) :]
+            if isinstance(construct, Loop):
+                construct.args += state
+                entry = construct.head.values[-len(state) :]
+        for block in blocks_of(construct):
+            self.block(block, entry)
+        return after
+
+    def block(self, block: Block, state: list[Value]) -> None:
+        for statement in block:
+            if isinstance(statement, Access):
+                if statement in self.group:
+                    if statement.op is Op.STORE:
+                        state = [*statement.operands, const(bool_, True)]
+                    self.replaced.update(zip(statement.results, state, strict=False))
+                    statement.args = [statement.offset, *statement.reported]
+                    statement.op, statement.results = Op.CHECK, []
+            elif isinstance(statement, Jump):
+                if statement.label in self.carriers:
+                    statement.args += state
+            elif not isinstance(statement, Inst):
+                state = self.construct(statement, state)
