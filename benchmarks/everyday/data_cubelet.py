@@ -128,8 +128,8 @@ def time_warping(a, b):
 @kernel
 def add_to_groups(keys, values, sums, counts):
     i = cb.ABSOLUTE_POS
-    cb.atomic_add(sums, keys[i], values[i])
-    cb.atomic_add(counts, keys[i], 1)
+    sums[keys[i]] += values[i]
+    counts[keys[i]] += 1
 
 
 @kernel

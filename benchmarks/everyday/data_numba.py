@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import prange
 
-from benchmarks.everyday.jit import FINITE_OR_NOT, jit, parallel
+from benchmarks.workloads.jit import FINITE_OR_NOT, jit, parallel
 from benchmarks.workloads.program import Program
 
 

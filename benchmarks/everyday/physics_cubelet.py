@@ -169,10 +169,10 @@ def deposit(position, charge, grid):
     p = cb.ABSOLUTE_POS
     i, j = int(position[p, 0]), int(position[p, 1])
     u, v = position[p, 0] - i, position[p, 1] - j
-    cb.atomic_add(grid, (i, j), charge[p] * (1 - u) * (1 - v))
-    cb.atomic_add(grid, (i, j + 1), charge[p] * (1 - u) * v)
-    cb.atomic_add(grid, (i + 1, j), charge[p] * u * (1 - v))
-    cb.atomic_add(grid, (i + 1, j + 1), charge[p] * u * v)
+    grid[i, j] += charge[p] * (1 - u) * (1 - v)
+    grid[i, j + 1] += charge[p] * (1 - u) * v
+    grid[i + 1, j] += charge[p] * u * (1 - v)
+    grid[i + 1, j + 1] += charge[p] * u * v
 
 
 def cloud_in_cell(position, charge, side):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numba import prange
 
-from benchmarks.everyday.jit import jit, parallel
 from benchmarks.everyday.physics import CELL_CAPACITY, CUTOFF, VELOCITIES, WEIGHTS
+from benchmarks.workloads.jit import jit, parallel
 from benchmarks.workloads.program import Program
 
 CX, CY = np.array(VELOCITIES).T.copy()
