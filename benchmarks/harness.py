@@ -63,6 +63,8 @@ class Row:
     title: str
     case: Callable[[np.random.Generator], Case]
     targets: Sequence[Target] = ()
+    most_rounds: int | None = None
+    """Fewer samples than usual, where each one takes seconds."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ def measure(
     while time.perf_counter() < warm and not ours.self_timed:
         samplers[ours.name]()
     samples: dict[str, list[float]] = {name: [] for name in samplers}
-    for turn in range(rounds):
+    for turn in range(min(rounds, row.most_rounds or rounds)):
         for name, sample in samplers.items():
             if turn < FEWEST_ROUNDS or min(samples[name]) < SLOW:
                 time.sleep(PAUSE)
