@@ -14,7 +14,7 @@ from cubelet.backends.cpu import compiler, llvm, machine, native, pool
 from cubelet.backends.cpu.jit import Library
 from cubelet.backends.cpu.machine import describe_host, find_machine
 from cubelet.backends.cpu.symbols import undefined_symbols
-from tests.support import run_script
+from tests.support import run, run_script
 
 
 def host(triple, cpu, extensions=()):
@@ -75,6 +75,33 @@ def test_the_pool_calls_nothing_but_python_and_the_c_library(target, monkeypatch
         monkeypatch.setattr(module, "find_machine", lambda name: target)
     with pytest.raises(BuiltError):
         pool.Pool()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for a Mac, with the same calls")
+def test_a_kernel_for_a_mac_links_and_runs(monkeypatch):
+    here = find_machine("host")
+    mac = replace(here, triple=f"{here.architecture}-apple-darwin24.0.0")
+
+    class MachO(Library):
+        def __init__(self, code, exports, imports):
+            assert code.startswith(b"\xcf\xfa\xed\xfe")
+            process = ctypes.CDLL(None)
+            found = {name: process[name.lstrip("_")] for name in undefined_symbols(code)}
+            addresses = {f"_{k}": ctypes.cast(v, ctypes.c_void_p).value for k, v in found.items()}
+            super().__init__(code, [f"_{name}" for name in exports], addresses)
+
+        def __getitem__(self, name):
+            return super().__getitem__(f"_{name}")
+
+    @cb.kernel
+    def decay(x):
+        x[cb.ABSOLUTE_POS] = cb.exp(-x[cb.ABSOLUTE_POS])
+
+    client = cb.client("cpu", shared=False)
+    monkeypatch.setattr(client.server.compiler, "machine", mac)
+    monkeypatch.setattr("cubelet.backends.cpu.module.Library", MachO)
+    x = np.linspace(0, 5, 1001)
+    np.testing.assert_allclose(run(client, decay.forall(x.size), x.copy()), np.exp(-x), 1e-14)
 
 
 LARGE_FRAME = """
