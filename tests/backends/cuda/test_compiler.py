@@ -68,7 +68,7 @@ def test_saxpy_indexes_in_32_bits():
 def test_a_row_sum_has_wide_loads_shuffles_and_no_local_memory(dtype, size):
     x, out = cb.vectorized(aligned((8, 512), dtype), size), np.zeros(8, np.float32)
     ptx = ptx_of(row_sums[1, 256].task(x, out))
-    assert set(re.findall(r"ld\.global\.(v\d\.)?[a-z](\d+)", ptx)) == {("v4.", "32")}
+    assert set(re.findall(r"ld\.global\.nc\.(v\d\.)?[a-z](\d+)", ptx)) == {("v4.", "32")}
     assert ptx.count("shfl.sync") == 5
     assert "vote" not in ptx and ".local" not in ptx
     assert ("cvt.f32.f16" in ptx) == (dtype is np.float16)

@@ -10,12 +10,13 @@ from typing import Any
 from cubelet.backends.c_family.faults import add_fault_record
 from cubelet.backends.c_family.narrowing import narrow_integers
 from cubelet.backends.cuda import nvrtc
+from cubelet.backends.cuda.aliasing import pairs_apart, restrictable, start_loads_early
 from cubelet.backends.cuda.dialect import WIDEST_ACCESS, CudaPrinter, prelude
 from cubelet.backends.cuda.hoisting import hoist_bounds_checks
 from cubelet.backends.cuda.module import Extra
 from cubelet.backends.cuda.operations import Spelling
 from cubelet.ir import Inst, TargetProperties
-from cubelet.passes.pipeline import optimize
+from cubelet.passes.pipeline import optimize, run_passes
 from cubelet.passes.ranges import Ranges
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -56,20 +57,27 @@ class CudaCompiler(Compiler):
         return f"{self.architecture} {nvrtc.version()} {text}"
 
     def compile(self, definition: KernelDefinition, options: Mapping[str, Any]) -> CompiledKernel:
-        refuse_unknown_options("cuda", options)
+        """The one option, `overlapping`, is for launches whose arrays overlap."""
+        refuse_unknown_options("cuda", options, "overlapping")
         program, record = program_of(definition), None
+        apart = not options.get("overlapping")
         # A unit that cooperates with no other can simply stop at a fault.
         if any(isinstance(s, Inst) and s.op.collective for s in program.statements()):
             program = add_fault_record(program)
             record = program.arguments[-1]
         program = optimize(program, TARGET, self._spelling)
-        program = narrow_integers(hoist_bounds_checks(program, TARGET), TARGET)
-        printer = CudaPrinter(program, Ranges(program, TARGET), self._spelling, record)
+        program = hoist_bounds_checks(program, TARGET)
+        if apart:
+            program = run_passes(program, start_loads_early)
+        program = narrow_integers(program, TARGET)
+        restricted = restrictable(program) if apart else set()
+        printer = CudaPrinter(program, Ranges(program, TARGET), self._spelling, record, restricted)
         source = printer.source()
         build = nvrtc.build(source, printer.entry, self.architecture, GENERATED_FLAGS)
         metadata = _metadata(build, definition.arguments, (program.units, 1, 1))
         metadata["extras"] = [extra.value for extra in Extra if extra in printer.extras]
         metadata["name"] = program.name
+        metadata["apart"] = [list(pair) for pair in pairs_apart(program_of(definition)) if apart]
         metadata["shared"] = printer.shared_bytes
         return CompiledKernel(source, build.image, metadata)
 
@@ -95,6 +103,7 @@ def _metadata(
         "scalars": [argument.dtype.name for argument in arguments if not argument.is_array],
         "order": [],
         "extras": [],
+        "apart": [],
     }
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache
 from importlib import resources
 
@@ -35,7 +35,12 @@ class CudaPrinter(Printer):
     leavable = ("switch (0) { default: {", "} }")
 
     def __init__(
-        self, program: Program, ranges: Ranges, spelling: Spelling, record: Buffer | None
+        self,
+        program: Program,
+        ranges: Ranges,
+        spelling: Spelling,
+        record: Buffer | None,
+        restricted: Set[Buffer],
     ) -> None:
         """`record` is the fault record's buffer, if units must go on after a fault."""
         super().__init__(program, "lanes", ranges)
@@ -46,6 +51,7 @@ class CudaPrinter(Printer):
         self._exact = ranges.exact
         self._spelling = spelling
         self._record = record
+        self._restricted = restricted
         self._buffers = {buffer: f"b{k}" for k, buffer in enumerate(program.buffers)}
         self._line = ""
 
@@ -56,7 +62,7 @@ class CudaPrinter(Printer):
         body = self.body()
         arrays = [buffer for buffer in program.arguments if buffer is not self._record]
         parameters = [
-            *(f"{_stored(buffer.type)}* {self._buffers[buffer]}" for buffer in arrays),
+            *map(self._pointer, arrays),
             *(f"{self._passed(k)} p{k}" for k in range(len(program.parameters))),
             *(f"{_EXTRA_TYPES[extra]} {extra}" for extra in Extra if extra in self.extras),
         ]
@@ -71,6 +77,11 @@ class CudaPrinter(Printer):
         return "\n".join(lines)
 
     # What stands around the body.
+
+    def _pointer(self, buffer: Buffer) -> str:
+        """NVRTC reads through the read-only cache from one that is restricted and not written."""
+        qualifier = " __restrict__" if buffer in self._restricted else ""
+        return f"{_stored(buffer.type)}*{qualifier} {self._buffers[buffer]}"
 
     def _passed(self, position: int) -> DType:
         parameter = self.program.parameters[position]

@@ -15,8 +15,9 @@ from typing import Any
 from cubelet.backends.cuda.context import Context
 from cubelet.dtypes import ELEMENT_TYPES, DType, bf16, f16, f32, f64
 from cubelet.errors import LaunchError, OutOfMemoryError
-from cubelet.ir import Site
-from cubelet.runtime.contract.compiler import CompiledKernel
+from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
+from cubelet.runtime.memory.overlap import are_apart
+from cubelet.runtime.memory.views import BufferView
 
 DEFAULT_SHARED_MEMORY = 48 << 10
 """A kernel must ask the driver for more than this."""
@@ -51,11 +52,17 @@ class Module:
 
     _handle = None
 
-    def __init__(self, context: Context, compiled: CompiledKernel, sites: list[Site]) -> None:
+    def __init__(
+        self, context: Context, compiled: CompiledKernel, definition: KernelDefinition | None
+    ) -> None:
         assert compiled.binary is not None
         metadata, driver = compiled.metadata, context.driver
         self.name: str = metadata["name"]
-        self.sites = sites
+        self.definition = definition
+        self.sites = [] if definition is None else program_of(definition).sites
+        self.overlapping: Module | None = None
+        """The version for the arrays that this one does not suit, once that is loaded."""
+        self._apart: list[tuple[int, int]] = [(i, j) for i, j in metadata["apart"]]
         self.tag = next(_tags)
         self.extras = [Extra(extra) for extra in metadata["extras"]]
         self.faults, self.prints = Extra.FAULT in self.extras, Extra.LOG in self.extras
@@ -95,6 +102,14 @@ class Module:
                 f"kernel {self.name!r} is launched with a cube of {self._block} units, but this "
                 f"GPU can give it only {most} in all, and 64 along Z"
             )
+
+    def suits(self, arrays: Sequence[BufferView]) -> bool:
+        """Whether the arrays that it was compiled to take as apart are so."""
+        for pair in self._apart:
+            a, b = arrays[pair[0]].memory, arrays[pair[1]].memory
+            if -a.size < a.handle - b.handle < b.size and not are_apart(arrays, [pair]):
+                return False
+        return True
 
     def pieces(self, cube_count: Grid, values: list[Any]) -> list[tuple[Grid, list[Any]]]:
         """The grid and the arguments of each launch that the driver gets. There is usually one."""

@@ -19,7 +19,8 @@ from cubelet.backends.cuda.reports import FaultRecord, Faults, PrintLog
 from cubelet.backends.cuda.stream import Route, Streams
 from cubelet.backends.cuda.timing import DELAY, Stopwatch
 from cubelet.errors import OutOfMemoryError
-from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
+from cubelet.runtime.cache.task import compile_code
+from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition
 from cubelet.runtime.contract.server import ComputeServer, DeviceProperties, Launch
 from cubelet.runtime.graph.plan import Plan, Shortcut
 from cubelet.runtime.graph.python_shortcut import python_shortcut
@@ -106,10 +107,9 @@ class CudaServer(ComputeServer):
             self._settle(route, None)
 
     def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> Module:
-        sites = [] if definition is None else program_of(definition).sites
         with self._context:
             self._collect()
-            return Module(self._context, compiled, sites)
+            return Module(self._context, compiled, definition)
 
     def launch(
         self,
@@ -118,6 +118,8 @@ class CudaServer(ComputeServer):
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
     ) -> None:
+        if not module.suits(arrays):
+            module = self._overlapping(module)
         memories = [view.memory for view in arrays]
         loans, streams = _loans(*memories), self._streams
         with self._context:
@@ -140,6 +142,10 @@ class CudaServer(ComputeServer):
                 self._log.flush(route, module.name, module.sites)
 
     def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
+        launches = [
+            (module if module.suits(arrays) else self._overlapping(module), count, arrays, scalars)
+            for module, count, arrays, scalars in launches
+        ]
         memories = list({view.memory: None for launch in launches for view in launch[2]})
         loans, streams = _loans(*memories), self._streams
         modules = {launch[0] for launch in launches}
@@ -218,6 +224,13 @@ class CudaServer(ComputeServer):
     def _stopwatch(self) -> Stopwatch:
         delay = self.load(self.compiler.compile_source(DELAY, {}), None)
         return Stopwatch(self._context, self._streams, delay)
+
+    def _overlapping(self, module: Module) -> Module:
+        if module.overlapping is None:
+            assert module.definition is not None
+            compiled = compile_code(self.compiler, module.definition, {"overlapping": True})
+            module.overlapping = self.load(compiled, module.definition)
+        return module.overlapping
 
     def _expect(self, record: FaultRecord, module: Module, memories: Sequence[Memory]) -> None:
         record.expect(module)
