@@ -103,6 +103,29 @@ def softmax(x: Any, out: Any) -> None:
         out[cb.CUBE_POS, column] = weight * scale
 
 
+@cb.kernel
+def gate(x: Any, y: Any, out: Any) -> None:
+    i, j = cb.grid_index()
+    out[i, j] = x[i, j] * y[i, j]
+
+
+def gate_case(rng: np.random.Generator) -> Case:
+    x, y = rng.random((2, BYTES // 8 // ROW, ROW), np.float32).astype(cb.bf16.dtype)
+    check = close_to(x.astype(np.float64) * y.astype(np.float64), rtol=1e-2)
+    gx, gy = cb.asarray(x, device=DEVICE), cb.asarray(y, device=DEVICE)
+    out = cb.empty(x.shape, cb.bf16, device=DEVICE)
+
+    def ours() -> Run:
+        return lambda: gate.forall(x.shape)(gx, gy, out) or out
+
+    def pytorch() -> Run:
+        import torch
+
+        return functools.partial(torch.mul, in_torch(gx), in_torch(gy), out=in_torch(out.copy()))
+
+    return Case([timed(OURS, ours, check), timed("PyTorch", pytorch, check)])
+
+
 def saxpy_case(size: int, rng: np.random.Generator) -> Case:
     x, y = rng.random((2, BYTES // 8), np.float32)
     check = close_to(2.0 * x.astype(np.float64) + y, rtol=1e-6)
@@ -208,6 +231,7 @@ REDUCTIONS = [
     ("sum", cb.f32, (-1,), None),
     ("sum", cb.f32, (-1, 16384), 1),
     ("sum", cb.f32, (-1, 16384), 0),
+    *(("sum", cb.f32, (-1, length), 1) for length in (64, 768, 1001, 50257)),
     ("sum", cb.f32, (-1, 4), 1),
     ("sum", cb.f32, (-1, 4), 0),
     ("sum", cb.f32, (-1, 512, 512), 1),
@@ -224,6 +248,7 @@ REDUCTIONS = [
     ("sum", cb.bf16, (-1, 16384), 0),
     ("sum", cb.u8, (-1, 16384), 1),
     ("cumsum", cb.f32, (-1, 16384), 1),
+    ("cumsum", cb.f32, (-1, 1001), 1),
 ]
 SAMPLED = 64
 
@@ -250,7 +275,9 @@ def reduction_check(name: str, x: np.ndarray, axis: int | None) -> Callable[[Any
 
 
 def reduction_case(name: str, dtype: Any, shape: tuple[int, ...], axis: int | None, _: Any) -> Case:
-    x, gx = (array.reshape(shape) for array in random_input(dtype))
+    size = BYTES // dtype.itemsize
+    size -= size % -math.prod(shape)
+    x, gx = (array[:size].reshape(shape) for array in random_input(dtype))
     check = reduction_check(name, x, axis)
 
     def ours() -> Run:
@@ -305,6 +332,7 @@ GROUPS = [
             Row("gpu-saxpy", "saxpy on 128M", functools.partial(saxpy_case, 1), LEVEL),
             Row("gpu-saxpy4", "The same in vectors of 4", functools.partial(saxpy_case, 4), LEVEL),
             Row("gpu-softmax", f"Softmax on 32768x{ROW}", softmax_case, LEVEL),
+            Row("gpu-gate", f"A bf16 product of 32768x{ROW}", gate_case, [Target(0.95, "PyTorch")]),
             Row("gpu-launch", "Host time of a launch", launch_case, [Target(1.0, "CuPy")]),
         ],
         by_default=False,

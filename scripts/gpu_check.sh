@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Check the cuda back end on an NVIDIA GPU, from the source tree, with no network.
+# Check the cuda and wgpu back ends on an NVIDIA GPU, from the source tree, with no network.
 #
 #   scripts/gpu_check.sh [REPORT_DIRECTORY]
 #
 # Each stage has a time limit, and together they come to under 8 minutes. The report is report.md,
 # beside each stage's log. PYTHON names the interpreter. DEVICE=emulated-cuda rehearses the script
-# with no GPU, and ONLY='test_planes or test_atomics' narrows the suite as pytest's -k does.
+# with no GPU, and ONLY='test_planes or test_atomics' narrows the tests as pytest's -k does.
+# LIMIT gives every stage that many seconds.
 set -u
 out=$(mkdir -p "${1:-gpu-report}" && cd "${1:-gpu-report}" && pwd) || exit 2
 cd "$(dirname "$0")/.." || exit 2
@@ -16,22 +17,28 @@ trap 'rm -rf "$scratch"' EXIT
 export PYTHONPATH="$PWD/src:$PWD${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 export CUBELET_CACHE_DIR="$scratch" XLA_PYTHON_CLIENT_PREALLOCATE=false
 workers=$(($(nproc) > 10 ? 8 : $(nproc) > 4 ? $(nproc) - 2 : 2))
-pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider --device "$device")
+pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider)
+only=${ONLY:+ and ($ONLY)}
 # The names of tests end in their device, as in [cuda] or [cuda-f32].
 on_device="$device"
 [[ $device == cuda ]] && on_device="(cuda and not emulated-cuda)"
 
+last_line() {
+    tail -n 1 "$1" | tr -d '|' | cut -c -160
+}
+
 # stage NAME SECONDS COMMAND...: write NAME.log, and a row of the report.
 stage() {
-    local name=$1 limit=$2 start=$SECONDS outcome=passed
+    local name=$1 limit=${LIMIT:-$2} start=$SECONDS outcome=passed
     shift 2
-    timeout --kill-after 5 "$limit" "$@" >"$out/$name.log" 2>&1
+    # On INT, pytest still prints its failures so far. A background job would ignore that signal.
+    env --default-signal=INT timeout --signal INT --kill-after 5 "$limit" "$@" >"$out/$name.log" 2>&1
     case $? in
         0) ;;
         124 | 137) outcome="**failed**: not done in $limit s" ;;
         *) outcome="**failed**" ;;
     esac
-    echo "| $name | $outcome | $((SECONDS - start)) s | $(tail -n 1 "$out/$name.log" | tr -d '|' | cut -c -160) |" |
+    echo "| $name | $outcome | $((SECONDS - start)) s | $(last_line "$out/$name.log") |" |
         tee -a "$scratch/rows"
     [[ $outcome == passed ]]
 }
@@ -40,30 +47,59 @@ skip() {
     echo "| $1 | not run | | $2 |" | tee -a "$scratch/rows"
 }
 
+# probe NAME COMMAND...: whether it works here. If not, the report says why NAME was not run.
+probe() {
+    local name=$1
+    shift
+    timeout --kill-after 2 "${LIMIT:-15}" "$@" >"$out/$name-probe.log" 2>&1 && return
+    skip "$name" "$(last_line "$out/$name-probe.log")"
+    return 1
+}
+
+sanitizers() {
+    local sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no) tool
+    # Some machines have it but refuse to let it attach, which would fail every test.
+    probe compute-sanitizer "${sanitizer[@]}" "$python" -c "
+import cubelet
+assert cubelet.full(1, 7, device='cuda').item() == 7" || return
+    for tool in memcheck racecheck synccheck; do
+        stage "$tool" 180 "${sanitizer[@]}" --tool "$tool" "${pytest[@]}" --device "$device" \
+            -m core -k "$on_device" tests/cooperation tests/backends/cuda &
+    done
+    wait
+}
+
+webgpu() {
+    # A rehearsal takes a software adapter.
+    probe webgpu "$python" -c "
+import cubelet
+name = cubelet.client('wgpu').name
+assert '$device' != 'cuda' or 'software' not in name, f'{name} is not the GPU'" || return
+    stage webgpu 180 "${pytest[@]}" -n 2 --device wgpu -k "wgpu$only" \
+        tests/backends/wgpu tests/cooperation tests/stdlib tests/reductions
+}
+
 checks() {
-    local chosen="$on_device and not test_fuzz${ONLY:+ and ($ONLY)}"
-    stage suite 210 "${pytest[@]}" -n "$workers" --continue-on-collection-errors -k "$chosen" \
-        --ignore tests/backends/cuda tests &
-    stage fuzzer 210 "$python" -m tests.fuzz --device "$device" --count "${KERNELS:-150}" \
+    local own=("${pytest[@]}" --device "$device") backend=tests/backends/cuda
+    stage suite 195 "${own[@]}" -n "$workers" --continue-on-collection-errors \
+        -k "$on_device and not test_fuzz$only" --ignore "$backend" tests &
+    stage fuzzer 195 "$python" -m tests.fuzz --device "$device" --count "${KERNELS:-150}" \
         --shrink 10 --out "$out" &
-    stage backend 210 "${pytest[@]}" -k "$on_device and not test_libraries" tests/backends/cuda &
-    if [[ $device == cuda ]] && command -v compute-sanitizer >/dev/null; then
-        for tool in memcheck racecheck synccheck; do
-            stage "$tool" 210 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-                --report-api-errors no "${pytest[@]}" -m core -k "$on_device" tests/cooperation &
-        done
-    else
-        skip compute-sanitizer "it needs a GPU, and must be on the PATH"
-    fi
+    stage backend 195 "${own[@]}" -k "$on_device and not test_libraries$only" "$backend" &
+    # This needs no GPU, but this machine's NVRTC may not be the one that CI has.
+    stage machine-code 195 "${own[@]}" -k "test_machine_code$only" "$backend/test_machine_code.py" &
+    webgpu &
+    if [[ $device == cuda ]]; then sanitizers; else skip compute-sanitizer "it needs a GPU"; fi
     wait
     # These have the GPU to themselves.
     if [[ $device == cuda ]]; then
-        stage streams 60 "${pytest[@]}" tests/backends/cuda/test_libraries.py
-        stage benchmarks 165 "$python" -m benchmarks gpu-kernels gpu-reductions --quick \
+        stage streams 35 "${own[@]}" "$backend/test_libraries.py" -k "not graph and not driver"
+        stage graphs 35 "${own[@]}" "$backend/test_libraries.py" -k graph
+        stage driver 15 "${own[@]}" "$backend/test_libraries.py" -k driver
+        stage benchmarks 150 "$python" -m benchmarks gpu-kernels gpu-reductions --quick \
             --json "$out/benchmarks.json"
     else
-        skip streams "it needs a GPU"
-        skip benchmarks "it needs a GPU"
+        for name in streams graphs driver benchmarks; do skip "$name" "it needs a GPU"; done
     fi
 }
 

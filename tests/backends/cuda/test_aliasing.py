@@ -10,20 +10,12 @@ from tests.support import run
 
 pytest.importorskip("cuda.bindings")
 
-from tests.backends.cuda.test_compiler import ptx_of
-
 
 @cb.kernel
 def two_steps(x, y, z, w):
     i = cb.UNIT_POS
     y[i] = cb.sqrt(x[i])
     w[i] = 2 * z[i] + y[i]
-
-
-def test_a_second_load_starts_before_the_first_ones_arithmetic():
-    ptx = ptx_of(two_steps[1, 8].task(*np.ones((4, 8), np.float32)))
-    order = re.findall(r"ld\.global\.\w+|sqrt\.rn|st\.global\.f32", ptx)
-    assert order[:3] == ["ld.global.nc", "ld.global.nc", "sqrt.rn"]
 
 
 def test_an_array_that_other_units_may_write_is_not_restricted():

@@ -1,11 +1,13 @@
-"""PyTorch, CuPy and JAX themselves, on a real GPU. Without one these tests are skipped."""
+"""PyTorch, CuPy, JAX and the driver themselves, on a real GPU. Without one these are skipped."""
 
 import os
+import time
 
 import numpy as np
 import pytest
 
 import cubelet as cb
+from tests.backends.cuda.test_runtime import hoard
 from tests.devices import TEST_DEVICES, open_device
 
 pytestmark = pytest.mark.skipif("cuda" not in TEST_DEVICES, reason="needs an NVIDIA GPU")
@@ -95,3 +97,68 @@ def test_jax_arrays_are_read_only_and_come_back_in_kind():
     assert isinstance(rows, jax.Array) and (np.asarray(rows) == 2048).all()
     with pytest.raises(ValueError, match="read-only"):
         double.forall(1)(rows, rows)
+
+
+def test_pytorch_captures_a_launch_and_a_reduction_in_a_graph(torch):
+    x, graph = torch.ones(N, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        double.forall(N)(x, x)
+        total = cb.sum(x)
+        with pytest.raises(cb.DeviceError, match="being captured"):
+            cb.client("cuda").sync()
+    cb.client("cuda").memory_cleanup()
+    for factor in (2, 4):
+        graph.replay()
+        assert total.item() == factor * N
+    before = cb.client("cuda").memory_usage().allocations
+    del graph, total
+    torch.cuda.synchronize()
+    time.sleep(0.5)  # The driver destroys a graph's user objects on a thread of its own.
+    cb.client("cuda").sync()
+    assert cb.client("cuda").memory_usage().allocations < before
+
+
+def test_a_fault_in_a_replayed_graph_is_raised(torch):
+    x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        double.forall(5)(x, x)
+    for _ in range(2):
+        graph.replay()
+        with pytest.raises(cb.KernelIndexError):
+            cb.client("cuda").sync()
+
+
+def test_cupy_captures_a_launch_and_a_reduction_in_a_graph():
+    open_device("cuda")
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.ones(N, cupy.float32)
+        stream.begin_capture()
+        double.forall(N)(x, x)
+        total = cb.sum(x)
+        graph = stream.end_capture()
+        for factor in (2, 4):
+            graph.launch(stream)
+            assert float(total) == factor * N
+
+
+def test_the_driver_gives_back_a_large_reservation_of_local_memory(torch):
+    out = cb.zeros(1, cb.i32, device="cuda")
+    hoard.forall(1)(out, 16), out.item()
+    free = torch.cuda.mem_get_info()[0]
+    hoard.forall(1)(out, 16384)
+    assert out.item() == 0
+    assert torch.cuda.mem_get_info()[0] > free - torch.cuda.mem_get_info()[1] // 16
+
+
+def test_the_drivers_time_for_a_launch_leaves_out_the_hosts():
+    client = open_device("cuda")
+    x = cb.zeros(1, device=client)
+
+    def slow_launch():
+        until = time.perf_counter() + 40e-6
+        while time.perf_counter() < until:
+            pass
+        double.forall(1)(x, x)
+
+    assert 0 < min(client.server.timed(slow_launch)() for _ in range(100)) < 30e-6
