@@ -156,9 +156,9 @@ class CudaServer(ComputeServer):
 
         def build(record: FaultRecord) -> CudaGraph:
             pieces = (
-                (module, *piece)
+                (module, grid, values)
                 for module, count, arrays, scalars in launches
-                for piece in module.pieces(count, _values(module, arrays, scalars, record))
+                for grid, values in module.pieces(count, _values(module, arrays, scalars, record))
             )
             return CudaGraph(self._context, pieces)
 
