@@ -1,12 +1,30 @@
-"""The programs that the benchmarks time give right answers."""
+"""The programs that the benchmarks time give right answers, and no peer goes missing unseen."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks import best, everyday
+from benchmarks import best, everyday, harness, report
+from benchmarks.best import native
 
 
 @pytest.mark.parametrize("race", everyday.RACES + best.RACES, ids=lambda race: race.name)
 def test_a_timed_program_is_right_at_a_tiny_size(race):
     inputs, check = race.problem(np.random.default_rng(0), *race.tiny_sizes)
     check(race.workload()(*inputs)())
+
+
+def test_a_missing_or_wrong_peer_is_named_under_the_table(monkeypatch, tmp_path):
+    race = next(race for race in best.RACES if race.name == "best_stencil")
+
+    def idle(*inputs):
+        return lambda: np.zeros_like(inputs[-1])
+
+    peers = {"ISPC": native.in_ispc, "Idle": lambda race: idle}
+    row = replace(race, sizes=race.tiny_sizes).row(peers)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = harness.measure(row, rounds=1)
+    text = "\n".join(report.markdown(best.GROUPS[0], [result]))
+    assert "ISPC cannot run" in text and "Idle gave a wrong result" in text
+    assert result.speedup() is None
