@@ -150,6 +150,20 @@ FITS = (
     ),
 )
 
+# The terms that `fastmath` keeps: enough for an error of 3e-6 in f32, and of 4e-14 in f64.
+SHORT = {
+    "EXP": both(4, 9),
+    "EXP2": both(4, 9),
+    "EXPM1": both(4, 9),
+    "LOG1P": {"f32": 6},
+    "LOG_RATIO": {"f64": 5},
+    "SIN": both(2, 5),
+    "COS": both(3, 6),
+    "ASIN": both(3, 10),
+    "ATAN": both(3, 9),
+    "ERF": both(5, 18),
+}
+
 NUMBERS = {
     "LN2": mp.ln2,
     "LOG2_E": 1 / mp.ln2,
@@ -164,6 +178,7 @@ SPLITS = {
     "LN2_PARTS": ("log(2)", mp.ln2, {"f32": [12], "f64": [26]}),
     "LOG10_2_PARTS": ("log10(2)", mp.log10(2), {"f32": [12], "f64": [26]}),
     "POW_LOG_PARTS": ("2 / (3 log(2))", 2 / (3 * mp.ln2), {"f32": [12], "f64": [26]}),
+    "POW_LOG_WORDS": ("2 / (3 log(2))", 2 / (3 * mp.ln2), {"f32": [24], "f64": [53]}),
     "HALF_PI_PARTS": ("pi / 2", mp.pi / 2, {"f32": [12], "f64": [26]}),
     "QUADRANT_PARTS": ("pi / 2", mp.pi / 2, {"f32": [11] * 3, "f64": [30] * 3}),
 }
@@ -187,7 +202,7 @@ def alternating_peaks(errors: list[mpf], count: int) -> list[int]:
     return peaks
 
 
-def remez(fit: Fit, dtype: str) -> tuple[list[float], float]:
+def remez(fit: Fit, dtype: str, terms: int) -> tuple[list[float], float]:
     """The rounded coefficients, constant term first, and their worst weighted error."""
     low, high = fit.interval[dtype] if isinstance(fit.interval, dict) else fit.interval
     # Chebyshev nodes crowd towards the ends as the peaks do, and miss the removable poles at 0.
@@ -200,7 +215,6 @@ def remez(fit: Fit, dtype: str) -> tuple[list[float], float]:
             w * (mp.fsum(c * x**k for k, c in enumerate(coefficients)) - y) for x, y, w in samples
         ]
 
-    terms = fit.terms[dtype]
     reference = [(2 * i + 1) * GRID_POINTS // (2 * terms + 2) for i in range(terms + 1)]
     while True:
         chosen = [samples[i] for i in reference]
@@ -244,6 +258,7 @@ def lines() -> Iterator[str]:
     yield '"""Polynomials and constants, written by `scripts/coefficients.py`. Change that instead.'
     yield ""
     yield "A polynomial starts at its constant term. Its error is relative, in units of `T.eps`."
+    yield "The short ones are for `fastmath`."
     yield from ('"""', "", "from cubelet.dtypes import f32, f64", "", "# fmt: off")
     for name, number in NUMBERS.items():
         yield f"{name} = {float(number)!r}"
@@ -253,9 +268,11 @@ def lines() -> Iterator[str]:
         comment = f"These add up to {formula}. All but the last have {bits}."
         yield from table(name, comment, {t: [repr(part) for part in parts[t]] for t in parts})
     for fit in FITS:
-        results = {t: remez(fit, t) for t in fit.terms}
+        results = {t: remez(fit, t, terms) for t, terms in fit.terms.items()}
         errors = ", ".join(f"{e * 2 ** (PRECISION[t] - 1):.2g}" for t, (_, e) in results.items())
         rows = {t: [repr(c) for c in coefficients] for t, (coefficients, _) in results.items()}
+        for t, terms in SHORT.get(fit.name, {}).items():
+            rows[f'({t}, "short")'] = [repr(c) for c in remez(fit, t, terms)[0]]
         yield from table(fit.name, f"{fit.formula}; error {errors}", rows)
     words = {t: [f"0x{w:0{WIDTH[t] // 4}X}" for w in two_over_pi_words(t)] for t in PRECISION}
     yield from table("TWO_OVER_PI_WORDS", "The bits of 2 / pi, after one word of zeros.", words)

@@ -98,3 +98,16 @@ def test_lane_patterns_follow_the_index_arithmetic():
     assert uniform.is_uniform and square.is_varying
     assert linear.pattern == IOTA and strided.pattern == tuple(range(0, 96, 3))
     assert runs.pattern == (0,) * 16 + (1,) * 16 and scaled.scaled == (IOTA,)
+
+
+def test_a_sine_and_a_cosine_share_the_reduction_of_their_angle():
+    def lacks_sines(op, operand, result):
+        return op not in (Op.SIN, Op.COS)
+
+    @cb.kernel
+    def rotate(x, other: cb.Comptime):
+        x[0] = cb.sin(x[1]) + cb.cos(x[other])
+
+    programs = [program_of(rotate[1, 1].task(X, other).kernel_definition()) for other in (1, 2)]
+    lowered = [optimize(program, TARGET, lacks_sines) for program in programs]
+    assert [sum(isinstance(s, If) for s in program.statements()) for program in lowered] == [1, 2]

@@ -45,19 +45,30 @@ def lower_operations(program: Program, is_native: IsNative, template: Template) 
 
 
 def define(
-    op: Op, operand: DType, result: DType, index_type: DType, relaxed: bool = False
+    op: Op,
+    operand: DType,
+    result: DType,
+    index_type: DType,
+    relaxed: bool = False,
+    has_fma: bool = False,
 ) -> Program:
-    """The `stdlib` definition of `op`: a program whose root scope gives the result."""
+    """The `stdlib` definition of `op`: a program whose root scope gives the result.
+
+    A `relaxed` one is as accurate as `fastmath` promises. `has_fma` says that `MUL_ADD` fuses.
+    """
     from cubelet.stdlib.lowerings import lowering_of
 
-    function = lowering_of(op, operand, result, relaxed)
+    function = lowering_of(op, operand, result, has_fma)
     assert function is not None, f"neither the target nor stdlib has {op.name} on {operand}"
-    program = Program(op.name, index_type=index_type, mode=ExecutionMode.UNCHECKED)
+    program = Program(
+        op.name, index_type=index_type, mode=ExecutionMode.UNCHECKED, fastmath=relaxed
+    )
     program.parameters = [Parameter("operand", Value(operand)) for _ in range(op.arity)]
     builder = Builder(program)
     value = inline(builder, function, [parameter.value for parameter in program.parameters])
     program.root.end.values = [Value(result)]
     builder.jump(program.root.end, [builder.cast(value, result)])
+    program.fastmath = False  # That chose the algorithm, whose own roundings must stay.
     return program
 
 

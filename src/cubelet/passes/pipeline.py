@@ -96,7 +96,8 @@ def _template(
     index_type: DType,
     relaxed: bool,
 ) -> Program:
-    program = settle(define(op, operand, result, index_type, relaxed), is_native)
+    has_fma = is_native(Op.FMA, f32, f32)
+    program = settle(define(op, operand, result, index_type, relaxed, has_fma), is_native)
     if not target.strict_floats:
         program = run_passes(program, harden_floats)
     return _lower(program, target, is_native)

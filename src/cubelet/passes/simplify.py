@@ -1,4 +1,4 @@
-"""Fold constants, share repeated operations, and flatten control flow that decides nothing.
+"""Fold constants, share repeated work, and flatten control flow that decides nothing.
 
 Afterwards no branch has a constant condition, every `Scope` but the root is left early, and work
 that follows `if ...: return` stands after the branch and not inside it.
@@ -22,9 +22,12 @@ from cubelet.ir import (
     Op,
     Program,
     Scope,
+    Space,
     Statement,
     Value,
     bits_of,
+    results_of,
+    walk,
 )
 from cubelet.passes.folding import fold
 
@@ -36,6 +39,29 @@ def simplify(program: Program) -> Program:
 
 def _key(value: Value) -> Hashable:
     return (value.type, bits_of(value)) if isinstance(value, Const) else value
+
+
+def _meaning(branch: If) -> Hashable | None:
+    """Equal for two branches that compute the same values. None if it does more than compute."""
+    inner: dict[Value | Label, int] = {}
+    parts: list[Hashable] = []
+    for statement in walk([branch]):
+        match statement:
+            case Inst(op=op) if op.pure:
+                parts.append((op, statement.relaxed, statement.results[0].type))
+            case Access(op=Op.LOAD, rank=0, buffer=table) if table.space is Space.CONSTANT:
+                parts.append((table.type, *(bits_of(Const(table.type, x)) for x in table.data)))
+            case Jump(label) if label in inner:
+                parts.append((Jump, inner[label]))
+            case If():
+                inner[statement.end] = len(inner)
+                parts.append((If, len(statement.then), len(statement.orelse)))
+            case _:
+                return None
+        parts += [inner[arg] if arg in inner else _key(arg) for arg in statement.args]
+        for result in results_of(statement):
+            inner[result] = len(inner)
+    return tuple(parts)
 
 
 class Simplifier:
@@ -110,6 +136,18 @@ class Simplifier:
 
     def branch(self, branch: If, out: Block) -> None:
         branch.then, branch.orelse = self.block(branch.then), self.block(branch.orelse)
+        if (
+            branch.end.values
+            and self.arrivals[branch.end] > 1
+            and (key := _meaning(branch)) is not None
+        ):
+            # The sine and the cosine of one angle, for one, reduce it by the same branch.
+            earlier = [
+                self.available.setdefault((key, k), v) for k, v in enumerate(branch.end.values)
+            ]
+            if earlier != branch.end.values:
+                self.replaced.update(zip(branch.end.values, earlier, strict=True))
+                return
         out.append(branch)
         for side in (branch.then, branch.orelse):
             if self.leads_straight_to(side, branch.end):

@@ -29,6 +29,7 @@ from cubelet.stdlib.floats import (
     at_most,
     bias,
     head,
+    is_relaxed,
     mad,
     nearest_whole,
     polynomial,
@@ -70,21 +71,44 @@ def _remainder(x: Any, n: Any) -> Any:
 
 
 @func
+def scaled_series(slope: Any, r: Any, twice_biased: Any) -> Any:
+    """`scaled(1 + slope * r, ...)`, with a shorter wait for `slope`."""
+    half = twice_biased >> 1
+    first = power_of_two(half, r.dtype)
+    return mad(slope, r * first, first) * power_of_two(twice_biased - half, r.dtype)
+
+
+@func
+def _relaxed_exp(x: Any, series: Any, log_of_two: float) -> Any:
+    """A power, given the logarithm of 2 in its base. The smallest results become 0."""
+    top = bias(x.dtype)
+    clamped = at_least(at_most(x, highest_power(x.dtype) * log_of_two), (1 - top) * log_of_two)
+    n, exponent = nearest_whole(clamped, 1 / log_of_two, top - 1)
+    r = mad(n, -log_of_two, clamped)
+    # 2^n itself can overflow where the result does not.
+    return mad(polynomial(series, r), r + r, 2.0) * power_of_two(exponent, x.dtype)
+
+
+@func
 def exp(x: Any) -> Any:
+    if is_relaxed():
+        return _relaxed_exp(x, EXP, LN2)
     clamped = at_most(x, highest_power(x.dtype) * LN2)
     n, exponent = nearest_whole(clamped, LOG2_E, 2 * bias(x.dtype))
     r = _remainder(clamped, n)
-    result = scaled(mad(polynomial(EXP, r), r, 1.0), exponent)
+    result = scaled_series(polynomial(EXP, r), r, exponent)
     # A clamp would make -inf underflow in the multiplier, which costs x86 a hundred cycles.
     return where(x < lowest_power(x.dtype) * LN2, 0.0, result)
 
 
 @func
 def exp2(x: Any) -> Any:
+    if is_relaxed():
+        return _relaxed_exp(x, EXP2, 1.0)
     clamped = at_most(x, highest_power(x.dtype))
     n, exponent = nearest_whole(clamped, 1.0, 2 * bias(x.dtype))
     r = clamped - n
-    result = scaled(mad(polynomial(EXP2, r), r, 1.0), exponent)
+    result = scaled_series(polynomial(EXP2, r), r, exponent)
     return where(x < lowest_power(x.dtype), 0.0, result)
 
 

@@ -13,6 +13,7 @@ from cubelet.dtypes import DType, integer_type
 from cubelet.frontend import func
 from cubelet.ir import Op
 from cubelet.language import bitcast, intrinsic, isnan, where
+from cubelet.language.context import current
 
 
 def unsigned(dtype: DType) -> DType:
@@ -38,6 +39,11 @@ def fraction_mask(dtype: DType) -> int:
 
 def infinity_bits(dtype: DType) -> int:
     return (2 * bias(dtype) + 1) << dtype.mantissa_bits
+
+
+def is_relaxed() -> bool:
+    """Whether `fastmath` allows an error of about 1e-5 in `f32`, and of 1e-13 in `f64`."""
+    return current().builder.program.fastmath
 
 
 @func
@@ -83,16 +89,27 @@ def rounded_sum(a: Any, b: Any) -> Any:
 
 
 @func
-def polynomial(coefficients: Mapping[DType, tuple[float, ...]], x: Any) -> Any:
-    terms = coefficients[x.dtype]
-    total = terms[-1]
-    for term in terms[-2::-1]:
-        total = intrinsic(Op.MUL_ADD, total, x, term)
-    return total
+def polynomial(coefficients: Mapping[Any, tuple[float, ...]], x: Any, full: bool = False) -> Any:
+    """Under `fastmath` it has fewer terms, unless it must be `full`."""
+    key = (x.dtype, "short")
+    terms = coefficients[key if key in coefficients and is_relaxed() and not full else x.dtype]
+    return _pairwise(terms, x)
 
 
 @func
-def nearest_whole(x: Any, factor: float, offset: int = 0) -> tuple[Any, Any]:
+def _pairwise(terms: Any, x: Any) -> Any:
+    """Estrin's scheme. Horner's saves a few products, but each of its steps waits for the last."""
+    if len(terms) <= 3:
+        total = terms[-1]
+        for term in terms[-2::-1]:
+            total = mad(total, x, term)
+        return total
+    pairs = [mad(terms[k + 1], x, terms[k]) for k in range(0, len(terms) - 1, 2)]
+    return _pairwise((*pairs, *terms[2 * len(pairs) :]), x * x)
+
+
+@func
+def nearest_whole(x: Any, factor: Any, offset: int = 0) -> tuple[Any, Any]:
     """The whole `n` nearest `x * factor`, and an integer whose low bits are `n + offset`."""
     # Floats of this size are one apart, so the sum rounds and leaves the answer in its low bits.
     shifter = 1.5 / x.dtype.eps + offset

@@ -55,26 +55,26 @@ def split(x: Any) -> tuple[Any, Any]:
 
 
 @func
-def _log_near_one(m: Any) -> Any:
+def log_near_one(m: Any, full: bool = False) -> Any:
     f = m - 1.0
     if m.dtype is f32:
-        return mad(f * f, polynomial(LOG1P, f), f)
+        return mad(f * f, polynomial(LOG1P, f, full), f)
     # Without the division, f64 would need three times the terms. Note that 2 s = f - s f.
     s = f / (m + 1.0)
     square = s * s
-    return mad(s, mad(square, polynomial(LOG_RATIO, square), -f), f)
+    return mad(s, mad(square, polynomial(LOG_RATIO, square, full), -f), f)
 
 
 @func
 def log(x: Any) -> Any:
     m, e = split(x)
-    return mad(e, LN2, _log_near_one(m))
+    return mad(e, LN2, log_near_one(m))
 
 
 @func
 def log2(x: Any) -> Any:
     m, e = split(x)
-    return mad(_log_near_one(m), LOG2_E, e)
+    return mad(log_near_one(m), LOG2_E, e)
 
 
 @func
@@ -82,7 +82,7 @@ def log10(x: Any) -> Any:
     m, e = split(x)
     # In two parts, so that a power of ten gives a whole number.
     high, low = LOG10_2_PARTS[x.dtype]
-    return mad(e, high, mad(e, low, _log_near_one(m) * LOG10_E))
+    return mad(e, high, mad(e, low, log_near_one(m) * LOG10_E))
 
 
 @func
@@ -91,7 +91,7 @@ def log1p(x: Any) -> Any:
     lost = x - rounded_sum(total, -1.0)
     m, e = split(total)
     correction = where(abs(e) < x.dtype.mantissa_bits, lost / total, 0.0)
-    return copysign(mad(e, LN2, _log_near_one(m) + correction), x)
+    return copysign(mad(e, LN2, log_near_one(m) + correction), x)
 
 
 @func

@@ -28,10 +28,12 @@ _ON_INTEGERS = {
 _FULL_NAMES = {Op.ABS: "absolute", Op.POW: "power"}
 
 
-def lowering_of(op: Op, operand: DType, result: DType, relaxed: bool = False) -> Any:
+def lowering_of(op: Op, operand: DType, result: DType, has_fma: bool = False) -> Any:
     """The function in the language that computes `op` on these types, or `None`."""
     if op is Op.CAST:
         return _conversion(operand, result)
+    if op is Op.POW and operand.is_float and has_fma:
+        return _load("powers", "fused_power")
     for module, names in (_ON_FLOATS if operand.is_float else _ON_INTEGERS).items():
         if op.name in names.split():
             return _load(module, _FULL_NAMES.get(op, op.name.lower()))

@@ -8,11 +8,27 @@ from typing import Any
 from cubelet.dtypes import f32
 from cubelet.frontend import func
 from cubelet.language import isfinite, isinf, rint, sqrt, unroll, where
-from cubelet.stdlib.coefficients import CBRT2, LN2, POW_EXP2, POW_LOG, POW_LOG_PARTS, RCBRT
-from cubelet.stdlib.exponentials import highest_power, lowest_power, power_of_two, scaled
+from cubelet.stdlib.coefficients import (
+    CBRT2,
+    LN2,
+    LOG2_E,
+    POW_EXP2,
+    POW_LOG,
+    POW_LOG_PARTS,
+    POW_LOG_WORDS,
+    RCBRT,
+)
+from cubelet.stdlib.exponentials import (
+    exp2,
+    highest_power,
+    lowest_power,
+    power_of_two,
+    scaled_series,
+)
 from cubelet.stdlib.floats import (
     bias,
     head,
+    is_relaxed,
     mad,
     nearest_whole,
     polynomial,
@@ -20,7 +36,7 @@ from cubelet.stdlib.floats import (
     sign_bit,
     times_sign,
 )
-from cubelet.stdlib.logarithms import split
+from cubelet.stdlib.logarithms import log_near_one, split
 
 
 @func
@@ -53,18 +69,62 @@ def _precise_log2(m: Any) -> tuple[Any, Any]:
 
 @func
 def power(x: Any, y: Any) -> Any:
-    dtype, a = x.dtype, abs(x)
-    m, e = split(a)
+    if is_relaxed():
+        return _relaxed_power(x, y)
+    m, e = split(abs(x))
     log_high, log_low = _precise_log2(m)
     log_head, log_tail = _add_up(e, log_high, log_low)
     y_head = head(y)
     estimate = y * (e + log_high + log_low)
-    n, exponent = nearest_whole(estimate, 1.0, 2 * bias(dtype))
+    n, exponent = nearest_whole(estimate, 1.0, 2 * bias(x.dtype))
     r = mad(y_head, log_head, -n) + mad(y - y_head, log_head, y * log_tail)
-    result = scaled(mad(mad(polynomial(POW_EXP2, r), r, LN2), r, 1.0), exponent)
-    result = where(estimate > highest_power(dtype), math.inf, result)
-    result = where(estimate < lowest_power(dtype), 0.0, result)
+    return _of_any_base(_exp2_in_parts(estimate, r, exponent), x, y)
+
+
+@func
+def fused_power(x: Any, y: Any) -> Any:
+    """`power` where `mad` fuses, and so gives the rounding error of a product in one step."""
+    if is_relaxed():
+        return _relaxed_power(x, y)
+    m, e = split(abs(x))
+    f, inverse = m - 1.0, 1.0 / (m + 1.0)
+    s = f * inverse
+    s_tail = mad(-s, f, mad(s, -2.0, f)) * inverse
+    square = s * s
+    cube = square * s
+    # The series of `_precise_log2`: its leading part, and all that this leaves out.
+    leading = mad(s, 3.0, cube)
+    lost = mad(mad(s, s, -square), s, mad(square, s, -cube)) + (mad(s, 3.0, -leading) + cube)
+    lost = mad(s_tail, mad(square, 3.0, 3.0), lost)
+    tail = mad(square * cube, polynomial(POW_LOG, square), lost)
+    high, low = POW_LOG_WORDS[x.dtype]
+    log_head = mad(leading, high, e)
+    log_tail = mad(tail, high, mad(leading, low, mad(leading, high, e - log_head)))
+    log = mad(tail, high, log_head)
+    n, exponent = nearest_whole(y, log, 2 * bias(x.dtype))
+    r = mad(y, log_tail, mad(y, log_head, -n))
+    return _of_any_base(_exp2_in_parts(y * log, r, exponent), x, y)
+
+
+@func
+def _relaxed_power(x: Any, y: Any) -> Any:
+    m, e = split(abs(x))
+    return _of_any_base(exp2(y * mad(log_near_one(m, full=True), LOG2_E, e)), x, y)
+
+
+@func
+def _exp2_in_parts(estimate: Any, r: Any, exponent: Any) -> Any:
+    """`2^(n + r)`, where `estimate` is about `n + r`, and `exponent` is as for `scaled`."""
+    result = scaled_series(mad(polynomial(POW_EXP2, r), r, LN2), r, exponent)
+    result = where(estimate > highest_power(r.dtype), math.inf, result)
+    return where(estimate < lowest_power(r.dtype), 0.0, result)
+
+
+@func
+def _of_any_base(result: Any, x: Any, y: Any) -> Any:
+    """`x ** y`, given 2 to the power of `y * log2(abs(x))`."""
     if sign_bit(x):
+        a = abs(x)
         whole = rint(y) == y
         result = where(whole & (a == 1.0), 1.0, result)
         result = where(whole & (rint(0.5 * y) != 0.5 * y), -result, result)
