@@ -47,6 +47,8 @@ class _Frame:
 
 class Printer(ABC):
     operations: Table
+    approximations: Table
+    """Cheaper rows, for the operations that `fastmath` has relaxed."""
     forever: str
     """What opens a loop with no condition."""
     leavable: tuple[str, str]
@@ -95,7 +97,8 @@ class Printer(ABC):
     def operation(self, inst: Inst) -> Sequence[str]:
         """Give an expression for each result, or emit the effect. Override what no row can say."""
         type_name = self.type_name(inst.results[0].type) if inst.results else ""
-        template = self.operations[key_of(inst)]
+        key = key_of(inst)
+        template = (inst.relaxed and self.approximations.get(key)) or self.operations[key]
         text = template.format(*map(self.name, inst.args), T=type_name, lanes=self.lanes)
         if inst.results:
             return [text]

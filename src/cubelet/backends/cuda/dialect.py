@@ -13,7 +13,7 @@ from importlib import resources
 
 from cubelet.backends.c_family.printer import Printer
 from cubelet.backends.cuda.module import Extra
-from cubelet.backends.cuda.operations import ATOMICS, EXACT, UNFUSED, Spelling
+from cubelet.backends.cuda.operations import APPROXIMATIONS, ATOMICS, EXACT, UNFUSED, Spelling
 from cubelet.backends.cuda.reports import PRINT_WORDS
 from cubelet.dtypes import AddressType, DType, bool_, f32, i32, i64, integer_type
 from cubelet.errors import Location
@@ -31,6 +31,7 @@ def prelude() -> str:
 
 
 class CudaPrinter(Printer):
+    approximations = APPROXIMATIONS
     forever = "for (;;) {"
     leavable = ("switch (0) { default: {", "} }")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -22,6 +23,19 @@ _FUNCTIONS = {Op[name]: name.lower() for name in _MATHS.split()} | {
 
 EXACT = infix({Op.ADD: "+", Op.SUB: "-", Op.MUL: "*"})
 """For integer results that cannot wrap. Saying so lets the compiler simplify addresses."""
+
+APPROXIMATIONS: Table = rows(
+    [f32],
+    {
+        Op.DIV: "cb::approximate_div({0}, {1})",
+        Op.SQRT: "cb::approximate_sqrt({0})",
+        Op.EXP2: "cb::approximate_exp2({0})",
+        Op.EXP: f"cb::approximate_exp2({{0}} * {math.log2(math.e)}f)",
+        Op.MIN: "fminf({0}, {1})",
+        Op.MAX: "fmaxf({0}, {1})",
+    },
+) | rows([f64], {Op.MIN: "fmin({0}, {1})", Op.MAX: "fmax({0}, {1})"})
+"""The hardware's logarithm and sine bound only their absolute error, so they are not here."""
 
 UNFUSED: Table = {(Op.MUL, f32): "__fmul_rn({0}, {1})", (Op.MUL, f64): "__dmul_rn({0}, {1})"}
 """Products that NVRTC never fuses. Its own maths functions are left as they are."""

@@ -35,6 +35,11 @@ __device__ inline bf16 to_bf16(f32 x) { bf16 r; asm("cvt.rn.bf16.f32 %0, %1;" : 
 __device__ inline i32 to_i32(f32 x) { i32 r; asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(r) : "f"(x)); return r; }
 __device__ inline u32 to_u32(f32 x) { u32 r; asm("cvt.rzi.u32.f32 %0, %1;" : "=r"(r) : "f"(x)); return r; }
 
+// For fastmath. Each is within 2 ulp, over the whole range.
+__device__ inline f32 approximate_div(f32 a, f32 b) { f32 r; asm("div.full.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
+__device__ inline f32 approximate_sqrt(f32 x) { f32 r; asm("sqrt.approx.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+__device__ inline f32 approximate_exp2(f32 x) { f32 r; asm("ex2.approx.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+
 // How plane operations and atomics combine values. A float sum or product must not fuse with what
 // made its operand, or the lanes of a plane would disagree about the result.
 struct Sum {

@@ -9,7 +9,7 @@ from cubelet.backends.c_family.printer import Printer
 from cubelet.backends.c_family.tables import rows
 from cubelet.backends.wgpu import planes, scalars
 from cubelet.backends.wgpu.features import Features
-from cubelet.backends.wgpu.operations import OPERATIONS, UNFUSED
+from cubelet.backends.wgpu.operations import APPROXIMATIONS, OPERATIONS, UNFUSED
 from cubelet.backends.wgpu.storage import Storage
 from cubelet.dtypes import DType, u32
 from cubelet.ir import Access, Buffer, Const, Inst, Op, Program, Value
@@ -35,6 +35,7 @@ _WITHOUT_SUBGROUPS = OPERATIONS | _POSITIONS | planes.SINGLE_UNITS
 
 
 class WgslPrinter(Printer):
+    approximations = APPROXIMATIONS
     forever = "loop {"
     leavable = ("switch 0 { default {", "} }")
 

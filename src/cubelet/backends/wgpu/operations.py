@@ -117,6 +117,8 @@ OPERATIONS |= rows(
 )
 
 
+APPROXIMATIONS: Table = rows(FLOAT, {Op.MIN: "min({0}, {1})", Op.MAX: "max({0}, {1})"})
+
 UNFUSED: Table = rows(FLOAT, {Op.MUL: "opaque_{T}({0} * {1})"})
 """WGSL lets a driver fuse any product, but not one whose bits are used first."""
 

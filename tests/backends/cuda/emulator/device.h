@@ -32,6 +32,9 @@ inline void ptx_cvt_f32_f16(float& r, unsigned short x) { r = emulated_widen(x);
 inline void ptx_cvt_rn_f16_f32(unsigned short& r, float x) { r = emulated_narrow(x, 10); }
 inline void ptx_cvt_rn_f16_f64(unsigned short& r, double x) { r = emulated_narrow(x, 10); }
 inline void ptx_cvt_rn_bf16_f32(unsigned short& r, float x) { r = emulated_narrow(x, 7); }
+inline void ptx_div_full_f32(float& r, float a, float b) { r = a / b; }
+inline void ptx_sqrt_approx_f32(float& r, float x) { r = sqrtf(x); }
+inline void ptx_ex2_approx_f32(float& r, float x) { r = exp2f(x); }
 inline void ptx_min_NaN_f32(float& r, float a, float b) { r = a != a || b != b ? a + b : fminf(a, b); }
 inline void ptx_max_NaN_f32(float& r, float a, float b) { r = a != a || b != b ? a + b : fmaxf(a, b); }
 inline void ptx_cvt_rzi_s32_f32(int& r, float x) { r = x != x ? 0 : fmin(fmax(x, -0x1p31), 0x1p31 - 1); }
