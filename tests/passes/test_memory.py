@@ -1,10 +1,17 @@
 """Loads that are merged, and elements that are kept in registers."""
 
+import inspect
+import random
+import runpy
+
 import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.ir import Access, Loop, Op, walk
+from cubelet.backends.sim import server as sim_server
+from cubelet.backends.sim.plan import Plan
+from cubelet.ir import ATOMICS, Access, Loop, Op, walk
+from cubelet.passes.pipeline import settle
 from tests.passes.test_pipeline import accesses, ops, optimized
 from tests.support import run
 
@@ -142,3 +149,74 @@ def test_a_quotient_and_its_remainder_are_put_back_together(device):
     assert not {Op.MOD, Op.FLOOR_DIV, Op.QUOT, Op.REM} & ops(optimized(launch, x, out, 7))
     run(device, launch, x, out, 7)
     np.testing.assert_array_equal(out, x[1:41] + 2 * (np.arange(40) - 7))
+
+
+def test_a_loop_adds_to_a_shared_element_once(device):
+    @cb.kernel
+    def pairs(x, forces, total):
+        i = cb.ABSOLUTE_POS
+        for j in range(i):
+            if x[j] > 2:
+                forces[i] += x[j]
+                forces[j] -= x[j]
+            total[0] -= 1
+
+    x = np.random.default_rng(0).integers(0, 9, 70).astype(np.float32)
+    arguments = x, np.zeros(70, np.float32), np.zeros(1, np.int16)
+    (loop,) = (s for s in optimized(pairs.forall(70), *arguments).statements() if type(s) is Loop)
+    assert sum(isinstance(s, Access) and s.op in ATOMICS for s in walk(loop.body)) == 1
+    run(device, pairs.forall(70), *arguments)
+    pulls = np.tril(np.tile(x * (x > 2), (70, 1)), -1)
+    np.testing.assert_array_equal(arguments[1], pulls.sum(1) - pulls.sum(0))
+    assert arguments[2] == -70 * 69 // 2
+
+
+def random_block(rng, depth, counters):
+    def element():
+        column = rng.choice(["0", "1", "n", "n + 1", *counters, "b[i, 0] & 3"])
+        return f"{rng.choice('aab')}[i, {column}]"
+
+    lines = []
+    for _ in range(rng.randint(1, 3)):
+        kind, inner = rng.randrange(8 if depth else 5), counters
+        if kind < 4:
+            target = [element(), element(), "s", "c[n]"][kind]
+            lines.append(
+                f"{target} {rng.choice(['+=', '-=', '='][: 3 - kind // 3])} {element()} + s"
+            )
+        elif kind == 4:
+            jump = rng.choice(["break", "continue", "break", "return"]) if counters else "s += 1"
+            lines.append(f"if {element()} % 5 == 0: {jump}")
+        else:
+            head = f"if {element()} & 1:"
+            if kind > 5:
+                head, inner = f"for k{depth} in range(i % 4):", [*counters, f"k{depth}"]
+            lines += [head, *(f"    {line}" for line in random_block(rng, depth - 1, inner))]
+    return lines
+
+
+def test_random_loops_over_memory_mean_what_they_do_in_python(tmp_path, monkeypatch):
+    """The interpreter runs what the passes leave, which is far quicker than compiling it."""
+    monkeypatch.setattr(sim_server, "Plan", lambda program: Plan(settle(program, lambda *_: False)))
+    rng, count = random.Random(0), 60
+    source = ["import cubelet as cb"]
+    for number in range(count):
+        lines = ["i, s = cb.ABSOLUTE_POS, cb.i32(1)", "for k in range(i % 5):"]
+        lines += [*(f"    {line}" for line in random_block(rng, 2, ["k"])), "a[i, 4] += s"]
+        source += [f"def f{number}(a, b, c, n):", *(f"    {line}" for line in lines)]
+    (tmp_path / "loops.py").write_text("\n".join(source))
+    functions = runpy.run_path(str(tmp_path / "loops.py"))
+    for number in range(count):
+        function = functions[f"f{number}"]
+        memory = np.stack([np.random.default_rng(number).integers(0, 99, (3, 20, 6), np.int32)] * 2)
+        if number % 2:
+            memory = memory.transpose(0, 1, 3, 2).copy().transpose(0, 1, 3, 2)
+        actual, expected = (
+            [m[0], m[0, :, 1:] if number % 3 == 0 else m[1], m[2, 0]] for m in memory
+        )
+        run("sim", cb.kernel(function).forall(20), *actual, 1)
+        with monkeypatch.context() as patch, np.errstate(over="ignore"):
+            for i in range(20):
+                patch.setattr(cb, "ABSOLUTE_POS", i)
+                function(*expected, 1)
+        np.testing.assert_array_equal(*memory, inspect.getsource(function))

@@ -79,6 +79,7 @@ class Polynomials:
     """The polynomial of each integer in a program. Call `read` once its given values are known."""
 
     variables: list[Variable] = field(default_factory=list)
+    _position_bits: int = 64
     _known: dict[Value, Polynomial] = field(default_factory=dict)
     _operations: dict[Hashable, Polynomial] = field(default_factory=dict)
     _arrivals: dict[Label, list[list[Value]]] = field(default_factory=dict)
@@ -111,6 +112,7 @@ class Polynomials:
         return self._operations.get((op, *(operand.key for operand in operands)))
 
     def read(self, program: Program) -> None:
+        self._position_bits = program.address_type.value
         in_loops: set[Label] = set()
         for statement in program.statements():
             if isinstance(statement, Inst):
@@ -131,7 +133,7 @@ class Polynomials:
         args = [self.of(arg) for arg in inst.args if not arg.type.is_float]
         if len(args) < len(inst.args) or result.type.bits < 32 or inst.op.form is Form.POSITION:
             return
-        found = _arithmetic(inst, args)
+        found = _arithmetic(inst, args, self._position_bits)
         if found is not None and _is_small(found, result.type.bits):
             self._known[result] = found
             return
@@ -195,7 +197,7 @@ class Polynomials:
         return builder.op(source.op, *args, to=value.type)
 
 
-def _arithmetic(inst: Inst, args: list[Polynomial]) -> Polynomial | None:
+def _arithmetic(inst: Inst, args: list[Polynomial], position_bits: int) -> Polynomial | None:
     match inst.op:
         case Op.ADD:
             return args[0] + args[1]
@@ -207,7 +209,7 @@ def _arithmetic(inst: Inst, args: list[Polynomial]) -> Polynomial | None:
             return args[0] * args[1]
         case Op.SHL if args[1].constant in range(31):
             return args[0] * Polynomial.number(1 << (args[1].constant or 0))
-        case Op.CAST if inst.args[0].type.bits >= 32:
+        case Op.CAST if inst.args[0].type.bits >= 32 and inst.results[0].type.bits >= position_bits:
             return args[0]
     return None
 

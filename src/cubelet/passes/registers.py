@@ -3,6 +3,8 @@
 Needs `simplify`. The element is loaded before the loop if it is in bounds, and stored after it if
 the loop changed it. Each access leaves its check behind, so the same launches fault, with the same
 error. Nothing else in the loop may reach the element: see `Program.apart`.
+
+Where `+=` has become atomic, the register holds the sum of the operands, and one atomic adds that.
 """
 
 from __future__ import annotations
@@ -40,6 +42,7 @@ from cubelet.passes.loads import BARRIERS, merge_loads
 _MOST_ELEMENTS = 16
 """For one loop. More would only move from the array to the stack."""
 _DEEPEST_INDEX = 16
+_SUMS = {Op.ATOMIC_ADD: Op.ADD, Op.ATOMIC_SUB: Op.SUB}
 
 
 def keep_in_registers(program: Program) -> Program:
@@ -53,6 +56,7 @@ class _Keeper:
         self.builder = Builder(program)
         self.addresses = Addresses(program)
         self.has_changed = False
+        self.updated = {program.arguments[place] for place in program.updated}
 
     def block(self, block: Block) -> None:
         statements = block[:]
@@ -72,21 +76,25 @@ class _Keeper:
         invariants = _Invariants(loop, self.builder)
         accesses = [s for s in inside if isinstance(s, Access) and s.op is not Op.CHECK]
         writes = [access for access in accesses if access.op in WRITES]
+        sums = {a for a in writes if a.op in _SUMS and a.buffer in self.updated}
         groups: defaultdict[object, list[Access]] = defaultdict(list)
         for access in accesses:
             plain = access.op in (Op.LOAD, Op.STORE) and access.buffer.space is Space.GLOBAL
-            if plain and all(map(invariants.holds, [access.offset, *access.reported])):
+            is_sum = access in sums and not access.buffer.type.is_half
+            if (plain or is_sum) and all(map(invariants.holds, [access.offset, *access.reported])):
                 place = self.addresses.of(access.offset), self.addresses.bounds_of(access)
-                groups[access.buffer, place, access.width].append(access)
+                groups[access.buffer, place, access.width, is_sum].append(access)
         # A changed element is stored in one place, which every way out must pass.
         exits = set(exits_of(loop.body)) - {loop.head}
         ends_plainly = exits <= {loop.end} and bool(exits or loop.counter)
         replaced: dict[Value, Value] = {}
         for group in list(groups.values())[:_MOST_ELEMENTS]:
-            stores = [access for access in group if access.op is Op.STORE]
-            if len(stores) == len(group) or (stores and not ends_plainly):
+            changes = any(access.op in WRITES for access in group)
+            if all(access.op is Op.STORE for access in group) or (changes and not ends_plainly):
                 continue
-            others = set(accesses if stores else writes).difference(group)
+            others = set(accesses if changes else writes).difference(group)
+            if group[0] in sums:  # Sums may pass one another, if their elements have one type.
+                others -= {other for other in sums if other.buffer.type is group[0].buffer.type}
             if not any(self.addresses.may_meet(group[0], other) for other in others):
                 self.builder.block, self.builder.location = before, group[0].location
                 self.keep(loop, group, invariants, after, replaced)
@@ -109,13 +117,17 @@ class _Keeper:
             index, extent = invariants.hoisted(index), invariants.hoisted(extent)
             tests += [b.op(Op.GE, index, b.index(0)), b.op(Op.LT, index, extent)]
         inside = reduce(partial(b.op, Op.AND), tests)
-        with _when(b, inside, [const(buffer.type, 0)] * width) as end:
-            b.jump(end, b.access(Op.LOAD, buffer, offset, width=width))
-        threader = _Threader(group, replaced)
-        *element, changed = threader.construct(loop, [*end.values, const(bool_, False)])
+        is_sum = group[0].op in _SUMS
+        element: list[Value] = [const(buffer.type, -0.0 if is_sum else 0)] * width
+        if not is_sum:
+            with _when(b, inside, element) as end:
+                b.jump(end, b.access(Op.LOAD, buffer, offset, width=width))
+            element = end.values
+        threader = _Threader(b, group, replaced)
+        *element, changed = threader.construct(loop, [*element, const(bool_, False)])
         if threader.stores:
             with b.inside(after), _when(b, b.op(Op.AND, inside, changed), []) as end:
-                b.access(Op.STORE, buffer, offset, operands=element)
+                b.access(Op.ATOMIC_ADD if is_sum else Op.STORE, buffer, offset, operands=element)
                 b.jump(end)
 
 
@@ -169,9 +181,10 @@ class _Invariants:
 class _Threader:
     """Passes the *state*, an element's components and whether it has changed, along each path."""
 
-    def __init__(self, group: list[Access], replaced: dict[Value, Value]) -> None:
+    def __init__(self, builder: Builder, group: list[Access], replaced: dict[Value, Value]) -> None:
+        self.builder = builder
         self.group = set(group)
-        self.stores = {access for access in group if access.op is Op.STORE}
+        self.stores = {access for access in group if access.op in WRITES}
         self.replaced = replaced
         self.carriers: set[Label] = set()
 
@@ -191,16 +204,28 @@ class _Threader:
         return after
 
     def block(self, block: Block, state: list[Value]) -> None:
-        for statement in block:
+        statements = block[:]
+        block.clear()
+        for statement in statements:
             if isinstance(statement, Access):
                 if statement in self.group:
-                    if statement.op is Op.STORE:
-                        state = [*statement.operands, const(bool_, True)]
-                    self.replaced.update(zip(statement.results, state, strict=False))
-                    statement.args = [statement.offset, *statement.reported]
-                    statement.op, statement.results = Op.CHECK, []
+                    with self.builder.inside(block):
+                        state = self.access(statement, state)
             elif isinstance(statement, Jump):
                 if statement.label in self.carriers:
                     statement.args += state
             elif not isinstance(statement, Inst):
                 state = self.construct(statement, state)
+            block.append(statement)
+
+    def access(self, access: Access, state: list[Value]) -> list[Value]:
+        if access.op is Op.LOAD:
+            self.replaced.update(zip(access.results, state, strict=False))
+        elif access.op is Op.STORE:
+            state = [*access.operands, const(bool_, True)]
+        else:
+            total = self.builder.op(_SUMS[access.op], state[0], access.operands[0])
+            state = [total, const(bool_, True)]
+        access.args = [access.offset, *access.reported]
+        access.op, access.results = Op.CHECK, []
+        return state
