@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cubelet.dtypes import bf16
-from cubelet.tune.scratch import Scratch
-from cubelet.tune.trial import Trial
 
 _CHUNK = 1 << 16
 _Array = np.ndarray[Any, Any]
+
+
+class _Written(NamedTuple):
+    name: str
+    after: _Array
+    before: Callable[[], _Array]
+    outside: bool
+
+
+@dataclass
+class Outputs:
+    """What a call returned, wrote into arrays, and assigned to what outlives it."""
+
+    returned: list[tuple[str, Any]]
+    written: dict[Hashable, _Written] = field(default_factory=dict)
+    assigned: dict[str, Any] = field(default_factory=dict)
+
+    def add_written(
+        self, key: Hashable, name: str, after: _Array, before: Callable[[], _Array], outside: bool
+    ) -> None:
+        self.written.setdefault(key, _Written(name, after, before, outside))
 
 
 @dataclass(frozen=True)
@@ -23,13 +42,11 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
 
-    def difference(
-        self, scratch: Scratch, names: Sequence[str], first: Trial, other: Trial
-    ) -> str | None:
-        """How `other` departs from `first`, if it does. `names` are those of the arrays."""
-        if len(first.outputs["returned"]) != len(other.outputs["returned"]):
+    def difference(self, first: Outputs, other: Outputs) -> str | None:
+        """How `other` departs from `first`, if it does."""
+        if len(first.returned) != len(other.returned):
             return "wrong result: it returns another number of values than the first working config"
-        for name, expected, actual in _pairs(scratch, names, first, other):
+        for name, expected, actual in _comparable(_pairs(first, other)):
             if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
                 got, wanted = (f"{a.dtype} of shape {a.shape}" for a in (actual, expected))
             elif (place := self._first_difference(expected.ravel(), actual.ravel())) is not None:
@@ -45,7 +62,7 @@ class Tolerance:
         for start in range(0, expected.size, _CHUNK):
             a, b = expected[start : start + _CHUNK], actual[start : start + _CHUNK]
             with np.errstate(all="ignore"):
-                close = a == b
+                close = (a == b) | ((a != a) & (b != b))
                 if not close.all():
                     close |= self._close(a, b)
             if not close.all():
@@ -74,18 +91,31 @@ class Tolerance:
         return np.isclose(actual, expected, rtol, atol, equal_nan=True)
 
 
-def _pairs(
-    scratch: Scratch, names: Sequence[str], first: Trial, other: Trial
-) -> Iterator[tuple[str, _Array, _Array]]:
-    for key, output in other.outputs.items():
-        if key == "returned":
-            for expected, actual in zip(first.outputs[key], output, strict=True):
-                yield "the value returned", expected, actual
-        elif isinstance(key, int):
-            yield (
-                names[key],
-                first.outputs[key] if key in first.outputs else scratch.original(key),
-                output,
-            )
-        elif key in first.outputs:
-            yield "an array that is no argument", first.outputs[key][0], output[0]
+_Pairs = Iterator[tuple[str, Any, Any]]
+
+
+def _pairs(first: Outputs, other: Outputs) -> _Pairs:
+    for (name, expected), (_, actual) in zip(first.returned, other.returned, strict=True):
+        yield name, expected, actual
+    # Outside the arguments, each config may keep a workspace of its own.
+    has_workspace = any(w.outside and key not in first.written for key, w in other.written.items())
+    for key, (name, _, before, outside) in (first.written | other.written).items():
+        if (key in first.written and key in other.written) or not (outside and has_workspace):
+            sides = [o.written[key].after if key in o.written else before() for o in (first, other)]
+            yield name, *sides  # type: ignore[misc]
+    for name, expected in first.assigned.items():
+        actual = other.assigned.get(name, expected)
+        # An integer, or an array of another shape, is more likely the config's own than a result.
+        if not isinstance(expected, int) and np.shape(expected) == np.shape(actual):
+            yield name, expected, actual
+
+
+def _comparable(pairs: _Pairs) -> _Pairs:
+    """Records go field by field. What an array of objects holds has been listed apart."""
+    for name, *sides in pairs:
+        expected, actual = map(np.asarray, sides)
+        if expected.dtype.names and expected.dtype == actual.dtype:
+            fields = expected.dtype.names
+            yield from _comparable((f"{name}[{f!r}]", expected[f], actual[f]) for f in fields)
+        elif expected.dtype != object or not expected.ndim:
+            yield name, expected, actual

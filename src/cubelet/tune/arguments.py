@@ -1,17 +1,16 @@
-"""The arrays among a tuned function's arguments."""
+"""What names a tuned function's arguments: their types, shapes and device."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cubelet.array import DeviceArray
 from cubelet.dtypes import DType
-from cubelet.language.structs import build_struct, is_struct_type, struct_values
+from cubelet.language.structs import is_struct_type, struct_values
 from cubelet.runtime.arguments.array import Vectorized
 from cubelet.runtime.arguments.interop import import_array, is_array
 from cubelet.runtime.contract import registry
@@ -19,24 +18,15 @@ from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.memory.views import BufferView
 
 DEEPEST = 8
-"""An array nested deeper is treated like one that is no argument at all."""
+"""An array nested deeper has no part in a key."""
 _NUMBERS = frozenset({bool, int, float, type(None)})
 _TYPES = (DType, np.dtype, type)
 
 
-@dataclass(frozen=True, eq=False)
-class ArrayArgument:
-    """An array where it lies, and how to make a stand-in of the same kind."""
-
+class ArrayArgument(NamedTuple):
     value: Any
     client: ComputeClient
     view: BufferView
-    stand_in: Callable[[BufferView], Any]
-
-    @property
-    def can_be_read_only(self) -> bool:
-        """A PyTorch or CuPy array cannot refuse its own library's writes."""
-        return isinstance(self.value, (np.ndarray, DeviceArray, Vectorized))
 
 
 @dataclass(frozen=True)
@@ -78,42 +68,24 @@ def _parts(value: Any) -> tuple[Any, ...]:
     return struct_values(value) if is_struct_type(type(value)) else ()
 
 
-def map_leaves(value: Any, convert: Callable[[Any], Any], depth: int = 0) -> Any:
-    """`value` with its leaves converted. A container in which nothing changes is not copied."""
-    old = () if isinstance(value, Vectorized) or depth > DEEPEST else _parts(value)
-    if not old:
-        return convert(value)
-    new = [map_leaves(part, convert, depth + 1) for part in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    if type(value) is dict:
-        return dict(zip(value, new, strict=True))
-    return new if type(value) is list else build_struct(type(value), new)
-
-
-def leaves_of(value: Any) -> list[Any]:
-    found: list[Any] = []
-
-    def collect(leaf: Any) -> Any:
-        found.append(leaf)
-        return leaf
-
-    map_leaves(value, collect)
-    return found
+def leaves_of(value: Any, depth: int = 0) -> list[Any]:
+    """What lies within tuples, lists, dicts and dataclasses."""
+    parts = () if isinstance(value, Vectorized) or depth > DEEPEST else _parts(value)
+    return [leaf for part in parts for leaf in leaves_of(part, depth + 1)] if parts else [value]
 
 
 def as_array(value: Any) -> ArrayArgument | None:
     """`None` unless it is an array that a kernel could take."""
     if isinstance(value, Vectorized):
         client = value.client or registry.host_client()
-        return ArrayArgument(value, client, value.view, lambda view: replace(value, view=view))
+        return ArrayArgument(value, client, value.view)
     if isinstance(value, np.generic) or not is_array(value):
         return None
     try:
-        client, view, in_kind = import_array(value)
+        client, view, _ = import_array(value)
     except (TypeError, ValueError):  # The function may yet convert it.
         return None
-    return ArrayArgument(value, client, view, lambda view: in_kind(DeviceArray(client, view)))
+    return ArrayArgument(value, client, view)
 
 
 def arrays_in(value: Any) -> list[ArrayArgument]:

@@ -19,23 +19,28 @@ from typing import Any, Generic, TypeVar
 
 from numpy import ndarray
 
+from cubelet import config as settings
+from cubelet.errors import warn
 from cubelet.kernel import Kernel
 from cubelet.language.annotations import signature_of
 from cubelet.runtime.contract.client import ComputeClient
-from cubelet.runtime.contract.watchers import watching
+from cubelet.runtime.contract.watchers import unwatched
 from cubelet.runtime.tables import format_seconds, format_table
 from cubelet.tune.agreement import Tolerance
-from cubelet.tune.arguments import Call, arrays_in, layout_of
+from cubelet.tune.arguments import Call, layout_of
 from cubelet.tune.contest import BUDGET, Entry, label, nothing_works, reason_for
+from cubelet.tune.failures import Writes, may_have_written
 from cubelet.tune.keys import Reach, bucket
-from cubelet.tune.ranking import OnceTable, Tuning, tune
-from cubelet.tune.scratch import Scratch
+from cubelet.tune.ranking import OnceTable, Tuning, subject_of, tune
+from cubelet.tune.sandbox import Sandbox
+from cubelet.tune.snapshot import Snapshot, Unsaved
+from cubelet.tune.store import Outcome
 from cubelet.tune.trial import Trial
-from cubelet.tune.undo import Undo
 
 R = TypeVar("R")
 Config = dict[str, Any]
 MOST_LAYOUTS = 4096
+_NO_OTHER = "No other config was tried: this one may have changed arrays."
 
 _log = logging.getLogger("cubelet")
 
@@ -43,8 +48,11 @@ _log = logging.getLogger("cubelet")
 @dataclass(frozen=True)
 class _Problem:
     tuning: Tuning
-    written: set[int]
-    """Which of the arrays among the arguments the trials changed."""
+    writes: dict[int, Writes] | None
+    """By the `id` of each config that had a trial, or `None` if none could."""
+
+
+_Chosen = tuple[Config, _Problem]
 
 
 class Report(str):
@@ -80,7 +88,7 @@ class Autotuned(Generic[R]):
         self._signature = signature_of(function)
         self._keywords = {name for config in configs for name in config}
         self._problems: OnceTable[_Problem] = OnceTable()
-        self._shortcuts: dict[Hashable, Config | None] = {}
+        self._shortcuts: dict[Hashable, _Chosen | None] = {}
         """By layout. `None` marks one whose calls a config has sometimes failed."""
         self._code: str | None = None
         self._bindings: list[tuple[dict[str, Any], str, Any]] = []
@@ -109,21 +117,22 @@ class Autotuned(Generic[R]):
                 self._code = None
                 self._shortcuts.clear()
         try:
-            config = self._shortcuts.get(layout)
+            chosen = self._shortcuts.get(layout)
         except TypeError as error:
             raise TypeError(f"the key of {self.__name__!r} must be hashable ({error})") from None
-        if config is not None:
+        if chosen is not None:
+            config = chosen[0]
             try:
                 return self._function(*args, **(kwargs | config if kwargs else config))
             except Exception as error:
                 self._shortcuts[layout] = None
-                if self._has_written(config, self._bind(args, kwargs)):
-                    error.add_note("No other config was tried: this one may have changed arrays.")
+                if self._has_written(chosen, self._bind(args, kwargs), error):
+                    error.add_note(_NO_OTHER)
                     raise
-        config, result = self._first_call(key, self._bind(args, kwargs))
+        chosen, result = self._first_call(key, self._bind(args, kwargs))
         if len(self._shortcuts) >= MOST_LAYOUTS:
             self._shortcuts.clear()
-        self._shortcuts.setdefault(layout, config)
+        self._shortcuts.setdefault(layout, chosen)
         return result
 
     def report(self) -> Report:
@@ -145,7 +154,7 @@ class Autotuned(Generic[R]):
             raise TypeError(f"{self.__name__}(): {error}") from None
         return Call(args, kwargs, {n: v for n, v in named.items() if n not in self._keywords})
 
-    def _first_call(self, key: Hashable, call: Call) -> tuple[Config, R]:
+    def _first_call(self, key: Hashable, call: Call) -> tuple[_Chosen, R]:
         code = self._code
         if code is None:
             reach = Reach(
@@ -159,22 +168,36 @@ class Autotuned(Generic[R]):
         problem = self._problems.once(
             (code, key, types, client.identity), lambda: self._tune(call, client, key, facts)
         )
-        return self._run_best(problem, call)
+        config, result = self._run_best(problem, call)
+        return (config, problem), result
+
+    def _sandbox(self, call: Call, written: set[str] | None = None) -> Sandbox:
+        return Sandbox(call, Snapshot(self._function, self._configs, call, written))
 
     def _tune(self, call: Call, client: ComputeClient, key: Any, facts: Config) -> _Problem:
-        scratch = Scratch(call)
-        names = [name for name, value in call.named.items() for _ in arrays_in(value)]
+        try:
+            sandbox = self._sandbox(call)
+        except Unsaved as obstacle:
+            if settings.autotune():
+                warn(f"{self.__name__}() runs its first config, untuned: {obstacle}.")
+            subject = subject_of(self.__qualname__, key, client)
+            outcomes = [Outcome(config) for config in self._configs]
+            return _Problem(Tuning(subject, f"not tuned: {obstacle}", outcomes), None)
 
         def run(config: Config, keep_outputs: bool) -> Trial:
-            trial = scratch.run(self._variants[id(config)], keep_outputs)
+            trial = sandbox.run(self._variants[id(config)], keep_outputs)
             if trial.error is not None:
                 raise trial.error
             return trial
 
-        difference = partial(self._tolerance.difference, scratch, names)
+        def difference(first: Trial, other: Trial) -> str | None:
+            assert first.outputs and other.outputs
+            return self._tolerance.difference(first.outputs, other.outputs)
+
         entry = Entry(self.__qualname__, self._configs, run, difference, self._budget)
         tuning = tune(entry, client, key, facts)
-        return _Problem(tuning, scratch.changed())
+        tried = {k: sandbox.writes[f] for k, f in self._variants.items() if f in sandbox.writes}
+        return _Problem(tuning, tried)
 
     def _run_best(self, problem: _Problem, call: Call) -> tuple[Config, R]:
         """Run the best config that takes these arguments, undoing those that fail on them."""
@@ -184,32 +207,44 @@ class Autotuned(Generic[R]):
             if outcome.wrong:
                 failures.append(outcome)
                 continue
-            variant, undo = self._variants[id(outcome.config)], Undo()
-            for index in problem.written:
-                undo.save(call.arrays[index].client, call.arrays[index].view)
+            variant = self._variants[id(outcome.config)]
+            sandbox = self._sandbox_for(problem, outcome.config, call)
             try:
-                with watching(undo):
-                    result = variant(*call.args, **call.kwargs)
+                if sandbox is None:
+                    return outcome.config, variant(*call.args, **call.kwargs)
+                return outcome.config, sandbox.attempt(variant)
             except Exception as error:
-                try:
-                    if any(writer for writer, _ in undo.saved):
-                        Scratch(call).spare_first_use(variant, undo, error)
-                finally:
-                    undo.restore()
+                if sandbox is None:
+                    error.add_note(_NO_OTHER)
+                    raise
                 first_error = first_error or error
                 failures.append(replace(outcome, reason=reason_for(error)))
                 _log.info(
                     "%s: %s gives way: %s", problem.tuning.subject, label(outcome.config), error
                 )
-            else:
-                return outcome.config, result
         raise nothing_works(self.__qualname__, failures) from first_error
 
-    def _has_written(self, config: Config, call: Call) -> bool:
-        """Whether a call that raised had changed the caller's arrays, found by replaying it."""
-        scratch = Scratch(call)
-        fails_again = scratch.run(self._variants[id(config)], False).error is not None
-        return not fails_again or scratch.writes_outside or bool(scratch.changed())
+    def _sandbox_for(self, problem: _Problem, config: Config, call: Call) -> Sandbox | None:
+        """One that saves what the config is known to write, if that can be saved."""
+        if problem.writes is not None:
+            writes = problem.writes.get(id(config))
+            with suppress(Unsaved):
+                return self._sandbox(call, writes.by_host if writes else None)
+        return None
+
+    def _has_written(self, chosen: _Chosen, call: Call, error: Exception) -> bool:
+        """Whether a repeated call may have changed the caller's data before it raised."""
+        config, problem = chosen
+        if problem.writes is None or (writes := problem.writes.get(id(config))) is None:
+            return True
+        try:
+            sandbox, variant = self._sandbox(call), self._variants[id(config)]
+        except Unsaved:
+            return True
+        with unwatched():
+            replayed = sandbox.run(variant, keep_outputs=False).error
+        replay = sandbox.writes[variant]
+        return bool(replay.positions or replay.by_host) or may_have_written(error, replayed, writes)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -244,10 +279,10 @@ def autotune(
 ) -> Callable[[Callable[..., R]], Autotuned[R]]:
     """Call a function that launches kernels with the fastest of some sets of keywords.
 
-    The first call for each `key(*args, **kwargs)`, element types and device times the `configs` on
-    scratch copies, for at most about `budget` seconds. The default key is the arrays' shapes, by
-    `bucket`. A config is dropped if it raises, or if its outputs differ from the first working
-    config's by more than `rtol` and `atol`.
+    The first call for each `key(*args, **kwargs)`, element types and device times the `configs`,
+    for at most about `budget` seconds, and undoes each trial. The default key is the arrays'
+    shapes, by `bucket`. A config is dropped if it raises, or if its outputs differ from the first
+    working config's by more than `rtol` and `atol`.
     """
     listed = list(configs) if isinstance(configs, Iterable) else [configs]
     if not all(isinstance(config, Mapping) for config in listed):

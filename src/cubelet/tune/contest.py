@@ -97,10 +97,10 @@ def _qualify(entry: Entry, runners: list[_Runner], deadline: float, bar: Any) ->
         elif trial is not None:
             runner.reason = entry.difference(reference, trial)
             runner.wrong = runner.reason is not None
-            trial.outputs.clear()
+            trial.outputs = None
         bar.update()
     if reference is not None:
-        reference.outputs.clear()
+        reference.outputs = None
 
 
 def _race(entry: Entry, runners: list[_Runner], deadline: float, bar: Any) -> None:

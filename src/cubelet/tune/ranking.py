@@ -51,9 +51,13 @@ _making: dict[Hashable, threading.RLock] = {}
 in_forked_child(_making.clear)
 
 
+def subject_of(name: str, key: Any, client: ComputeClient) -> str:
+    return f"{name} for key {key!r} on {client.device}"
+
+
 def tune(entry: Entry, client: ComputeClient, key: Any, facts: dict[str, Any]) -> Tuning:
     """Find the order. `facts` are whatever else a stored result depends on."""
-    subject = f"{entry.name} for key {key!r} on {client.device}"
+    subject = subject_of(entry.name, key, client)
     client.sync()  # An earlier launch's fault is not the first config's.
     start = time.perf_counter()
     with unwatched():

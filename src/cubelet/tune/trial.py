@@ -10,6 +10,7 @@ from cubelet.ir import format_program
 from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
 from cubelet.runtime.contract.compiler import KernelDefinition, program_of
 from cubelet.runtime.contract.watchers import Watcher, watching
+from cubelet.tune.agreement import Outputs
 from cubelet.tune.keys import digest
 
 LAUNCH_ALLOWANCE = 200e-6
@@ -26,7 +27,7 @@ class Trial(Watcher):
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self.outputs: dict[Any, Any] = {}
+        self.outputs: Outputs | None = None
         """What the function wrote and returned, if that is to be compared."""
         self._launched: set[tuple[ComputeClient, LoadedKernel]] = set()
         self._uncounted = 0.0

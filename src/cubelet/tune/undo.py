@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.array import DeviceArray
-from cubelet.dtypes import DType, u8
+from cubelet import language
+from cubelet.array import DeviceArray, zeros
+from cubelet.dtypes import DType, integer_type, u32
+from cubelet.kernel import kernel
 from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
 from cubelet.runtime.contract.watchers import Watcher, unwatched
-from cubelet.runtime.memory.host import address_of, numpy_of_view
-from cubelet.runtime.memory.layout import contiguous_strides, span_of
-from cubelet.runtime.memory.views import BufferView, Memory, first_byte
-
-ALIGNMENT = 256
-"""A scratch copy starts where its original does, modulo this, so that it runs alike."""
+from cubelet.runtime.memory.host import numpy_of_view, view_of_numpy
+from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.memory.views import BufferView, first_byte
 
 
 class Place(NamedTuple):
@@ -27,7 +25,11 @@ class Place(NamedTuple):
     space: Hashable
     start: int
     stop: int
-    layout: tuple[DType, tuple[int, ...], tuple[int, ...]]
+    layout: tuple[DType, tuple[int, ...], tuple[int, ...]] | None
+
+    @classmethod
+    def on_host(cls, start: int, stop: int) -> Place:
+        return cls((None, True), start, stop, None)
 
     def overlaps(self, other: Place) -> bool:
         return self.space == other.space and self.start < other.stop and other.start < self.stop
@@ -42,12 +44,14 @@ def place_of(client: ComputeClient, view: BufferView) -> Place:
     return Place(space, start, start + span * size, (view.dtype, view.shape, view.strides))
 
 
-def allocate(client: ComputeClient, size: int) -> Memory:
-    if not client.properties.uses_host_memory:
-        return client.empty((size,), u8).memory
-    # The pool would keep it afterwards, and `sim` would count it as undefined.
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    return Memory(address_of(block) + -address_of(block) % ALIGNMENT, size, block)
+def backup_of(client: ComputeClient, view: BufferView) -> BufferView:
+    """A copy of a view, on its device."""
+    if client.properties.uses_host_memory:
+        # The pool would keep its memory afterwards, and `sim` would count that as undefined.
+        return view_of_numpy(numpy_of_view(view).copy("K"))
+    backup = client.empty(view.shape, view.dtype)
+    copy(client, view, backup)
+    return backup
 
 
 def copy(client: ComputeClient, source: BufferView, target: BufferView) -> None:
@@ -62,16 +66,34 @@ def copy(client: ComputeClient, source: BufferView, target: BufferView) -> None:
 def to_host(client: ComputeClient, view: BufferView) -> np.ndarray[Any, Any]:
     if client.properties.uses_host_memory:
         return numpy_of_view(view).copy()
-    return DeviceArray(client, view).numpy()
+    with unwatched():
+        return DeviceArray(client, view).numpy()
+
+
+@kernel
+def note_difference(first: Any, second: Any, found: Any) -> None:
+    index = language.grid_index()
+    if first[index] != second[index]:
+        language.atomic_or(found, 0, 1)
+
+
+def differ(client: ComputeClient, first: BufferView, second: BufferView) -> bool:
+    """Whether two views of one shape and type differ in any bit."""
+    bits = integer_type(first.dtype.bits, signed=False)
+    if bits not in client.properties.element_types:
+        return to_host(client, first).tobytes() != to_host(client, second).tobytes()
+    arrays = [DeviceArray(client, replace(view, dtype=bits)) for view in (first, second)]
+    with unwatched():
+        found = zeros(1, u32, device=client)
+        note_difference.forall(first.shape)(*arrays, found)
+        return bool(found)
 
 
 class Undo(Watcher):
     """Saves what each kernel is about to write. It keeps those arrays alive, and so in place."""
 
     def __init__(self) -> None:
-        self.saved: dict[
-            tuple[str | None, Place], tuple[ComputeClient, BufferView, BufferView]
-        ] = {}
+        self.saved: dict[tuple[str, Place], tuple[ComputeClient, BufferView, BufferView]] = {}
 
     def prepare(
         self, client: ComputeClient, kernel: LoadedKernel, arrays: Sequence[BufferView]
@@ -84,17 +106,14 @@ class Undo(Watcher):
     ) -> None:
         client.sync()  # A fault must come while it can still be undone.
 
-    def save(self, client: ComputeClient, view: BufferView, writer: str | None = None) -> None:
-        """With no `writer`, the copy serves for every kernel that follows."""
+    def save(self, client: ComputeClient, view: BufferView, writer: str) -> None:
         place = place_of(client, view)
-        known = (writer, place) in self.saved or (None, place) in self.saved
-        if view.writable and 0 not in view.shape and not known:
-            memory = allocate(client, math.prod(view.shape) * view.dtype.itemsize)
-            backup = BufferView(memory, 0, view.dtype, view.shape, contiguous_strides(view.shape))
-            copy(client, view, backup)
-            self.saved[writer, place] = client, view, backup
+        if view.writable and 0 not in view.shape and (writer, place) not in self.saved:
+            self.saved[writer, place] = client, view, backup_of(client, view)
 
-    def restore(self) -> None:
-        while self.saved:
-            client, view, backup = self.saved.popitem()[1]
-            copy(client, backup, view)
+    def restore(self, chosen: Callable[[Place], bool] = lambda place: True) -> None:
+        """Undo the writes to the chosen places, the latest first, and forget them."""
+        for write in reversed(list(self.saved)):
+            if chosen(write[1]):
+                client, view, backup = self.saved.pop(write)
+                copy(client, backup, view)

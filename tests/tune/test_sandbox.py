@@ -41,19 +41,21 @@ def test_an_atomic_sum_adds_once_to_what_the_output_held(device):
     assert all(outcome.reason is None for outcome in add_up.report().tunings[0].outcomes)
 
 
-def test_trials_read_inputs_where_they_lie_and_write_only_copies(device):
-    seen = []
+def test_an_array_on_a_device_is_copied_only_if_it_is_written(device):
+    if device.properties.uses_host_memory:
+        pytest.skip("host code could write any array in host memory")
+    used = []
 
     @cb.autotune(TWO)
     def shift(x, out, *, variant):
-        add_to.forall(x.size)(x, out, 1.0)
-        seen.append((x._view.memory, out._view.memory))
+        add_to.forall(out.size)(x, out, 1.0)
+        used.append(device.memory_usage().bytes_in_use)
 
-    x, out = cb.asarray(f32(1, 2), device=device), cb.empty(2, device=device)
+    x, out = cb.zeros(1 << 20, device=device), cb.empty(2, device=device)
+    before = device.memory_usage().bytes_in_use
     shift(x, out)
-    assert all(source is x._view.memory for source, _ in seen)
-    assert [target is out._view.memory for _, target in seen] == [False] * (len(seen) - 1) + [True]
-    assert out.numpy().tolist() == [2, 3]
+    assert max(used) - before < x.size
+    assert out.numpy().tolist() == [1, 1]
 
 
 def test_overlapping_and_strided_arguments_keep_their_shape_in_a_trial(device):
@@ -113,7 +115,7 @@ def test_what_the_function_builds_on_first_use_survives_trials_and_failures(devi
         assert (out.numpy().tolist(), table_and_counter(size)[1].item()) == ([4] * size, 2)
 
 
-def test_writes_by_host_code_happen_once_and_copy_no_large_input():
+def test_writes_by_host_code_happen_once_and_copy_no_large_read_only_input():
     @cb.autotune(TWO)
     def count(x, total, calls, *, variant):
         calls += 1
@@ -121,6 +123,7 @@ def test_writes_by_host_code_happen_once_and_copy_no_large_input():
         accumulate.forall(4)(x, total)
 
     x, total, calls = np.ones(1 << 22, np.int32), np.full(1, 9, np.int32), np.zeros(1)
+    x.flags.writeable = False
     count(x[:4], total.copy(), calls.copy())
     tracemalloc.start()
     try:
