@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from cubelet.ir import format_program
@@ -60,7 +61,9 @@ class Trial(Watcher):
                 return None
             code = kernel.code
             if isinstance(code, KernelDefinition):
-                parts.add((fingerprint, format_program(program_of(code))))
+                # These are worked out from the rest, and older stored results lack them.
+                program = replace(program_of(code), apart=frozenset(), updated=frozenset())
+                parts.add((fingerprint, format_program(program)))
             else:
                 parts.add((fingerprint, repr(code)))
         return digest(sorted(parts))
