@@ -27,6 +27,7 @@ from cubelet.runtime.cache.disk import cache_info
 from cubelet.runtime.contract.registry import client, devices
 from cubelet.runtime.dynamo import hide_from_dynamo as _hide_from_dynamo
 from cubelet.runtime.forks import SETUP_LOCK as _SETUP_LOCK
+from cubelet.runtime.graph.capture import capture
 
 __version__ = "0.1.0"
 
@@ -122,6 +123,7 @@ __all__ = [
     "autotune",
     "bucket",
     "cache_info",
+    "capture",
     "client",
     "count_nonzero",
     "cube_all",

@@ -14,10 +14,17 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from cubelet import language
 from cubelet.dtypes import DType, as_dtype, f32, integer_type, resolve
 from cubelet.kernel import kernel
-from cubelet.runtime.arguments.interop import ResidentArray, import_array, is_array
+from cubelet.runtime.arguments.interop import ResidentArray, import_array, is_array, locate
 from cubelet.runtime.contract import registry
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.registry import Device
+from cubelet.runtime.contract.watchers import (
+    WATCHERS,
+    is_deferred,
+    is_recorded,
+    launch_watchers,
+    unwatched,
+)
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import numpy_of_view
 from cubelet.runtime.memory.layout import is_contiguous, reshaped_strides
@@ -64,6 +71,7 @@ class DeviceArray(ResidentArray):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy on the host, once the launches so far are done."""
+        self._announce_read()
         readable = not self.size or self.client.runtime.can_read_tensor(self.shape, self.strides)
         return self.client.read((self if readable else self.copy())._view)
 
@@ -78,6 +86,7 @@ class DeviceArray(ResidentArray):
         client = registry.client(device)
         if client.identity is self.client.identity:
             return self
+        self._announce_read()
         on_host = self.client.properties.uses_host_memory
         return _upload(numpy_of_view(self._view) if on_host else self.numpy(), client)
 
@@ -106,6 +115,10 @@ class DeviceArray(ResidentArray):
         shape, strides = (tuple(of[axis] for axis in order) for of in (self.shape, self.strides))
         return self._with(replace(self._view, shape=shape, strides=strides))
 
+    def _announce_read(self) -> None:
+        for watcher in launch_watchers(self.client) if WATCHERS else ():
+            watcher.reading(self._view)
+
     def _with(self, view: BufferView) -> DeviceArray:
         return DeviceArray(self.client, view)
 
@@ -116,6 +129,8 @@ class DeviceArray(ResidentArray):
         target = self[index]
         if not self._view.writable:
             raise ValueError("assignment destination is read-only")
+        if is_deferred() and is_array(value) and not isinstance(value, np.generic):
+            locate(value)  # A graph would not see what its library writes to it later.
         if isinstance(value, (np.ndarray, np.generic)) or not is_array(value):
             value = np.asanyarray(value, self.dtype.dtype)  # A masked array is refused below.
             if not value.ndim:
@@ -169,6 +184,7 @@ class DeviceArray(ResidentArray):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        self._announce_read()
         device = self.__dlpack_device__()
         if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"the array is on DLPack device {device}, not on {dl_device}")
@@ -187,6 +203,8 @@ class DeviceArray(ResidentArray):
 
     def __repr__(self) -> str:
         facts = f"shape={self.shape}, dtype={self.dtype}, device={self.device!r}"
+        if is_deferred():
+            return f"DeviceArray({facts})"
         if self.client.properties.uses_host_memory:
             values = numpy_of_view(self._view)
         elif self.size <= _LARGEST_SHOWN and not self.client.lost_in_fork:
@@ -202,6 +220,9 @@ def asarray(data: Any, dtype: Any = None, *, device: Device = None) -> DeviceArr
 
     With no `device`, host data goes to the default device and any other array stays where it is.
     """
+    if not isinstance(data, DeviceArray) and is_deferred():
+        with unwatched():
+            return asarray(data, dtype, device=device)
     if isinstance(data, DeviceArray):
         array = data if device is None else data.to(device)
     else:
@@ -293,7 +314,8 @@ def _fill(target: DeviceArray, value: np.ndarray[Any, Any]) -> None:
         return
     (target,) = _flat_if_possible(_as_bits(target))
     element = value.view(target.dtype.dtype)[()]
-    if target.client.properties.uses_host_memory and is_contiguous(target.shape, target.strides):
+    on_host = target.client.properties.uses_host_memory
+    if on_host and is_contiguous(target.shape, target.strides) and not is_recorded():
         # Writing host memory directly needs no compiler, and is as fast.
         chunk = np.full(min(target.size, _FILL_CHUNK), element)
         for start in range(0, target.size, _FILL_CHUNK):

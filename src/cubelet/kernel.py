@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -32,23 +33,31 @@ from cubelet.passes.ranges import MAX_UNITS
 from cubelet.passes.updates import resolve_updates
 from cubelet.runtime.arguments.grid import CountOnDevice, extents_of, parse_grid
 from cubelet.runtime.arguments.kinds import blame, kind_for
-from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher, LaunchArg
+from cubelet.runtime.arguments.launch_arg import (
+    KINDS_VERSION,
+    KernelBuilder,
+    KernelLauncher,
+    LaunchArg,
+)
 from cubelet.runtime.cache.loaded import SpecialisationTable
 from cubelet.runtime.cache.task import KernelId, KernelTask, current_request
-from cubelet.runtime.contract.client import Dim3, LoadedKernel
+from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
 from cubelet.runtime.contract.compiler import KernelDefinition
 from cubelet.runtime.contract.watchers import WATCHERS
-from cubelet.runtime.forks import SETUP_LOCK
+from cubelet.runtime.graph.dispatch import Dispatcher, guard_entry, is_watched, make_dispatcher
+from cubelet.runtime.graph.graph import Graph, Node
 from cubelet.runtime.memory.overlap import are_apart
 from cubelet.runtime.memory.views import BufferView
+from cubelet.runtime.trace import Integer, Op, Trace, greatest
 
 _U32_LIMIT = AddressType.U32.limit
-_MAX_SHORTCUTS = 16
+_MOST_DISPATCHERS = 16
 _Form = tuple[Dim3, tuple[int | None, ...] | None]
 """What is compiled in of a grid: `KernelId`'s `cube_dim` and `forall`."""
 _FORALL_DIM = (FORALL_CUBE_DIM, 1, 1)
 _FLAT_FORALL: _Form = (_FORALL_DIM, (None,))
 _FORALL_SIZE = "the size of a forall"
+_log = logging.getLogger("cubelet")
 _are_ints = frozenset({int}).issuperset
 
 
@@ -79,27 +88,25 @@ class Kernel:
         self._loaded = SpecialisationTable(warn=not str(self.__module__).startswith("cubelet."))
         parameters = function.signature.parameters.values()
         self._names = tuple(parameter.name for parameter in parameters)
-        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
-        self._plain = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters)
 
     def forall(self, shape: int | tuple[int, ...]) -> Launch:
         """A launch of exactly one unit for each element of `shape`."""
         if type(shape) is int and shape >= 0:
-            return Launch(self, _FLAT_FORALL, (-(-shape // FORALL_CUBE_DIM), 1, 1, shape))
+            return _launch(self, _FLAT_FORALL, (-(-shape // FORALL_CUBE_DIM), 1, 1, shape))
         if type(shape) is not tuple or not _are_ints(map(type, shape)):
             shape = extents_of(shape, _FORALL_SIZE)
         form, numbers = _forall_grid(shape)
-        return Launch(self, form, numbers)
+        return _launch(self, form, numbers)
 
     def __getitem__(self, grid: tuple[Any, Any]) -> Launch:
         """A launch of `cube_count` cubes of `cube_dim` units: `k[cube_count, cube_dim]`."""
         if type(grid) is tuple and len(grid) == 2:
             count, dim = grid
-            if type(count) is type(dim) is int and count >= 0 and dim > 0:
-                return Launch(self, _flat_form(dim), (count, 1, 1))
+            if type(count) in (int, Integer) and type(dim) is int and count >= 0 and dim > 0:
+                return _launch(self, _flat_form(dim), (count, 1, 1))
         cube_count, cube_dim = parse_grid(grid)
-        return Launch(self, (cube_dim, None), cube_count)
+        return _launch(self, (cube_dim, None), cube_count)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
@@ -113,17 +120,17 @@ class Kernel:
         annotations = self.function.annotations
         return tuple(kind_for(annotations[name]) for name in self._names)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """One value for each parameter."""
-        rest = self._names[len(args) :]
-        if self._plain and len(args) <= self._positional and all(name in rest for name in kwargs):
-            given = self._defaults | kwargs
-            if all(name in given for name in rest):
-                return (*args, *(given[name] for name in rest))
+    def _bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace | None = None
+    ) -> tuple[Any, ...]:
+        """One value for each parameter. Under a trace, a default is a symbol too."""
         try:
             bound = self.function.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"kernel {self.name!r}: {error}") from None
+        for name, parameter in bound.signature.parameters.items():
+            if trace and name not in bound.arguments and parameter.default is not parameter.empty:
+                bound.arguments[name] = trace.fetch(Op.CONSTANT, parameter.default)
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
@@ -138,7 +145,7 @@ class Kernel:
 
 @functools.lru_cache(maxsize=256)
 def _flat_form(cube_dim: int) -> _Form:
-    """The same object each time, which a shortcut recognises sooner than an equal one."""
+    """The same object each time, which a dispatcher recognises sooner than an equal one."""
     return (cube_dim, 1, 1), None
 
 
@@ -163,56 +170,61 @@ class Launch:
 
     __slots__ = ("_form", "_kernel", "_numbers")
 
-    def __init__(
-        self, kernel: Kernel, form: _Form, numbers: tuple[int, ...] | CountOnDevice
-    ) -> None:
-        """`numbers` has the cube count, and then a `forall`'s extents that are not in `form`."""
-        self._kernel = kernel
-        self._form = form
-        self._numbers = numbers
+    _kernel: Kernel
+    _form: _Form
+    _numbers: tuple[int, ...] | CountOnDevice
+    """The cube count, and then a `forall`'s extents that are not in the form."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        for shortcut in self._kernel._loaded.shortcuts:
-            if shortcut(self._form, self._numbers, args, kwargs):
+        table = self._kernel._loaded
+        for dispatcher in table.dispatchers:
+            if dispatcher(self._form, self._numbers, args, kwargs):
                 return
-        launcher = KernelLauncher()
+        client, node = self._prepare(args, kwargs)
+        client.launch(*node)
+        if not WATCHERS and type(self._numbers) is tuple:
+            # Back off exponentially: these arguments may have no fast path.
+            repeats, table.repeats = table.repeats, table.repeats + 1
+            due = repeats and (repeats.bit_count() == 1 or repeats % 64 == 0)
+            if due and (made := self._trace(args, kwargs)):
+                table.dispatchers = (made, *table.dispatchers)[:_MOST_DISPATCHERS]
+
+    def _trace(self, *call: Any) -> Dispatcher | None:
+        """Prepare the launch just made once more, on symbols, for every call that is like it."""
+        with Trace(self._form, self._numbers, *call) as trace:
+            form, numbers, args, kwargs = trace.arguments
+            try:
+                is_watched(trace)
+                form.require(self._form, self._form.__eq__)
+                guard_entry(trace, KINDS_VERSION, "kinds")
+                kwargs.length().fixed()
+                bound = self._kernel._bind(
+                    tuple(args.items()), {name: kwargs.item(name) for name in kwargs.example}, trace
+                )
+                grid = tuple([number.integer(low=0) for number in numbers.items()])
+                client, node = _launch(self._kernel, self._form, grid)._prepare(bound, None)
+                return make_dispatcher(trace, Graph(client, [node]))
+            except Exception:  # The launch itself has succeeded, and must not seem to have failed.
+                _log.debug("%s cannot be repeated quickly", self._kernel.name, exc_info=True)
+                return None
+
+    def _prepare(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any] | None
+    ) -> tuple[ComputeClient, Node]:
+        """Register the arguments, and find or load the code. `kwargs` is `None` once bound."""
+        launcher, table = KernelLauncher(), self._kernel._loaded
         kernel_id, cube_count = self._register(launcher, args, kwargs)
         client = launcher.client()
-        table = self._kernel._loaded
         if client.target.index_bits < 64:
             _check_narrow_target(self._kernel.name, launcher, client.device)
-        loaded = table.find(client, kernel_id) or table.load(
-            client, self._task(kernel_id, launcher)
-        )
+
+        def load(key: KernelId) -> LoadedKernel:
+            return table.find(client, key) or table.load(client, self._task(key, launcher))
+
+        loaded = load(kernel_id)
         if loaded.apart and not are_apart(launcher.arrays, loaded.apart):
-            kernel_id = kernel_id._replace(overlapping=True)
-            task = self._task(kernel_id, launcher)
-            loaded = table.find(client, kernel_id) or table.load(client, task)
-        client.launch(loaded, cube_count, launcher.arrays, launcher.scalars)
-        if not WATCHERS and all(i == j for i, j in loaded.apart):  # A plan tests no overlap.
-            # Plans are made ever more seldom, in case none can cover these calls.
-            repeats, table.repeats = table.repeats, table.repeats + 1
-            if repeats and (repeats.bit_count() == 1 or repeats % 64 == 0):
-                with SETUP_LOCK:  # A fork in the middle of an import would leave the child stuck.
-                    self._add_shortcut(loaded, kernel_id, launcher, args, kwargs)
-
-    def _add_shortcut(
-        self,
-        loaded: LoadedKernel,
-        kernel_id: KernelId,
-        launcher: KernelLauncher,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> None:
-        from cubelet.runtime.graph.shortcuts import plan_call  # Not for a single launch.
-
-        kernel, numbers = self._kernel, self._numbers
-        is_small = kernel_id.address_type is (kernel._address_type or AddressType.U32)
-        if kernel._plain and is_small and isinstance(numbers, tuple):
-            registered = dict(zip(kernel._names, kernel_id.arguments, strict=True))
-            call = (self._form, numbers, args, kwargs)
-            if shortcut := plan_call(loaded, launcher, registered, kernel._defaults, call):
-                kernel._loaded.shortcuts = (shortcut, *kernel._loaded.shortcuts)[:_MAX_SHORTCUTS]
+            loaded = load(kernel_id._replace(overlapping=True))
+        return client, Node(loaded, cube_count, launcher.arrays, launcher.scalars)
 
     def task(self, /, *args: Any, **kwargs: Any) -> KernelTask:
         """What a call with these arguments would compile. Nothing runs."""
@@ -223,11 +235,11 @@ class Launch:
         return f"<launch of {self._kernel!r}: call it with the arguments to run it>"
 
     def _register(
-        self, launcher: KernelLauncher, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, launcher: KernelLauncher, args: tuple[Any, ...], kwargs: dict[str, Any] | None
     ) -> tuple[KernelId, Dim3 | BufferView]:
         kernel = self._kernel
         kinds = kernel._kinds
-        if kwargs or not len(args) == kernel._positional == len(kinds):
+        if kwargs is not None and (kwargs or not len(args) == kernel._positional == len(kinds)):
             args = kernel._bind(args, kwargs)
         arguments: list[Any] = []
         try:
@@ -246,7 +258,7 @@ class Launch:
             x, y, z, *extents = self._numbers
             count = (x, y, z)
             launcher.scalars += extents
-            needed = max(needed, x * y * z * dim[0] * dim[1] * dim[2], *extents)
+            needed = greatest(needed, x * y * z * dim[0] * dim[1] * dim[2], *extents)
         if needed > _U32_LIMIT or launcher.largest_index > _U32_LIMIT:
             address_type = address_type or AddressType.U64
             _check_address_type(kernel.name, address_type, needed, launcher.largest_index)
@@ -267,6 +279,18 @@ class Launch:
         return KernelTask(
             _Specialisation(self._kernel, kernel_id, self._kernel._float_type or inferred)
         )
+
+
+def _launch(kernel: Kernel, form: _Form, numbers: tuple[int, ...] | CountOnDevice) -> Launch:
+    """A function, since Python takes twice as long to call an `__init__`."""
+    launch = Launch()
+    launch._kernel, launch._form, launch._numbers = kernel, form, numbers
+    return launch
+
+
+def node_of(launch: Launch, *args: Any) -> Node:
+    """What `launch(*args)` would give the client. Nothing runs."""
+    return launch._prepare(args, {})[1]
 
 
 def _check_address_type(name: str, address_type: AddressType, needed: int, index: int) -> None:

@@ -1,6 +1,7 @@
 """Reductions and scans, written once in the kernel language for every device."""
 
 from cubelet.algorithms.elementwise import map
+from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
 from cubelet.algorithms.reduce.functions import (
     all,
@@ -32,7 +33,7 @@ from cubelet.algorithms.reduce.functions import (
     topk,
     var,
 )
-from cubelet.algorithms.reduce.kernel import ReduceArgs, ReduceKernel
+from cubelet.algorithms.reduce.kernel import ReduceKernel
 from cubelet.algorithms.reduce.operations import ReduceOperationConfig
 from cubelet.algorithms.reduce.reduction import Reduction
 

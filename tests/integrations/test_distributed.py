@@ -41,8 +41,8 @@ def die_once(chunk, block_id=None):
     return chunk
 
 def specialisations():
-    from cubelet.algorithms.reduce.execution import _jobs
-    return len(_jobs)
+    from cubelet.algorithms.graphs import _dispatchers
+    return sum(map(len, _dispatchers.values()))
 
 if __name__ == "__main__":
     x = da.from_array(np.arange(2400.0).reshape(48, 50) % 1013, (3, 50))

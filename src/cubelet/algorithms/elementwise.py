@@ -5,25 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.array import asarray
+from cubelet.array import DeviceArray, asarray
 from cubelet.dtypes import DType, f32, f64, integer_type
 from cubelet.language.scalar import is_literal
 from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, TargetProperties
+from cubelet.runtime.arguments.array_guards import guard_array
+from cubelet.runtime.arguments.comptime import freeze
 from cubelet.runtime.arguments.interop import (
-    ImportedArray,
     ResidentArray,
     as_array,
     import_array,
     locate,
 )
+from cubelet.runtime.contract.watchers import WATCHERS
 from cubelet.runtime.memory.views import broadcast
+from cubelet.runtime.trace import Symbol, apply, attribute, exact_type, example, items
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Mapped:
     """What `map` returns."""
 
@@ -62,14 +67,17 @@ class Formula:
 
 def flatten(x: Any) -> tuple[Formula | None, list[Any]]:
     """The function that `x` applies, if it is a map, and the operands that are not maps."""
-    if not isinstance(x, Mapped):
+    if exact_type(x) is not Mapped:
         return None, [x]
     leaves: list[Any] = []
     calls: list[tuple[Callable[..., Any], list[int]]] = []
 
     def visit(node: Any) -> int:
-        if isinstance(node, Mapped):
-            calls.append((node.function, [visit(operand) for operand in node.operands]))
+        if exact_type(node) is Mapped:
+            function, operands = attribute(node, "function"), items(attribute(node, "operands"))
+            if isinstance(function, Symbol):
+                freeze(function)
+            calls.append((example(function), [visit(operand) for operand in operands]))
             return -len(calls)
         leaves.append(node)
         return len(leaves) - 1
@@ -99,8 +107,8 @@ class Source(NamedTuple):
     client: ComputeClient
     views: tuple[BufferView, ...]
     function: Formula | None
-    in_kind: Callable[[ResidentArray], Any] | None
-    """`None` for NumPy."""
+    is_numpy: bool
+    """Its results are NumPy arrays, and not `DeviceArray`s."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -119,35 +127,67 @@ def is_plain(array: np.ndarray[Any, Any]) -> bool:
     return array.dtype.isnative and array.flags.aligned
 
 
-def _import(data: Any) -> tuple[ImportedArray, bool]:
-    """The array, and whether it is of NumPy's kind."""
-    data = as_array(data)
-    if isinstance(data, np.ndarray) and not is_plain(data):
-        data = data.astype(data.dtype.newbyteorder("="))
-    return import_array(data, copy_misaligned=True), isinstance(data, np.ndarray)
+def _is_number(value: Any) -> bool:
+    return is_literal(value) or isinstance(value, np.generic)
+
+
+def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
+    """`x` with only NumPy arrays, `DeviceArray`s and numbers, and what gives results its kind."""
+    converters = []
+    has_array = not all(_is_number(operand) for operand in flatten(x)[1])
+
+    def visit(node: Any) -> Any:
+        if type(node) is Mapped:
+            return Mapped(node.function, tuple([visit(operand) for operand in node.operands]))
+        if has_array and _is_number(node):
+            return node
+        data = as_array(node)
+        if isinstance(data, np.ndarray):
+            data = data if is_plain(data) else data.astype(data.dtype.newbyteorder("="))
+            locate(data)
+            return np.asarray(data)
+        client, view, in_kind = import_array(data, copy_misaligned=True)
+        converters.append(in_kind)
+        return DeviceArray(client, view)
+
+    return visit(x), next(iter(converters), None)
 
 
 def source_of(x: Any) -> Source:
-    function, operands = flatten(x)
-    if function is None:
-        array, is_numpy = _import(x)
-        return Source(array.client, (array.view,), None, None if is_numpy else array.in_kind)
-    numbers = [is_literal(item) or isinstance(item, np.generic) for item in operands]
-    arrays = {k: _import(item) for k, item in enumerate(operands) if not numbers[k] or all(numbers)}
+    """The source of any input, or of the symbol of one that `plain` gave."""
+    function, operands = flatten(x if isinstance(x, Symbol) else plain(x)[0])
+    arrays = {k: _locate(item) for k, item in enumerate(operands) if not _is_number(example(item))}
     launcher = KernelLauncher()
-    for array, _ in arrays.values():
-        launcher.follow(array.client)
+    for own, _ in arrays.values():
+        launcher.follow(own)
     client = launcher.client()
-    dtypes = tuple([array.view.dtype for array, _ in arrays.values()])
+    dtypes = tuple([view.dtype for _, view in arrays.values()])
 
     def upload(number: Any) -> BufferView:
-        dtype = number_type(number, dtypes, client.target) if is_literal(number) else None
-        return locate(asarray(np.array(number, dtype), device=client))[1]
+        given = example(number)
+        dtype = number_type(given, dtypes, client.target) if is_literal(given) else None
+        array = apply(np.array, number, dtype)
+        if WATCHERS or not client.properties.uses_host_memory:
+            array = apply(partial(asarray, device=client), array)
+        return _locate(array)[1]
 
-    views = [arrays[k][0].view if k in arrays else upload(item) for k, item in enumerate(operands)]
-    shapes = {view.shape for view in views}
-    if len(shapes) > 1:
-        shape = np.broadcast_shapes(*[view.shape for view in views])
+    views = [arrays[k][1] if k in arrays else upload(item) for k, item in enumerate(operands)]
+    if len(views) > 1:
+        shape = _common_shape([view.shape for view in views])
         views = [broadcast(view, shape) for view in views]
-    in_kind = next((array.in_kind for array, is_numpy in arrays.values() if not is_numpy), None)
-    return Source(client, tuple(views), function, in_kind)
+    return Source(client, tuple(views), function, not any(own for own, _ in arrays.values()))
+
+
+def _locate(array: Any) -> tuple[ComputeClient | None, BufferView]:
+    return guard_array(array) if isinstance(array, Symbol) else locate(array)
+
+
+def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+    """`np.broadcast_shapes`, which would fix every length."""
+    common = []
+    for extents in zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1):
+        first, *others = [extent for extent in extents if extent != 1] or [1]
+        if any(other != first for other in others):
+            np.broadcast_shapes(*[tuple([int(n) for n in shape]) for shape in shapes])
+        common.append(first)
+    return tuple(common[::-1])

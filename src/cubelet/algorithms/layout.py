@@ -81,7 +81,7 @@ class Problem:
         """About how many bytes are read for each element."""
         sizes = [view.dtype.itemsize for view in self.inputs]
         whole = [s for s, v in zip(sizes, self.inputs, strict=True) if self._is_whole(v)]
-        return sum(whole) or max(sizes)
+        return sum(whole) or max(sizes, default=1)
 
     def _is_whole(self, view: BufferView) -> bool:
         return all(s or n == 1 for n, s in zip(view.shape, view.strides, strict=True))
@@ -89,7 +89,7 @@ class Problem:
     def spacing(self, axis: int) -> float:
         """How far apart in memory neighbours on an axis lie. Infinite if it reads nothing new."""
         steps = [abs(view.strides[axis]) * view.dtype.itemsize for view in self.inputs]
-        return (max(steps) if self.shape[axis] > 1 else 0) or math.inf
+        return (max(steps, default=0) if self.shape[axis] > 1 else 0) or math.inf
 
     def _each(self, change: Callable[[BufferView], BufferView]) -> Problem:
         inputs, outputs = tuple(map(change, self.inputs)), tuple(map(change, self.outputs))

@@ -10,12 +10,13 @@ from cubelet import language as cb
 from cubelet.algorithms.layout import Problem, index_view, repeated
 from cubelet.algorithms.reduce import heuristics
 from cubelet.algorithms.reduce.accumulation import kernel_of
+from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.algorithms.reduce.lowering import Pass, lower, operand_of
+from cubelet.algorithms.reduce.lowering import lower, operand_of
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.algorithms.reduce.routines import powers_of_two_below
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy, halves
-from cubelet.algorithms.reduce.work import Work, read
+from cubelet.algorithms.reduce.work import Work
 from cubelet.runtime import BufferView
 
 _STEPS_IF_DRIFTING = 256
@@ -41,7 +42,7 @@ class Scan:
         return accumulator
 
     def lift(self, place: Any, row: Any, i: Any) -> Any:
-        return self.work.stage.lift(read(self.work.inputs, (*place, *row, i), 1)[0], 0)
+        return self.work.stage.lift(self.work.load(self.work.inputs, (*place, *row, i), 1, 0)[0], 0)
 
     def advance(self, accumulator: Any, place: Any, row: Any, i: Any) -> Any:
         accumulator = self.work.stage.accumulation.combine(accumulator, self.lift(place, row, i))
@@ -152,7 +153,7 @@ def _settle(
 
 
 def schedule_scan(
-    scheduler: Scheduler, problem: Problem, steps: Pass, strategy: Strategy = None
+    scheduler: Scheduler, problem: Problem, steps: ReduceArgs, strategy: Strategy = None
 ) -> None:
     """Outputs past those that are written hold the accumulators that the scan starts from."""
     if not math.prod(problem.shape):
@@ -181,13 +182,11 @@ def schedule_scan(
         tuple(operand_of(client, view) for view in before) or None,
         totals and tuple(operand_of(client, view) for view in totals),
     )
-    launch = kernel_of(scan, recipe.float_type, recipe.runs_users_code)[
-        cube_count, blueprint.cube_dim
-    ]
-    scheduler.plan.add(client, launch.task(job), cube_count, job)
+    kernel = kernel_of(scan, recipe.float_type, recipe.runs_users_code)
+    scheduler.builder.add(kernel[cube_count, blueprint.cube_dim], job)
 
 
-def _outputs(recipe: Recipe, problem: Problem, steps: Pass) -> tuple[Any, list[BufferView]]:
+def _outputs(recipe: Recipe, problem: Problem, steps: ReduceArgs) -> tuple[Any, list[BufferView]]:
     written = len(recipe.accumulation.form.dtypes) if steps.writes_accumulators else 1
     return problem.outputs[:written], list(problem.outputs[written:])
 
@@ -205,11 +204,16 @@ def _scan_accumulators(
     # On threads, a few totals are not worth the time that the plane routine takes to compile.
     few = scheduler.recipe.client.target.planes_run_in_turn and shape[-1] <= _STEPS_IF_DRIFTING
     totalling = Problem(tuple(sums), outputs, index, kept)
-    schedule_scan(scheduler, totalling, Pass(True, True), "unit" if few else None)
+    schedule_scan(
+        scheduler,
+        totalling,
+        ReduceArgs(reads_accumulators=True, writes_accumulators=True),
+        "unit" if few else None,
+    )
 
 
 def _in_halves(
-    scheduler: Scheduler, problem: Problem, steps: Pass, strategy: Strategy, axis: int
+    scheduler: Scheduler, problem: Problem, steps: ReduceArgs, strategy: Strategy, axis: int
 ) -> None:
     kept = problem.rank_kept
     first, second = halves(problem, min(axis, kept))  # Only the outermost keeps a scan's order.

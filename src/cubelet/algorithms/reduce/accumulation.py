@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from cubelet import language as cb
-from cubelet.algorithms.reduce.memo import Memo
+from cubelet.algorithms.memo import Memo
 from cubelet.algorithms.reduce.reduction import Hints, Reduction, hints_of
 from cubelet.dtypes import DType, f32
 from cubelet.kernel import Kernel, kernel
@@ -24,9 +24,13 @@ from cubelet.runtime.contract.compiler import KernelDefinition, captures_of
 
 
 @cache
-def kernel_of(body: Callable[..., None], float_type: DType, checked: bool) -> Kernel:
+def kernel_of(
+    body: Callable[..., None], float_type: DType, checked: bool, name: str = ""
+) -> Kernel:
     """The working float is pinned, so that every pass of one reduction computes alike."""
-    return kernel(checked=checked, float_type=float_type)(body)
+    made = kernel(checked=checked, float_type=float_type)(body)
+    made.name = name or made.name
+    return made
 
 
 class Form(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from cubelet.runtime import ComputeClient
+from cubelet.runtime.trace import Integer, greatest
 
 ROUTINES = ("unit", "plane", "cube", "split")
 OUTPUTS_ACROSS_A_CUBE = 32
@@ -87,11 +88,11 @@ class ReduceSettings:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and (type(value) is not int or value < 1):
+            if value is not None and (type(value) not in (int, Integer) or value < 1):
                 raise ValueError(f"{name} must be a positive int or None, not {value!r}")
 
     def runs(self, reduced: tuple[int, ...]) -> int:
-        runs = max(-(-reduced[-1] // self.run_length), 1) if self.run_length else 1
+        runs = greatest(-(-reduced[-1] // self.run_length), 1) if self.run_length else 1
         for extent in reduced[:-1]:
             runs *= extent
         return runs

@@ -14,11 +14,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
 from cubelet.algorithms.elementwise import Source, is_plain
+from cubelet.algorithms.graphs import Result
 from cubelet.algorithms.reduce.operations import OPERATIONS
-from cubelet.algorithms.reduce.requests import Reduce, Request, Result
+from cubelet.algorithms.reduce.requests import Reduce, Request
+from cubelet.array import DeviceArray
 from cubelet.dtypes import DType, as_dtype, resolve
 from cubelet.runtime import BufferView, KernelLauncher
+from cubelet.runtime.arguments.array_guards import guard_array
 from cubelet.runtime.arguments.interop import import_array, is_array
+from cubelet.runtime.trace import Symbol, apply
 
 
 def axes_of(
@@ -60,20 +64,35 @@ def _finds_positions(request: Request) -> bool:
     return operation is not None and operation.gives_indices and not operation.adds
 
 
-def view_of_out(out: Any, request: Request, source: Source) -> BufferView:
-    """Where `out` lies. For one that kernels cannot write, it is a view of a stand-in."""
+def is_awkward(out: Any) -> bool:
+    """Whether kernels cannot write it."""
+    return isinstance(out, np.ndarray) and not is_plain(out)
+
+
+def _stand_in(out: np.ndarray[Any, Any]) -> Any:
+    if not is_awkward(out):
+        return None
+    element = np.empty(1, out.dtype.newbyteorder("="))
+    return as_strided(element, out.shape, [0] * out.ndim, writeable=out.flags.writeable)
+
+
+def resident(out: Any) -> DeviceArray:
+    return DeviceArray(*import_array(out)[:2])
+
+
+def view_of_out(out: Symbol, request: Request, source: Source) -> tuple[BufferView, bool]:
+    """Where `out` lies, and whether it is awkward. If so, the view is of a stand-in."""
     positions = _finds_positions(request)
-    if not is_array(out):
+    if not is_array(out.example):
         raise TypeError(
             "output must be an array" if positions else "return arrays must be of ArrayType"
         )
-    if isinstance(out, np.ndarray) and not is_plain(out):
-        element = np.empty(1, out.dtype.newbyteorder("="))
-        out = as_strided(element, out.shape, [0] * out.ndim, writeable=out.flags.writeable)
-    client, view, _ = import_array(out)
+    awkward = is_awkward(out.example)
+    client, view = guard_array(apply(_stand_in, out) if awkward else out)
     launcher = KernelLauncher()
     launcher.follow(source.client)
     launcher.follow(client)
+    launcher.client()
     if positions and not np.can_cast(view.dtype.dtype, np.intp):
         rank = len(view.shape)
         np.argmax(np.ones((1,) * (rank + 1)), 0, out=np.ones((1,) * rank, view.dtype.dtype))
@@ -81,7 +100,7 @@ def view_of_out(out: Any, request: Request, source: Source) -> BufferView:
         raise ValueError(
             "WRITEBACKIFCOPY base is read-only" if positions else "output array is read-only"
         )
-    return view
+    return view, awkward
 
 
 def require_shapes(
@@ -91,7 +110,8 @@ def require_shapes(
         raise ValueError(f"out must be {len(results)} arrays, not {len(views)}")
     for view, result in zip(views, results, strict=True):
         if view.shape != result.shape:
-            _refuse_shape(view.shape, result.shape, request, source.shape)
+            given, needed, shape = (tuple(map(int, of.shape)) for of in (view, result, source))
+            _refuse_shape(given, needed, request, shape)
 
 
 def _refuse_shape(

@@ -1,128 +1,152 @@
-"""Carry out a request: find or make its plan, allocate the results, and run it."""
+"""Carry out a request: allocate or check its results, choose a strategy, and add the launches."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cubelet.algorithms.elementwise import Source
-from cubelet.algorithms.layout import restrided
+from cubelet.algorithms import graphs
+from cubelet.algorithms.elementwise import Source, plain
+from cubelet.algorithms.graphs import GraphBuilder
+from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.blueprint import ROUTINES, ReduceBlueprint
-from cubelet.algorithms.reduce.memo import Memo
-from cubelet.algorithms.reduce.plan import Layout, Plan, layout_of
-from cubelet.algorithms.reduce.requests import Request, Result
+from cubelet.algorithms.reduce.extrema import ALL_NAN
+from cubelet.algorithms.reduce.requests import Request
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
-from cubelet.array import DeviceArray
+from cubelet.array import asarray
 from cubelet.runtime import BufferView
-from cubelet.runtime.arguments.comptime import freeze
-from cubelet.runtime.memory.host import view_of_numpy
+from cubelet.runtime.graph.dispatch import Call
+from cubelet.runtime.memory.views import may_overlap
 
 _STRATEGIES = (None, "autotune", *ROUTINES)
+_SKIP_NAN_OR_RAISE = ("nanargmin", "nanargmax")
 
 
-@dataclass(eq=False)
-class Job:
-    """A request, planned for inputs and outputs of certain layouts."""
+def compute(request: Request, x: Any, strategy: Any) -> tuple[Any, ...]:
+    """Each of a request's results, as a new NumPy array or `DeviceArray`."""
 
-    plan: Plan
-    results: list[Result]
-    container: Any
-    """The class of tuple that the results are given in, or `None` for a lone one."""
-    runs: int = 0
+    def schedule(builder: GraphBuilder, source: Source, x: Any, out: None) -> Call:
+        return (lambda *arrays: arrays), *make(builder, request, source, strategy, x)
 
-    def run(self, source: Source, outputs: Sequence[BufferView]) -> None:
-        self.plan.run(source.client, [*source.views, *outputs])
-        self.runs += 1
-
-    def make(self, source: Source) -> list[Any]:
-        """Run it into new arrays: NumPy's for NumPy input, and otherwise `DeviceArray`s."""
-        if source.in_kind is None:
-            arrays = [numpy_maker(result)() for result in self.results]
-            self.run(source, [view_of_numpy(array) for array in arrays])
-            return arrays
-        client = source.client
-        views = [
-            restrided(client.empty(r.shape, r.dtype), r.shape, r.strides) for r in self.results
-        ]
-        self.run(source, views)
-        return [DeviceArray(client, view) for view in views]
+    name = (type(request), request.config.name)
+    return graphs.run(name, (request, strategy), plain(x)[0], None, schedule)  # type: ignore[no-any-return]
 
 
-def numpy_maker(result: Result) -> Callable[[], np.ndarray[Any, Any]]:
-    make = partial(np.empty, tuple(result.shape[axis] for axis in result.order), result.dtype.dtype)
-    if list(result.order) == sorted(result.order):
-        return make
-    inverse = tuple(result.order.index(axis) for axis in range(len(result.order)))
-    return lambda: make().transpose(inverse)
+def make(
+    builder: GraphBuilder, request: Request, source: Source, strategy: Any, x: Any
+) -> Sequence[Any]:
+    """Add the launches that fill new arrays, and give those."""
+    results = request.results(source, request.recipe(source, None))
+    arrays, views = zip(*map(builder.allocate, results), strict=True)
+    _schedule(builder, request, source, strategy, x, views, None)
+    return list(arrays)
 
 
-_jobs: Memo[Job] = Memo(1024)
+def deliver(
+    builder: GraphBuilder, request: Request, source: Source, strategy: Any, x: Any, out: Any
+) -> Call:
+    """Add a request's launches, and give the call that returns its results, new or in `out`."""
+    name = request.config.name
+    if out.exact_type() is type(None):
+        checks.require_inexact(name, source.dtypes[0], request.dtype, None)
+        arrays, container = make(builder, request, source, strategy, x), None
+        if not isinstance(request.config.operation, str):
+            container = request.recipe(source, None).accumulation.results.container
+        if container is None and source.is_numpy and name not in _SKIP_NAN_OR_RAISE:
+            (array,) = arrays
+            return (_unwrapped, array) if array.example.ndim else (operator.getitem, array, ())
+        return partial(_new_results, name, container), *arrays
+
+    outs = out.items() if isinstance(out.example, tuple) else [out]
+    views, awkward = zip(
+        *[checks.view_of_out(array, request, source) for array in outs], strict=True
+    )
+    out_type = views[0].dtype
+    checks.require_inexact(name, source.dtypes[0], request.dtype, out_type)
+    recipe = request.recipe(source, out_type)
+    checks.require_shapes(views, request.results(source, recipe), request, source)
+    overlaps = any(may_overlap(a, b) for a in views for b in source.views)
+    if not (overlaps or any(awkward) or name in _SKIP_NAN_OR_RAISE):
+        _schedule(builder, request, source, strategy, x, views, out_type)
+        return _unwrapped, out
+    if recipe.types != request.recipe(source, None).types:
+        request = replace(request, dtype=out_type)
+    return partial(_copy_results, name), out, *make(builder, request, source, strategy, x)
 
 
-def job_for(
-    request: Request, source: Source, strategy: Any, outputs: Sequence[BufferView] = ()
-) -> Job:
-    """The job that fills `outputs`, or else arrays of its own."""
+def _new_results(name: str, container: Any, *arrays: Any) -> Any:
+    _refuse_all_nan(name, arrays[0])
+    results = [a[()] if isinstance(a, np.ndarray) and not a.ndim else a for a in arrays]
+    if container is None:
+        return results[0]
+    return tuple(results) if container is tuple else container(*results)
+
+
+def _copy_results(name: str, out: Any, *arrays: Any) -> Any:
+    _refuse_all_nan(name, arrays[0])
+    for target, array in zip(out if isinstance(out, tuple) else (out,), arrays, strict=True):
+        if checks.is_awkward(target):
+            np.copyto(target, array, casting="unsafe")
+        else:
+            where = checks.resident(target)
+            where[...] = asarray(array, device=where.client)
+    return _unwrapped(out)
+
+
+def _unwrapped(out: Any) -> Any:
+    return out[0] if isinstance(out, tuple) and len(out) == 1 else out
+
+
+def _refuse_all_nan(name: str, indices: Any) -> None:
+    if name in _SKIP_NAN_OR_RAISE and ALL_NAN in np.asarray(indices):
+        raise ValueError("All-NaN slice encountered")
+
+
+def _schedule(
+    builder: GraphBuilder,
+    request: Request,
+    source: Source,
+    strategy: Any,
+    x: Any,
+    outputs: Sequence[BufferView],
+    out_type: Any,
+) -> None:
     if not isinstance(strategy, ReduceBlueprint) and strategy not in _STRATEGIES:
         raise ValueError(
             f"strategy must be one of {_STRATEGIES} or a ReduceBlueprint, not {strategy!r}"
         )
-    layouts = tuple([layout_of(view) for view in (*source.views, *outputs)])
-    is_users = source.function is not None or not isinstance(request.config.operation, str)
-    what: Hashable = (freeze(source.function), freeze(request)) if is_users else request
-    key = (what, source.client.identity, strategy, layouts)
-    job = _jobs.get(key)
-    if job is None or (is_users and not job.plan.is_current()):
-        given = layouts[len(source.views) :]
-        tuned = strategy == "autotune"
-        job = (
-            _tuned(request, source, given) if tuned else _planned(request, source, given, strategy)
-        )
-        _jobs.put(key, job)
-    return job
+    scheduler = Scheduler(builder, request.recipe(source, out_type))
+    if strategy == "autotune":
+        for strategy in _ranking(request, source, x.example):
+            try:
+                return request.schedule(scheduler, source, list(outputs), strategy)
+            except ValueError:  # It won on another input with the same key, and does not fit this.
+                builder.graph.nodes.clear()
+        strategy = None
+    return request.schedule(scheduler, source, list(outputs), strategy)
 
 
-def _planned(
-    request: Request, source: Source, outputs: Sequence[Layout], strategy: Strategy
-) -> Job:
-    recipe = request.recipe(source, outputs[0].dtype if outputs else None)
-    results, plan = request.results(source, recipe), Plan()
-    source = source._replace(views=tuple(plan.expect(layout_of(view)) for view in source.views))
-    layouts = outputs or [Layout(result.dtype, result.shape, result.strides) for result in results]
-    request.schedule(Scheduler(plan, recipe), source, [*map(plan.expect, layouts)], strategy)
-    is_users = not isinstance(request.config.operation, str)
-    return Job(plan, results, recipe.accumulation.results.container if is_users else None)
-
-
-def _tuned(request: Request, source: Source, outputs: Sequence[Layout]) -> Job:
-    from cubelet.tune import bucket
+def _ranking(request: Request, source: Source, x: Any) -> Sequence[Strategy]:
     from cubelet.tune.ranking import rank
 
     recipe = request.recipe(source, None)
     problem = request.problem(source, []).simplified()
-    ranking: list[Strategy] = [None]
-    if math.prod(problem.shape):
-        layout = [tuple(min(abs(stride), 2) for stride in view.strides) for view in problem.inputs]
-        sizes = tuple(map(bucket, problem.kept)), tuple(map(bucket, problem.reduced))
-        kind = type(request).__name__
-        key = (kind, request.config, source.function, source.dtypes, recipe.types, *layout, *sizes)
-        ranking = rank(
-            f"cubelet.{request.config.name}",
-            key,
-            source.client,
-            lambda: [None, *request.alternatives(source, recipe)],
-            lambda strategy: job_for(request, source, strategy).make(source),
-        )
-    for strategy in ranking:
-        if strategy is not None:
-            try:
-                return _planned(request, source, outputs, strategy)
-            except ValueError:
-                continue  # It won on another input with the same key, and does not fit this one.
-        break
-    return _planned(request, source, outputs, None)
+    if not math.prod(problem.shape):
+        return ()
+    layout = [tuple(int(min(abs(s), 2)) for s in view.strides) for view in problem.inputs]
+    # These are `tune.bucket`s, in a form that leaves each length free within its own.
+    sizes = [tuple(1 << (n - 1).bit_length() for n in of) for of in (problem.kept, problem.reduced)]
+    kind = type(request).__name__
+    return rank(
+        f"cubelet.{request.config.name}",
+        (kind, request.config, source.function, source.dtypes, recipe.types, *layout, *sizes),
+        source.client,
+        lambda: [None, *request.alternatives(source, recipe)],
+        lambda strategy: compute(request, x, strategy),
+    )

@@ -132,7 +132,8 @@ def topk(
 
     NaN ranks above every number, and of equal elements the one with the lowest index comes first.
     """
-    return calls.topk(x, k, axis, largest, strategy)
+    values, indices = calls.topk(x, k, axis, largest, strategy)
+    return values, indices
 
 
 def cumsum(

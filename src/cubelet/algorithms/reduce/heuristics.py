@@ -16,10 +16,11 @@ from cubelet.algorithms.reduce.lowering import (
     kept_in_a_strip,
     owners_per_cube,
 )
-from cubelet.algorithms.reduce.plan import misalignment
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.runtime import ComputeClient
-from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT
+from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, common_power_of_two
+from cubelet.runtime.memory.views import first_byte
+from cubelet.runtime.trace import greatest, least
 
 # Each link in a chain of f32 additions may lose 6e-8, and a sum has 1e-5 to spend on all passes.
 _STEPS_IN_A_RUN = 32
@@ -132,14 +133,17 @@ def _for_lockstep(problem: Problem, recipe: Recipe, routine: str | None) -> Redu
 def _widest_vector(problem: Problem, client: ComputeClient, across: bool) -> int:
     """The most elements in one aligned load."""
     axis = problem.rank_kept - 1 if across else len(problem.shape) - 1
-    size = 16 if problem.shape[axis] >= 16 else problem.shape[axis]
+    size = 16 if problem.shape[axis] >= 16 else int(problem.shape[axis])
     for view in problem.inputs:
         if view.strides[axis] not in (0, 1):
             return 1
         if view.strides[axis]:
             others = view.strides[:axis] + view.strides[axis + 1 :]
-            width = math.gcd(client.target.load_bytes, misalignment(view)) // view.dtype.itemsize
-            size = math.gcd(size, max(width, 1), *others)
+            width = (
+                common_power_of_two(client.target.load_bytes, first_byte(view))
+                // view.dtype.itemsize
+            )
+            size = common_power_of_two(math.gcd(size, max(width, 1)), *others)
     return size if any(view.strides[axis] for view in problem.inputs) else 1
 
 
@@ -188,8 +192,8 @@ def shortest_part(problem: Problem, recipe: Recipe) -> int:
     """The fewest elements in a part that keep the partial results small beside the input."""
     size = recipe.accumulation.size
     by_share = size / (problem.element_size * _PARTIALS_SHARE)
-    by_allowance = math.prod(problem.shape) * size / _PARTIALS_ALLOWANCE
-    return max(math.ceil(min(by_share, by_allowance)), 16)
+    by_allowance = -(-math.prod(problem.shape) * size // _PARTIALS_ALLOWANCE)
+    return greatest(least(math.ceil(by_share), by_allowance), 16)
 
 
 def settle(problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint) -> ReduceSettings:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -14,34 +13,18 @@ from cubelet.algorithms.elementwise import working_float
 from cubelet.algorithms.layout import Problem, index_strides, index_view, restrided
 from cubelet.algorithms.reduce import routines
 from cubelet.algorithms.reduce.accumulation import kernel_of
+from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.algorithms.reduce.lowering import Pass, lower
+from cubelet.algorithms.reduce.lowering import lower
 from cubelet.algorithms.reduce.operations import ReduceOperationConfig, Types
 from cubelet.algorithms.reduce.recipe import Recipe
-from cubelet.dtypes import AddressType, DType, as_dtype
+from cubelet.algorithms.reduce.work import Work
+from cubelet.dtypes import AddressType, as_dtype
 from cubelet.errors import DeviceError
+from cubelet.kernel import Launch
 from cubelet.runtime import BufferView, ComputeClient, KernelDefinition, KernelSource, KernelTask
+from cubelet.runtime.arguments.grid import extents_of
 from cubelet.runtime.arguments.interop import locate
-from cubelet.runtime.contract.compiler import captures_of, program_of
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReduceArgs:
-    """How a `ReduceKernel` reads its input and writes its output."""
-
-    function: Callable[..., Any] | None = None
-    """Kernel code that makes an element from one value of each input."""
-    reads_accumulators: bool = False
-    """The inputs are what an earlier launch wrote: one array for each scalar of an accumulator."""
-    writes_accumulators: bool = False
-    """`finish` is left to a later launch."""
-    first_index: int = 0
-    index_strides: tuple[int, ...] | None = None
-    """What a step along each axis of the input adds to an index; by default, as in C order."""
-    count: int | None = None
-    """What `finish` is given, if this launch does not see all the elements."""
-    float_type: DType | None = None
-    """The working float, if it is not to follow the input."""
 
 
 def _views(arrays: Any, client: ComputeClient) -> list[BufferView]:
@@ -72,6 +55,7 @@ class ReduceKernel:
     reduce, or a tuple of them, of which units walk the last. On that axis `output` has one element
     for each part of `settings`, and on the other reduced axes one. Neighbouring outputs, and the
     components of an output vector, lie along `output_axis`: by default the last that is kept.
+    Either tuple may be empty if `args` has its own `read` or `write`; `shape` is then the input's.
     """
 
     def __init__(
@@ -87,13 +71,16 @@ class ReduceKernel:
         output_dtype: Any,
         accumulator_dtype: Any,
         settings: ReduceSettings = ReduceSettings(),  # noqa: B008 - frozen
-        args: ReduceArgs = ReduceArgs(),
+        args: ReduceArgs = ReduceArgs(),  # noqa: B008 - frozen
         output_axis: int | None = None,
         input_vector_size: int = 1,
         output_vector_size: int = 1,
+        shape: tuple[int, ...] | None = None,
     ) -> None:
         inputs, outputs = _views(input, client), _views(output, client)
-        shape = inputs[0].shape
+        if shape is None and not inputs:
+            raise ValueError("a ReduceKernel with no input arrays needs a shape")
+        shape = inputs[0].shape if shape is None else extents_of(shape, "the shape")
         axes = normalize_axis_tuple(axis, len(shape))
         if not axes or any(view.shape != shape for view in inputs):
             raise ValueError("a ReduceKernel needs an axis, and inputs of one shape")
@@ -116,8 +103,6 @@ class ReduceKernel:
         problem = Problem(tuple(inputs), tuple(outputs), index, len(kept))
         problem = problem.transposed([*kept, *axes])
 
-        blueprint.check_device(client)
-        _check_vectors(problem, blueprint, settings, input_vector_size, output_vector_size)
         types = Types(
             _dtypes(input_dtype),
             _dtypes(accumulator_dtype),
@@ -126,14 +111,12 @@ class ReduceKernel:
         float_type = args.float_type or working_float(tuple(v.dtype for v in inputs), client.target)
         count = math.prod(reduced) if args.count is None else args.count
         recipe = Recipe(client, config, types, args.function, float_type, count)
-        steps = Pass(args.reads_accumulators, args.writes_accumulators)
-        _check_counts(recipe, problem, steps, settings)
-        self.work, cube_count = lower(
-            recipe, problem, steps, blueprint, settings, input_vector_size, output_vector_size
+        _check_counts(recipe, problem, args, settings)
+        vectors = input_vector_size, output_vector_size
+        order = tuple(map([*kept, *axes].index, range(len(shape))))
+        self._launch, self.work, self.cube_count = launch_of(
+            recipe, problem, args, blueprint, settings, vectors, order
         )
-        kernel = kernel_of(routines.reduce, float_type, recipe.runs_users_code)
-        self._launch = kernel[cube_count, blueprint.cube_dim]
-        self.cube_count = cube_count
         self.name = f"{config.name}_by_{blueprint.routine}"
 
     @cached_property
@@ -149,13 +132,32 @@ class ReduceKernel:
         return self._task.address_type
 
     def define(self) -> KernelDefinition | KernelSource:
-        code = self._task.define()
-        assert isinstance(code, KernelDefinition)
-        return KernelDefinition(replace(program_of(code), name=self.name), captures_of(code))
+        return self._task.define()
 
     def launch(self) -> None:
         """Run it on the arrays that it was built from."""
         self._launch(self.work)
+
+
+def launch_of(
+    recipe: Recipe,
+    problem: Problem,
+    args: ReduceArgs,
+    blueprint: ReduceBlueprint,
+    settings: ReduceSettings,
+    vectors: tuple[int, int],
+    axes: tuple[int, ...] = (),
+) -> tuple[Launch, Work, int]:
+    """One launch of the routines, its argument and its cube count."""
+    blueprint.check_device(recipe.client)
+    _check_vectors(problem, blueprint, settings, *vectors)
+    is_own = type(args) is not ReduceArgs
+    work, count = lower(
+        recipe, problem, args, blueprint, settings, *vectors, axes if is_own else ()
+    )
+    name = f"{recipe.config.name}_by_{blueprint.routine}"
+    kernel = kernel_of(routines.reduce, recipe.float_type, recipe.runs_users_code or is_own, name)
+    return kernel[count, blueprint.cube_dim], work, count
 
 
 def _check_vectors(
@@ -166,7 +168,7 @@ def _check_vectors(
     if min(along, across) > 1 or blueprint.tile:
         raise ValueError("vectors lie either along the reduced axis or across it, and in no tile")
     axis = len(problem.shape) - 1 if along > 1 else problem.rank_kept - 1
-    strides = {view.strides[axis] for view in problem.inputs} - {0, 1}
+    strides = [view.strides[axis] for view in problem.inputs if view.strides[axis] not in (0, 1)]
     if strides:
         where = "along" if along > 1 else "across"
         raise ValueError(
@@ -180,18 +182,23 @@ def _check_vectors(
             raise ValueError(f"the {what} of {length} is not a multiple of the vector size, {size}")
 
 
-def _check_counts(recipe: Recipe, problem: Problem, steps: Pass, settings: ReduceSettings) -> None:
+def _check_counts(
+    recipe: Recipe, problem: Problem, steps: ReduceArgs, settings: ReduceSettings
+) -> None:
     accumulation = recipe.accumulation
     scalars = len(accumulation.form.dtypes)
     results = scalars if steps.writes_accumulators else len(accumulation.results.dtypes)
-    if len(problem.outputs) != results:
+    reads, writes = type(steps).read is ReduceArgs.read, type(steps).write is ReduceArgs.write
+    if len(problem.outputs) != results and (writes or steps.writes_accumulators):
         raise ValueError(f"the output must be {results} arrays, not {len(problem.outputs)}")
-    if steps.reads_accumulators or recipe.function is None:
+    if steps.reads_accumulators or (reads and recipe.function is None):
         needed = scalars if steps.reads_accumulators else 1
         if len(problem.inputs) != needed:
             raise ValueError(f"the input must be {needed} arrays, not {len(problem.inputs)}")
-    given, named = problem.outputs[0].dtype, recipe.types.output
-    if not steps.writes_accumulators and named not in (None, given):
-        raise ValueError(f"output_dtype is {named}, but the output holds {given}")
+    named = recipe.types.output
+    if writes and not steps.writes_accumulators and named not in (None, problem.outputs[0].dtype):
+        raise ValueError(
+            f"output_dtype is {named}, but the output holds {problem.outputs[0].dtype}"
+        )
     if settings.parts(problem.reduced) > 1 and not steps.writes_accumulators:
         raise ValueError("settings with several parts need ReduceArgs(writes_accumulators=True)")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from cubelet.algorithms.layout import Problem, restrided
+from cubelet.algorithms.reduce.args import ReduceArgs, for_kernel
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.algorithms.reduce.work import Grid, Indexing, Operand, Stage, Work
@@ -13,17 +13,10 @@ from cubelet.array import DeviceArray
 from cubelet.runtime import BufferView, ComputeClient
 from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, vectorized
 from cubelet.runtime.memory.layout import span_of
+from cubelet.runtime.trace import least
 
 LONGEST_FIXED_STRIDE = 8
 _MOST_OF_A_PAGE = 2500
-
-
-@dataclass(frozen=True)
-class Pass:
-    """Which of a reduction's steps one launch leaves to others."""
-
-    reads_accumulators: bool = False
-    writes_accumulators: bool = False
 
 
 def operand_of(
@@ -40,20 +33,20 @@ def operand_of(
         array = DeviceArray(client, restrided(view, shape, strides))
         return Operand(vectorized(array, size), tuple(axes), is_vector=True)
     # SIMD lanes read a short stride that is compiled in by shuffles, and any other by gathers.
-    steps = tuple(stride for stride in strides if abs(stride) <= LONGEST_FIXED_STRIDE)
-    spaced = lanes is not None and view.strides[lanes] in set(steps) - {1}
+    step = 0 if lanes is None else view.strides[lanes]
+    spaced = step != 1 and 0 < abs(step) <= LONGEST_FIXED_STRIDE
     if not (spaced and client.target.planes_run_in_turn):
         return Operand(DeviceArray(client, restrided(view, shape, strides)), tuple(axes))
+    steps = tuple(int(stride) for stride in strides if abs(stride) <= LONGEST_FIXED_STRIDE)
     outer = len(axes) - len(steps)
     below, span = span_of(shape[outer:], steps)
     flat = restrided(view, (*shape[:outer], span), (*strides[:outer], 1), -below)
     return Operand(DeviceArray(client, flat), tuple(axes), False, steps, below or None)
 
 
-def stage_of(recipe: Recipe, steps: Pass, absorbs: bool) -> Stage:
+def stage_of(recipe: Recipe, steps: ReduceArgs, absorbs: bool) -> Stage:
     return Stage(
         recipe.accumulation,
-        None if steps.reads_accumulators else recipe.function,
         (recipe.types.input, recipe.types.accumulator),
         recipe.index_type,
         steps.reads_accumulators,
@@ -97,23 +90,24 @@ def _grid(
         parts=settings.parts(problem.reduced),
         rows=tuple(rows),
         length=length,
-        run_length=min(settings.run_length or length, length),
+        run_length=least(settings.run_length or length, length),
         runs_per_row=runs_per_row,
         runs_per_part=runs_per_part,
         runs=runs,
         has_one_run=runs_per_part == 1 and not blueprint.tile,
-        short_length=length if by_units and length <= LONGEST_FIXED_EXTENT else 0,
+        short_length=int(length) if by_units and length <= LONGEST_FIXED_EXTENT else 0,
     )
 
 
 def lower(
     recipe: Recipe,
     problem: Problem,
-    steps: Pass,
+    steps: ReduceArgs,
     blueprint: ReduceBlueprint,
     settings: ReduceSettings,
     input_vector_size: int = 1,
     output_vector_size: int = 1,
+    axes: tuple[int, ...] = (),
 ) -> tuple[Work, int]:
     """The argument and the cube count. The problem's outputs have the shape that is written."""
     client, accumulation = recipe.client, recipe.accumulation
@@ -140,7 +134,9 @@ def lower(
     spreads = (
         client.target.planes_run_in_turn and blueprint.owner == "plane" and blueprint.unroll > 1
     )
-    spreads &= grid.run_length * problem.element_size >= blueprint.unroll * _MOST_OF_A_PAGE
+    spreads = (
+        spreads and grid.run_length * problem.element_size >= blueprint.unroll * _MOST_OF_A_PAGE
+    )
     work = Work(
         stage,
         blueprint,
@@ -148,6 +144,8 @@ def lower(
         output_vector_size,
         whole_planes and not blueprint.perpendicular,
         spreads,
+        axes,
+        for_kernel(steps, recipe.function),
         grid,
         tuple(operand_of(client, v, lanes, last_kept, output_vector_size) for v in problem.inputs),
         vectors,

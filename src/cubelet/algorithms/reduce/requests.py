@@ -6,12 +6,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from cubelet.algorithms.elementwise import Source
+from cubelet.algorithms.graphs import Result
 from cubelet.algorithms.layout import Problem, index_strides, index_view, restrided
 from cubelet.algorithms.reduce import heuristics
-from cubelet.algorithms.reduce.lowering import Pass
+from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.operations import ReduceOperationConfig
 from cubelet.algorithms.reduce.recipe import Recipe, recipe_for, widest_index
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
@@ -20,20 +21,6 @@ from cubelet.algorithms.topk.selection import Selection
 from cubelet.dtypes import DType, f32, f64, i32
 from cubelet.runtime import BufferView
 from cubelet.runtime.memory.layout import contiguous_strides
-
-
-class Result(NamedTuple):
-    """An array that a request makes."""
-
-    dtype: DType
-    shape: tuple[int, ...]
-    order: tuple[int, ...]
-    """Its axes, from the outermost in memory to the innermost."""
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        steps = contiguous_strides([self.shape[axis] for axis in self.order])
-        return tuple(steps[self.order.index(axis)] for axis in range(len(self.shape)))
 
 
 def _result(dtype: DType, source: Source, extents: dict[int, int]) -> Result:
@@ -102,7 +89,7 @@ class Reduce(Request):
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
     ) -> None:
         problem = self.problem(source, [self.spread(view, source.shape) for view in outputs])
-        scheduler.reduce(problem, Pass(), strategy)
+        scheduler.reduce(problem, ReduceArgs(), strategy)
 
 
 @dataclass(frozen=True)
@@ -130,7 +117,7 @@ class Scan(Request):
         if self.flat:
             strides = [stride * output.strides[0] for stride in contiguous_strides(source.shape)]
             output = restrided(output, source.shape, strides)
-        schedule_scan(scheduler, self.problem(source, [output]), Pass(), strategy)
+        schedule_scan(scheduler, self.problem(source, [output]), ReduceArgs(), strategy)
 
     def alternatives(self, source: Source, recipe: Recipe) -> Sequence[Strategy]:
         return ["unit", "plane", "split"]
@@ -154,7 +141,7 @@ class TopFew(Request):
             for v in outputs
             for rank in range(self.config.k)
         ]
-        scheduler.reduce(self.problem(source, ranks), Pass(), strategy)
+        scheduler.reduce(self.problem(source, ranks), ReduceArgs(), strategy)
 
 
 @dataclass(frozen=True)
@@ -174,7 +161,7 @@ class TopMany(TopFew):
             return
         leaders = replace(scheduler.recipe, config=replace(self.config, k=1))
         selection = Selection(
-            Scheduler(scheduler.plan, leaders), self.config.k, self.capacity, strategy
+            Scheduler(scheduler.builder, leaders), self.config.k, self.capacity, strategy
         )
         views = [restrided(view, source.shape, view.strides) for view in outputs[:2]]
         selection.schedule(self.problem(source, [*views, self.spread(outputs[2], source.shape)]))

@@ -1,4 +1,4 @@
-"""Break a reduction into launches of `ReduceKernel`, and add them to a plan.
+"""Break a reduction into launches of `ReduceKernel`, and add them to a graph.
 
 A problem may be cut into pieces that the device can bind, have narrow rows folded into wide ones,
 and be split along its reduced axes. Each of these leaves accumulators in temporary arrays, and
@@ -11,15 +11,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from cubelet.algorithms.graphs import GraphBuilder
 from cubelet.algorithms.layout import Problem, index_view, restrided
 from cubelet.algorithms.reduce import heuristics
+from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.algorithms.reduce.kernel import ReduceArgs, ReduceKernel
-from cubelet.algorithms.reduce.lowering import Pass
-from cubelet.algorithms.reduce.plan import Plan
+from cubelet.algorithms.reduce.kernel import launch_of
 from cubelet.algorithms.reduce.recipe import Recipe
-from cubelet.array import DeviceArray
-from cubelet.runtime import BufferView, KernelTask
+from cubelet.runtime import BufferView
 from cubelet.runtime.memory.layout import span_of
 
 Strategy = str | ReduceBlueprint | None
@@ -30,10 +29,10 @@ _MOST_ELEMENTS_IN_32_BITS = 1 << 30
 
 @dataclass(frozen=True)
 class Scheduler:
-    plan: Plan
+    builder: GraphBuilder
     recipe: Recipe
 
-    def reduce(self, problem: Problem, steps: Pass, strategy: Strategy = None) -> None:
+    def reduce(self, problem: Problem, steps: ReduceArgs, strategy: Strategy = None) -> None:
         if not math.prod(problem.kept):
             return
         if not problem.count:
@@ -53,7 +52,7 @@ class Scheduler:
     def _over_nothing(self, problem: Problem) -> Problem:
         """An empty array has no memory to bind, so a temporary that is never read stands in."""
         shape = (*problem.kept, 0)
-        unread = self.plan.temporaries([view.dtype for view in problem.inputs], (1,))
+        unread = self.builder.temporaries([view.dtype for view in problem.inputs], (1,))
         return problem.merging([restrided(view, shape, [0] * len(shape)) for view in unread])
 
     def _blueprint(self, problem: Problem, strategy: Strategy) -> ReduceBlueprint:
@@ -65,14 +64,14 @@ class Scheduler:
         """Accumulators with the kept axes and then one of `parts`, which may lie outermost."""
         dtypes, shape = self.recipe.accumulation.form.dtypes, (*problem.kept, parts)
         if not outermost:
-            return self.plan.temporaries(dtypes, shape)
-        views = self.plan.temporaries(dtypes, (parts, *problem.kept))
+            return self.builder.temporaries(dtypes, shape)
+        views = self.builder.temporaries(dtypes, (parts, *problem.kept))
         return [restrided(view, shape, (*view.strides[1:], view.strides[0])) for view in views]
 
-    def _merge(self, problem: Problem, partials: Sequence[BufferView], steps: Pass) -> None:
+    def _merge(self, problem: Problem, partials: Sequence[BufferView], steps: ReduceArgs) -> None:
         self.reduce(problem.merging(partials), replace(steps, reads_accumulators=True))
 
-    def _directly(self, problem: Problem, steps: Pass, blueprint: ReduceBlueprint) -> None:
+    def _directly(self, problem: Problem, steps: ReduceArgs, blueprint: ReduceBlueprint) -> None:
         width = problem.kept[-1]
         if blueprint.perpendicular and (tail := width % blueprint.vector_size):
             axis = problem.rank_kept - 1
@@ -100,12 +99,12 @@ class Scheduler:
         self,
         problem: Problem,
         outputs: Sequence[BufferView],
-        steps: Pass,
+        steps: ReduceArgs,
         blueprint: ReduceBlueprint,
         settings: ReduceSettings,
     ) -> None:
-        """Add one `ReduceKernel`. `outputs` have the kept axes and then one for the parts."""
-        recipe, client = self.recipe, self.recipe.client
+        """Add one launch. `outputs` have the kept axes and then one for the parts."""
+        recipe, size = self.recipe, blueprint.vector_size
         if not steps.reads_accumulators:
             longest = (settings.run_length or 0) * (settings.runs_per_part or 0)
             recipe = recipe.for_parts_of(longest or problem.count)
@@ -118,40 +117,18 @@ class Scheduler:
             )
             for view in outputs
         ]
-        kernel = ReduceKernel(
-            settings=settings,
-            client=client,
-            input=tuple(DeviceArray(client, view) for view in problem.inputs),
-            output=tuple(DeviceArray(client, view) for view in written),
-            axis=tuple(range(problem.rank_kept, len(problem.shape))),
-            output_axis=problem.rank_kept - 1,
-            input_vector_size=1 if blueprint.perpendicular else blueprint.vector_size,
-            output_vector_size=blueprint.vector_size if blueprint.perpendicular else 1,
-            blueprint=blueprint,
-            config=recipe.config,
-            input_dtype=recipe.types.input,
-            output_dtype=recipe.types.output and outputs[0].dtype,
-            accumulator_dtype=recipe.types.accumulator,
-            args=ReduceArgs(
-                function=recipe.function,
-                reads_accumulators=steps.reads_accumulators,
-                writes_accumulators=steps.writes_accumulators,
-                first_index=problem.index.offset,
-                index_strides=problem.index.strides,
-                count=recipe.count,
-                float_type=recipe.float_type,
-            ),
-        )
-        self.plan.add(client, KernelTask(kernel), kernel.cube_count, kernel.work)
+        vectors = (1, size) if blueprint.perpendicular else (size, 1)
+        problem = replace(problem, outputs=tuple(written))
+        self.builder.add(*launch_of(recipe, problem, steps, blueprint, settings, vectors)[:2])
 
-    def _fold(self, problem: Problem, steps: Pass, strategy: Strategy) -> int:
+    def _fold(self, problem: Problem, steps: ReduceArgs, strategy: Strategy) -> int:
         routine = strategy.routine if isinstance(strategy, ReduceBlueprint) else strategy
         scalar = not isinstance(strategy, ReduceBlueprint) or strategy.vector_size == 1
         if steps.reads_accumulators or routine == "plane" or not scalar:
             return 1
         return heuristics.rows_to_fold(problem, self.recipe)
 
-    def _folded(self, problem: Problem, steps: Pass, strategy: Strategy, fold: int) -> None:
+    def _folded(self, problem: Problem, steps: ReduceArgs, strategy: Strategy, fold: int) -> None:
         """Read `fold` rows as one. Each row of the result is then `fold` rows of partials."""
         *outer, width = problem.kept
         whole, left = divmod(problem.count, fold)
@@ -169,7 +146,7 @@ class Scheduler:
         settings = heuristics.settle(main, self.recipe, blueprint)
         parts = settings.parts(main.reduced)
         dtypes = self.recipe.accumulation.form.dtypes
-        block = self.plan.temporaries(dtypes, (*outer, parts * fold + left, width))
+        block = self.builder.temporaries(dtypes, (*outer, parts * fold + left, width))
 
         def launch(piece: Problem, blueprint: ReduceBlueprint, skip: int) -> None:
             shape = (*piece.kept, settings.parts(piece.reduced))
@@ -203,7 +180,9 @@ class Scheduler:
             return shape.index(max(shape))
         return None
 
-    def _in_halves(self, problem: Problem, steps: Pass, strategy: Strategy, axis: int) -> None:
+    def _in_halves(
+        self, problem: Problem, steps: ReduceArgs, strategy: Strategy, axis: int
+    ) -> None:
         if axis < problem.rank_kept:
             for half in halves(problem, axis):
                 self.reduce(half, steps, strategy)

@@ -67,7 +67,6 @@ class Stage:
     """What one launch does to each element, and to each accumulator that it ends with."""
 
     accumulation: Accumulation
-    function: Any
     casts: tuple[DType | tuple[DType, ...], ...]
     index_type: DType
     reads_accumulators: bool
@@ -75,8 +74,7 @@ class Stage:
     absorbs: bool
     """A unit meets the elements of a run in the order of their indices, and that pays."""
 
-    def element(self, values: Any) -> Any:
-        element = values[0] if self.function is None else self.function(*values)
+    def element(self, element: Any) -> Any:
         for cast in self.casts:
             if isinstance(cast, tuple):
                 element = tuple([dtype(element[k]) for k, dtype in enumerate(cast)])
@@ -170,6 +168,9 @@ class Work:
     """Whether the cube routine may use plane operations."""
     spreads_loads: cb.Comptime[bool]
     """Whether each load of a step follows a stretch of the run of its own."""
+    axes: cb.Comptime[tuple[int, ...]]
+    """Which coordinate of a point each of the caller's axes is, if `args` is to be told."""
+    args: Any
     grid: Grid
     inputs: Any
     vectors: Any
@@ -180,6 +181,17 @@ class Work:
 
     def index(self, row: Any, position: Any) -> Any:
         return 0 if self.indexing is None else self.indexing.at((*row, position))
+
+    def load(self, operands: Any, point: Any, size: int, axis: int) -> Any:
+        """`size` elements or accumulators, from a point that counts vectors along `axis`."""
+        loaded = read(operands, point, size)
+        if self.stage.reads_accumulators:
+            return loaded
+        indices = [
+            tuple([point[a] * size + k if a == axis else point[a] for a in self.axes])
+            for k in range(size)
+        ]
+        return [self.args.read(loaded[k], indices[k]) for k in range(size)]
 
     def identities(self) -> Any:
         """One accumulator for each component of an output vector."""
@@ -192,7 +204,8 @@ class Work:
         """`accumulators` after the elements at some positions of a row."""
         size = self.output_vector_size
         loads = [
-            (read(self.inputs, (*place, *row, i), size), self.index(row, i)) for i in positions
+            (self.load(self.inputs, (*place, *row, i), size, len(place) - 1), self.index(row, i))
+            for i in positions
         ]
         items = [[(values[k], index) for values, index in loads] for k in range(size)]
         return tuple([self.stage.take(accumulators[k], items[k]) for k in range(size)])
@@ -205,7 +218,9 @@ class Work:
         items = [
             (values, self.index(row, i * size + k))
             for i in positions
-            for k, values in enumerate(read(self.vectors, (*place, *row, i), size))
+            for k, values in enumerate(
+                self.load(self.vectors, (*place, *row, i), size, len(place) + len(row))
+            )
         ]
         return (self.stage.take(accumulators[0], items),)
 
@@ -213,11 +228,12 @@ class Work:
         """Store at the output's point that has the coordinates `reduced` after `place`."""
         stage, size = self.stage, self.output_vector_size
         for k, accumulator in enumerate(accumulators):
-            results = accumulator
+            point, results = (*place[:-1], place[-1] * size + k, *reduced), accumulator
             if not stage.writes_accumulators:
                 results = stage.accumulation.finish(accumulator, self.count)
+                results = self.args.write(results, tuple([point[a] for a in self.axes]))
             for j, output in enumerate(self.outputs):
-                output.store((*place[:-1], place[-1] * size + k, *reduced), results[j])
+                output.store(point, results[j])
 
     def slots(self, count: int) -> Slots:
         """Shared memory for `count` units' accumulators."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,8 @@ from typing import Any
 from cubelet import language as cb
 from cubelet.algorithms.layout import Problem, index_view, restrided
 from cubelet.algorithms.reduce.accumulation import kernel_of
-from cubelet.algorithms.reduce.lowering import Pass, operand_of, stage_of
+from cubelet.algorithms.reduce.args import ReduceArgs, for_kernel
+from cubelet.algorithms.reduce.lowering import operand_of, stage_of
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy, halves
 from cubelet.algorithms.reduce.work import Stage, read, unravel
 from cubelet.algorithms.topk.ranking import element_of, entry_of, precedes
@@ -75,12 +77,13 @@ def _number(
 class Reader:
     stage: cb.Comptime[Stage]
     largest: cb.Comptime[bool]
+    args: Any
     inputs: Any
     kept: Any
     first: Any
 
     def entry(self, place: Any, i: Any) -> Any:
-        element = self.stage.element(read(self.inputs, (*place, i), 1)[0])
+        element = self.stage.element(self.args.read(read(self.inputs, (*place, i), 1)[0], ()))
         return entry_of(element, self.stage.index_type(self.first + i), self.largest)
 
 
@@ -177,17 +180,17 @@ class Selection:
         rows = math.prod(problem.kept)
         each = 2 * self.capacity * accumulation.size
         allowed = max(_SCRATCH_ALLOWANCE, rows * problem.count * problem.element_size // 70)
-        limit = self.scheduler.recipe.client.properties.max_buffer_size or math.inf
+        limit = self.scheduler.recipe.client.properties.max_buffer_size or sys.maxsize
         most = max(min(max(allowed // each, -(-rows // _MOST_BATCHES)), limit // (2 * each)), 1)
         batches = list(self._batches(problem, most))
         shape = (max(math.prod(batch.kept) for batch in batches), self.capacity)
-        temporaries = self.scheduler.plan.temporaries
+        temporaries = self.scheduler.builder.temporaries
         buffers = [temporaries(accumulation.form.dtypes, shape) for _ in range(2)]
         tallies = temporaries([i32, i32], shape[:1])
         for batch in batches:
             self._select(batch, buffers, tallies)
 
-    def _batches(self, problem: Problem, most_rows: float) -> Iterator[Problem]:
+    def _batches(self, problem: Problem, most_rows: int) -> Iterator[Problem]:
         axis = self.scheduler.axis_to_cut(replace(problem, outputs=()))
         if math.prod(problem.kept) == 1 or (axis is None and math.prod(problem.kept) <= most_rows):
             yield problem
@@ -234,8 +237,11 @@ class Selection:
     def _reader(self, problem: Problem) -> Reader:
         recipe = self.scheduler.recipe
         inputs = tuple(operand_of(recipe.client, view, -1) for view in problem.inputs)
-        stage = stage_of(recipe, Pass(), absorbs=False)
-        return Reader(stage, recipe.config.largest, inputs, problem.kept, problem.index.offset)
+        stage = stage_of(recipe, ReduceArgs(), absorbs=False)
+        args = for_kernel(ReduceArgs(), recipe.function)
+        return Reader(
+            stage, recipe.config.largest, args, inputs, problem.kept, problem.index.offset
+        )
 
     def _find_leaders(self, problem: Problem, groups: int, into: list[BufferView]) -> None:
         shape, kept = (*problem.kept, groups, problem.count // groups), problem.rank_kept + 1
@@ -243,7 +249,7 @@ class Selection:
         rows = [math.prod(problem.kept[a + 1 :]) * self.capacity for a in range(kept - 1)]
         outputs = [restrided(view, shape, (*rows, 1, 0)) for view in into]
         dealt = Problem(tuple(inputs), tuple(outputs), index_view(shape, [0] * kept + [1]), kept)
-        self.scheduler.reduce(dealt, Pass(writes_accumulators=True), self.strategy)
+        self.scheduler.reduce(dealt, ReduceArgs(writes_accumulators=True), self.strategy)
 
     def _sort(
         self, rows: int, length: int, entries: Callable[[int, int], Entries], held: int, counts: Any
@@ -263,5 +269,5 @@ class Selection:
         in_turn = client.target.planes_run_in_turn
         cube_dim = client.properties.plane_dim_max if in_turn else _TILE // 2
         kernel = kernel_of(topk, recipe.float_type if reads_input else f32, recipe.runs_users_code)
-        cube_count, sweep = rows * -(-length // span), Sweep(step, length, span, operands)
-        self.scheduler.plan.add(client, kernel[cube_count, cube_dim].task(sweep), cube_count, sweep)
+        launch = kernel[rows * -(-length // span), cube_dim]
+        self.scheduler.builder.add(launch, Sweep(step, length, span, operands))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from cubelet.backends.cpu.compiler import CpuCompiler
 from cubelet.backends.cpu.module import Module
 from cubelet.backends.cpu.pool import shared_pool
+from cubelet.backends.cpu.replay import Replay
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
 from cubelet.runtime.contract.host import HostServer
-from cubelet.runtime.contract.server import DeviceProperties
+from cubelet.runtime.contract.server import DeviceProperties, Launch
 from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.memory.views import BufferView
 from cubelet.runtime.threads import usable_cores
 
 if TYPE_CHECKING:
-    from cubelet.runtime.graph.plan import Plan, Shortcut
+    from cubelet.runtime.graph.dispatch import Call, Dispatcher
+    from cubelet.runtime.graph.graph import Node
+    from cubelet.runtime.trace import Trace
 
 
 class CpuServer(HostServer):
@@ -43,7 +46,12 @@ class CpuServer(HostServer):
         addresses = [view.memory.handle + view.offset for view in arrays]
         module.run(module.row(cube_count, addresses, scalars), x * y * z)
 
-    def shortcut(self, plan: Plan) -> Shortcut | None:
-        from cubelet.backends.cpu.shortcut import make_shortcut  # Not for a single launch.
+    def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
+        if not launches or any(module.prints for module, *_ in launches):
+            return super().graph(launches)
+        return Replay(launches)
 
-        return make_shortcut(plan)
+    def dispatcher(self, trace: Trace, nodes: list[Node], result: Call) -> Dispatcher | None:
+        from cubelet.backends.cpu.dispatcher import native_dispatcher  # Not for a single launch.
+
+        return native_dispatcher(trace, nodes, result)

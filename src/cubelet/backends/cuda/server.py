@@ -22,8 +22,6 @@ from cubelet.errors import OutOfMemoryError
 from cubelet.runtime.cache.task import compile_code
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition
 from cubelet.runtime.contract.server import ComputeServer, DeviceProperties, Launch
-from cubelet.runtime.graph.plan import Plan, Shortcut
-from cubelet.runtime.graph.python_shortcut import python_shortcut
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.views import BufferView, Memory
 
@@ -184,9 +182,6 @@ class CudaServer(ComputeServer):
                     one_by_one(1)
 
         return run
-
-    def shortcut(self, plan: Plan) -> Shortcut:
-        return python_shortcut(plan, self.launch)
 
     def timed(self, launch: Callable[[], None]) -> Callable[[], float]:
         return self._stopwatch.time(launch)

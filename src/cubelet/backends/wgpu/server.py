@@ -26,8 +26,6 @@ from cubelet.dtypes import i32
 from cubelet.errors import DeviceError, KernelCompileError, LaunchError, OutOfMemoryError
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition
 from cubelet.runtime.contract.server import ComputeServer
-from cubelet.runtime.graph.plan import Plan, Shortcut
-from cubelet.runtime.graph.python_shortcut import python_shortcut
 from cubelet.runtime.memory.views import BufferView, Memory
 
 _ARRAY_USAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
@@ -191,9 +189,6 @@ class WgpuServer(ComputeServer):
             windows.append(self._record_for(module, arrays).window)
             info = stream.stage_info(pipeline.info, [*cube_count, module.tag, 0, *starts, *scalars])
             self._dispatch(pipeline, windows, info, fold(cube_count))
-
-    def shortcut(self, plan: Plan) -> Shortcut:
-        return python_shortcut(plan, self.launch)
 
     def launch_indirect(
         self,

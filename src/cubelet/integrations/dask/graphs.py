@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from cubelet.algorithms.elementwise import Source, flatten, source_of
 from cubelet.algorithms.reduce import calls, checks
-from cubelet.algorithms.reduce.lowering import Pass
+from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.operations import ReduceOperationConfig
 from cubelet.algorithms.reduce.recipe import recipe_for
 from cubelet.algorithms.reduce.reduction import Reduction
@@ -107,7 +107,7 @@ def reduce(
         count=count,
         types=recipe.types,
         float_type=recipe.float_type,
-        steps=Pass(writes_accumulators=merges),
+        steps=ReduceArgs(writes_accumulators=merges),
         reads_index=accumulation.hints.reads_index,
     )
     work = lazy.parcel(tasks.Reducing(lazy.input, step, strategy), operation)

@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from cubelet.algorithms.elementwise import Formula, Mapped, Source, source_of
+from cubelet.algorithms.graphs import Result
 from cubelet.algorithms.layout import index_strides, index_view
 from cubelet.algorithms.reduce import calls
-from cubelet.algorithms.reduce.execution import job_for
+from cubelet.algorithms.reduce.args import ReduceArgs
+from cubelet.algorithms.reduce.execution import compute
 from cubelet.algorithms.reduce.extrema import ALL_NAN
-from cubelet.algorithms.reduce.lowering import Pass
 from cubelet.algorithms.reduce.operations import Types
 from cubelet.algorithms.reduce.recipe import Recipe
-from cubelet.algorithms.reduce.requests import Reduce, Result
+from cubelet.algorithms.reduce.requests import Reduce
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
 from cubelet.dtypes import DType
 from cubelet.integrations.dask.parcel import Parcel
@@ -72,7 +73,7 @@ class Step(Reduce):
     count: int
     types: Types
     float_type: DType
-    steps: Pass
+    steps: ReduceArgs
     reads_index: bool
     """If not, chunks of one shape can share a plan."""
     first_index: int = 0
@@ -99,8 +100,7 @@ class Step(Reduce):
         scheduler.reduce(problem, self.steps, strategy)
 
     def run(self, x: Any, strategy: Strategy = None) -> Chunk:
-        source = source_of(x)
-        fields = job_for(self, source, strategy).make(source)
+        fields = compute(self, x, strategy)
         finds = self.config.name.startswith("nanarg") and not self.steps.writes_accumulators
         if finds and (fields[0] == ALL_NAN).any():
             raise ValueError("All-NaN slice encountered")
@@ -122,7 +122,9 @@ class Reducing:
         return step.run(x, self.strategy)
 
     def merge(self, accumulators: Chunk, last: bool) -> Chunk:
-        step = replace(self.step, steps=Pass(reads_accumulators=True, writes_accumulators=not last))
+        step = replace(
+            self.step, steps=ReduceArgs(reads_accumulators=True, writes_accumulators=not last)
+        )
         names = accumulators.dtype.names or ()
         return step.run(Mapped(_together, tuple(accumulators[name] for name in names)))
 
@@ -147,7 +149,8 @@ class Ranking:
 
     def _best(self, x: Any, strategy: Strategy) -> tuple[Chunk, Chunk]:
         k = min(self.k, source_of(x).shape[self.axis])
-        return calls.topk(x, k, self.axis, self.largest, strategy)
+        values, indices = calls.topk(x, k, self.axis, self.largest, strategy)
+        return values, indices
 
 
 @dataclass(frozen=True)

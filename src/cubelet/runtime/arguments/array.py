@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from cubelet.dtypes import AddressType, DType, resolve
 from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
+from cubelet.runtime.arguments.array_guards import guard_array
 from cubelet.runtime.arguments.interop import locate
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.memory.layout import span_of
 from cubelet.runtime.memory.views import BufferView, first_byte
+from cubelet.runtime.trace import Symbol, attribute, exact_type, fixed, greatest
 
 LONGEST_FIXED_EXTENT = 4
 VECTOR_SIZES = (1, 2, 4, 8, 16)
@@ -37,7 +39,6 @@ class ArrayForm(NamedTuple):
     alignment: int = 0
 
 
-@lru_cache(maxsize=1024)
 def specialise(
     dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], vector_size: int | None
 ) -> tuple[ArrayForm, tuple[int, ...], int]:
@@ -55,8 +56,8 @@ def specialise(
         extent = shape[inner]
         short = rank > 1 and inner in (0, rank - 1) and 2 <= extent <= LONGEST_FIXED_EXTENT
         if short and (strides[outer] == extent or not stepped[outer]):
-            fixed_shape[inner] = fixed_strides[outer] = extent
-    reach = max(math.prod(shape), span_of(shape, strides)[1], *shape)
+            fixed_shape[inner] = fixed_strides[outer] = int(extent)
+    reach = greatest(math.prod(shape), span_of(shape, strides)[1], *shape)
     passed_shape = list(shape)
     passed_strides = [
         stride if used or abs(stride) <= AddressType.U32.limit else 0
@@ -72,14 +73,21 @@ def specialise(
     return ArrayForm(dtype, tuple(fixed_shape), tuple(fixed_strides), vector_size), numbers, reach
 
 
-@dataclass(frozen=True)
 class Vectorized:
     """What `vectorized` returns."""
 
-    client: ComputeClient | None
-    view: BufferView
-    size: int
-    alignment: int
+    __slots__ = ("array", "size")
+
+    def __init__(self, array: Any, size: int) -> None:
+        self.array, self.size = array, size
+
+    @property
+    def client(self) -> ComputeClient | None:
+        return locate(self.array)[0]
+
+    @property
+    def view(self) -> BufferView:
+        return locate(self.array)[1]
 
     def __repr__(self) -> str:
         return f"<vectorized by {self.size}: {self.view.dtype} of shape {self.view.shape}>"
@@ -90,14 +98,27 @@ def vectorized(array: Any, size: int) -> Vectorized:
     size = operator.index(size)
     if size not in VECTOR_SIZES:
         raise ValueError(f"a vector size must be one of {VECTOR_SIZES}, not {size}")
-    client, view = locate(array)
-    if not view.shape or view.shape[-1] % size:
-        raise ValueError(f"the last axis of shape {view.shape} is not a multiple of {size}")
-    if size > 1 and view.strides[-1] != 1 and 0 not in view.shape:
-        raise ValueError(f"vectors need a last axis of stride 1, not {view.strides[-1]}")
-    start, itemsize = first_byte(view), view.dtype.itemsize
-    rows = [s * itemsize for n, s in zip(view.shape[:-1], view.strides, strict=False) if n > 1]
-    return Vectorized(client, view, size, math.gcd(WIDEST_ALIGNMENT, size * itemsize, start, *rows))
+    if type(array) is np.ndarray:
+        _check_vectors(array.shape, array.strides, array.itemsize, size)
+    else:
+        view = locate(array)[1]
+        _check_vectors(view.shape, view.strides, 1, size)
+    return Vectorized(array, size)
+
+
+def _check_vectors(shape: Sequence[int], strides: Sequence[int], unit: int, size: int) -> None:
+    if not shape or shape[-1] % size:
+        raise ValueError(f"the last axis of shape {shape} is not a multiple of {size}")
+    if size > 1 and strides[-1] != unit and 0 not in shape:
+        raise ValueError(f"vectors need a last axis of stride 1, not {strides[-1] // unit}")
+
+
+def common_power_of_two(largest: int, *numbers: int) -> int:
+    """The greatest power of two that divides all of them, `largest` included."""
+    power = largest & -largest
+    while any(number % power for number in numbers):
+        power //= 2
+    return power
 
 
 class ArrayArg:
@@ -110,10 +131,11 @@ class ArrayArg:
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
         size = None
-        if type(value) is Vectorized:
-            client, view, size = value.client, value.view, value.size
-        else:
-            client, view = locate(value)
+        if exact_type(value) is Vectorized:
+            value, size = attribute(value, "array"), fixed(attribute(value, "size"))
+        client, view = guard_array(value) if isinstance(value, Symbol) else locate(value)
+        if size is not None:
+            _check_vectors(view.shape, view.strides, 1, size)
         if (self.dtype or self.number) and (
             view.dtype is not self.dtype or size != self.vector_size
         ):
@@ -122,9 +144,13 @@ class ArrayArg:
         launcher.follow(client)
         launcher.arrays.append(view)
         launcher.scalars += numbers
-        if reach > launcher.reach:
-            launcher.reach = reach
-        return form if size is None else form._replace(alignment=value.alignment)
+        launcher.reach = greatest(launcher.reach, reach)
+        if size is None:
+            return form
+        itemsize = view.dtype.itemsize
+        rows = [s * itemsize for n, s in zip(view.shape[:-1], view.strides, strict=False) if n > 1]
+        widest = min(WIDEST_ALIGNMENT, size * itemsize)
+        return form._replace(alignment=common_power_of_two(widest, first_byte(view), *rows))
 
     def _check_elements(self, client: ComputeClient | None, dtype: DType, size: int | None) -> None:
         wanted: object
@@ -142,14 +168,14 @@ class ArrayArg:
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Array:
         form: ArrayForm = compilation_arg
-        name, fixed = builder.name, builder.ir.index
+        name, constant = builder.name, builder.ir.index
         buffer = builder.buffer(form.dtype, form.alignment)
         shape = tuple(
-            builder.extent(f"{name}.shape[{axis}]") if extent is None else fixed(extent)
+            builder.extent(f"{name}.shape[{axis}]") if extent is None else constant(extent)
             for axis, extent in enumerate(form.shape)
         )
         strides = tuple(
-            builder.stride(f"{name}.strides[{axis}]") if stride is None else fixed(stride)
+            builder.stride(f"{name}.strides[{axis}]") if stride is None else constant(stride)
             for axis, stride in enumerate(form.strides)
         )
         return Array(buffer, name, shape, strides, form.vector_size)

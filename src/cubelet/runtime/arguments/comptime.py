@@ -1,18 +1,22 @@
-"""When two compile-time arguments are the same: by type and bits, not by `==`."""
+"""When two compile-time arguments are the same: by type and bits, not by `==`.
+
+This only picks a specialisation. Its `Captures` say whether the code behind it has changed.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import struct
 from collections.abc import Hashable
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
 from cubelet.language.annotations import written_annotations
+from cubelet.language.guards import MISSING, same
+from cubelet.runtime.trace import Symbol, apply, attribute, exact_type, example, fixed, items
 
 MAX_NESTING = 64
 _EXACT = frozenset({bool, int, str, bytes, type, type(None), DType})
@@ -40,12 +44,24 @@ class _Carried:
         return repr(self.value)
 
 
+class _Bits(_Carried):
+    """A number, which equals another only if `same` says so."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bits) and same(self.value, other.value)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
 def freeze(value: Any) -> Hashable:
-    """A compilation argument that holds `value`."""
-    cls: Any = type(value)
-    if cls in _EXACT:
-        return cls, value
+    """A compilation argument that holds `value`. If that is a symbol, this guards it."""
     key = _key(value, 0)
+    value = _concrete(value)
+    if type(value) in _EXACT:
+        return key
     try:
         hash(value)
     except TypeError as error:
@@ -53,45 +69,64 @@ def freeze(value: Any) -> Hashable:
     return key, _Carried(value)
 
 
+def _concrete(value: Any) -> Any:
+    return tuple(map(_concrete, value)) if type(value) is tuple else example(value)
+
+
 def thaw(frozen: Any) -> Any:
     return frozen[1].value if isinstance(frozen[1], _Carried) else frozen[1]
 
 
 def _key(value: Any, depth: int) -> Hashable:
-    cls: Any = type(value)  # To mypy, a `type` is not `Hashable`.
-    if cls in _EXACT:
-        return cls, value
+    given = example(value)
+    if given is None or type(given) is bool:
+        return cast(Any, type(given)), fixed(value)
+    cls = exact_type(value)
     if depth > MAX_NESTING:
         raise too_deep()
-    if isinstance(value, np.generic):
-        return cls, value.dtype, value.tobytes()
-    if isinstance(value, (float, complex)):
-        return cls, struct.pack("dd", value.real, value.imag)
-    if isinstance(value, tuple):
-        return cls, tuple(_key(item, depth + 1) for item in value)
-    if isinstance(value, frozenset):
+    if cls not in _EXACT:
+        if issubclass(cls, tuple):
+            return cls, tuple([_key(item, depth + 1) for item in items(value)])
+        if cls is FunctionType:
+            return _function_key(value, depth)
+        if hasattr(cls, "__dataclass_fields__") and cls.__hash__ is not object.__hash__:
+            fields = [attribute(value, field.name) for field in dataclasses.fields(cls)]
+            return cls, tuple([_key(field, depth + 1) for field in fields])
+    if type(value) is Symbol:
+        key = _key(given, depth)
+        # The functions in a set may change while it stays the same object.
+        value.require(MISSING if cls is frozenset else given, lambda new: _key(new, depth) == key)
+        return key
+    if issubclass(cls, (np.generic, float, complex)):
+        return cls, _Bits(value)
+    if issubclass(cls, frozenset):
         return cls, frozenset(_key(item, depth + 1) for item in value)
-    if cls is FunctionType:
-        return _function_key(value, depth)
-    if hasattr(cls, "__dataclass_fields__") and cls.__hash__ is not object.__hash__:
-        return cls, tuple(_key(getattr(value, f.name), depth + 1) for f in dataclasses.fields(cls))
-    return cls, value
+    return cls, fixed(value)
 
 
-def _function_key(function: FunctionType, depth: int) -> Hashable:
+def _function_key(value: Any, depth: int) -> Hashable:
     """A lambda or inner function is a new object each time its line runs, yet often the same."""
-    if (
-        "<" not in function.__qualname__
-        or function.__dict__
-        or function.__kwdefaults__
-        or depth > 4
-    ):
-        return function
+    function: FunctionType = example(value)
+    is_inner = "<" in function.__qualname__ and depth <= 4
+    if not is_inner or function.__dict__ or function.__kwdefaults__:
+        return cast(Hashable, fixed(value))
+    code, scope, _ = (
+        fixed(attribute(value, name)) for name in ("__code__", "__globals__", "__kwdefaults__")
+    )
+    if isinstance(value, Symbol):
+        value.attribute("__dict__").length().confine(0, 0)
     try:
-        closure = tuple(cell.cell_contents for cell in function.__closure__ or ())
-        notes = written_annotations(function).values()
-        key = _key((closure, function.__defaults__, *notes), depth + 1)
+        cells = items(attribute(value, "__closure__")) if code.co_freevars else ()
+        parts = [attribute(cell, "cell_contents") for cell in cells]
+        parts.append(attribute(value, "__defaults__"))
+        if code.co_name != "<lambda>":
+            parts.append(apply(_annotations, value))
+        key = tuple([_key(part, depth + 2) for part in parts])
         hash(key)
     except (TypeError, ValueError):  # It holds something unhashable, or an empty cell.
-        return function
-    return id(function.__code__), id(function.__globals__), key, _Carried(function)
+        return cast(Hashable, fixed(value))
+    return id(code), id(scope), key, _Carried(function)
+
+
+def _annotations(function: FunctionType) -> tuple[Any, ...]:
+    return tuple(written_annotations(function).values())

@@ -13,6 +13,7 @@ from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.registry import host_client, loadable_runtimes
 from cubelet.runtime.contract.runtime import Runtime
+from cubelet.runtime.contract.watchers import WATCHERS, launch_watchers
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import numpy_of_view, view_of_numpy
 from cubelet.runtime.memory.views import BufferView
@@ -55,10 +56,11 @@ def count_nulls(array: Any) -> int:
 
 def locate(array: Any, copy_misaligned: bool = False) -> tuple[ComputeClient | None, BufferView]:
     """An array's client, or `None` for host memory, and its elements where they lie."""
-    if type(array) is np.ndarray:
-        return None, view_of_numpy(array)
     if isinstance(array, ResidentArray):
         return array.client, array._view
+    if WATCHERS and is_array(array):
+        for watcher in launch_watchers():
+            watcher.borrowing(array)
     if isinstance(array, np.ndarray):
         if hasattr(array, "_mask"):
             raise TypeError("a masked array's mask would be ignored; pass x.filled(...) or x.data")

@@ -1,4 +1,8 @@
-"""The built-in kinds of argument, and which of them an annotation asks for."""
+"""The built-in kinds of argument, and which of them an annotation asks for.
+
+A value may be a symbol, whose type is guarded already. Each `register` reads its value through
+`runtime.trace`, and so states its guards by the questions that it asks.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +28,7 @@ from cubelet.runtime.arguments.launch_arg import (
     KernelLauncher,
     LaunchArg,
 )
+from cubelet.runtime.trace import Symbol, apply, attribute, exact_type, example, greatest, items
 
 
 def blame(error: Exception, what: str) -> None:
@@ -33,7 +38,7 @@ def blame(error: Exception, what: str) -> None:
 
 
 def _mismatch(expected: object, value: Any) -> TypeError:
-    return TypeError(f"expected {expected}, not a {type(value).__name__}")
+    return TypeError(f"expected {expected}, not a {type(example(value)).__name__}")
 
 
 class NoneArg:
@@ -56,9 +61,9 @@ class ScalarArg:
 
 class BoolArg(ScalarArg):
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        if not isinstance(value, (bool, np.bool_)):
+        if not issubclass(exact_type(value), (bool, np.bool_)):
             raise _mismatch("a bool", value)
-        launcher.scalars.append(bool(value))
+        launcher.scalars.append(apply(bool, value))
         return None
 
 
@@ -66,15 +71,17 @@ class IntegerArg(ScalarArg):
     dtype: DType
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        dtype = self.dtype
-        if type(value) is not int:
-            if not isinstance(value, (numbers.Integral, np.bool_)):
+        dtype, cls = self.dtype, exact_type(value)
+        if cls is not int:
+            if not issubclass(cls, (numbers.Integral, np.bool_)):
                 raise _mismatch(f"an integer ({dtype})", value)
-            value = int(value)
+            value = apply(int, value)
+        if isinstance(value, Symbol):
+            value = value.integer()
         if not dtype.min <= value <= dtype.max:
             raise OverflowError(f"{value} does not fit {dtype}")
-        if (dtype is isize or dtype is usize) and abs(value) > launcher.largest_index:
-            launcher.largest_index = abs(value)
+        if dtype is isize or dtype is usize:
+            launcher.largest_index = greatest(launcher.largest_index, abs(value))
         launcher.scalars.append(value)
         return None
 
@@ -83,12 +90,12 @@ class FloatArg(ScalarArg):
     """The client rounds it, since the working float is known only when every argument is."""
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        if type(value) is not float:
-            if isinstance(value, np.generic):
-                as_dtype(value.dtype)
-            elif not isinstance(value, numbers.Real):
+        if (cls := exact_type(value)) is not float:
+            if issubclass(cls, np.generic):
+                as_dtype(example(value).dtype)
+            elif not issubclass(cls, numbers.Real):
                 raise _mismatch(f"a number ({self.dtype or 'float'})", value)
-            value = float(value)
+            value = apply(float, value)
         if self.dtype is not None and self.dtype.bits > launcher.float_bits:
             launcher.float_bits = self.dtype.bits
         launcher.scalars.append(value)
@@ -112,9 +119,10 @@ class VectorArg:
         self.type = VectorType(dtype, size)
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        if not isinstance(value, (tuple, list, np.ndarray)) or len(value) != self.type.size:
+        listed = issubclass(exact_type(value), (tuple, list, np.ndarray))
+        if not listed or len(example(value)) != self.type.size:
             raise TypeError(f"expected a sequence of {self.type.size} numbers, not {value!r}")
-        return tuple([launcher.add(item, scalar_arg(self.type.dtype)) for item in value])
+        return tuple([launcher.add(item, scalar_arg(self.type.dtype)) for item in items(value)])
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         return self.type(*_TUPLE.expand(compilation_arg, builder))
@@ -122,9 +130,8 @@ class VectorArg:
 
 class ComptimeArg:
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        if isinstance(value, np.dtype):
-            value = as_dtype(value)
-        return freeze(value)
+        frozen = freeze(value)
+        return freeze(as_dtype(thaw(frozen))) if isinstance(example(value), np.dtype) else frozen
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         return thaw(compilation_arg)
@@ -137,7 +144,7 @@ class OptionalArg:
         self.kind = kind
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        return launcher.add(value, None if value is None else self.kind)
+        return launcher.add(value, None if example(value) is None else self.kind)
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         return builder.build(compilation_arg, builder.name)
@@ -150,15 +157,16 @@ class FieldsArg(OptionalArg):
         self.fields = fields
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        is_open = value is None or not USER_KINDS.keys().isdisjoint(type(value).__mro__)
-        if not is_open and not all(hasattr(value, name) for name in self.fields):
+        given = example(value)
+        is_open = given is None or not USER_KINDS.keys().isdisjoint(type(given).__mro__)
+        if not is_open and not all(hasattr(given, name) for name in self.fields):
             raise _mismatch(f"a struct with the fields {', '.join(self.fields)}", value)
         return launcher.add(value)
 
 
 class TupleArg:
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        return tuple([launcher.add_nested(item) for item in value])
+        return tuple([launcher.add_nested(item) for item in items(value)])
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         name = builder.name
@@ -176,7 +184,7 @@ class StructArg:
         parts = []
         for name, kind in self.fields:
             try:
-                parts.append(launcher.add_nested(getattr(value, name), kind))
+                parts.append(launcher.add_nested(attribute(value, name), kind))
             except Exception as error:
                 blame(error, f"field {name!r}")
                 raise

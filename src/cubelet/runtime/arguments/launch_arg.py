@@ -2,28 +2,36 @@
 
 Every launch *registers* each value: its run-time data goes to a `KernelLauncher`, and a hashable
 *compilation argument* comes back. Only when those are new is each one *expanded*, by a
-`KernelBuilder`, into the value that the kernel's body sees. `arguments.py` has the built-in kinds.
+`KernelBuilder`, into the value that the kernel's body sees. `kinds.py` has the built-in kinds.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from cubelet.dtypes import DType, isize, resolve, usize
-from cubelet.errors import DeviceError
+from cubelet.errors import DeviceError, warn
 from cubelet.ir import Buffer, Builder, Parameter, Space, Value
+from cubelet.language.guards import same
 from cubelet.passes.ranges import MAX_UNITS
-from cubelet.runtime.arguments.comptime import MAX_NESTING, too_deep
+from cubelet.runtime.arguments.comptime import MAX_NESTING, freeze, too_deep
 from cubelet.runtime.contract import registry
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.memory.views import BufferView
+from cubelet.runtime.trace import Symbol, attribute, exact_type, example
 
 
 class LaunchArg(Protocol):
-    """One kind of argument."""
+    """One kind of argument.
+
+    It may also have a method `guards(value)`, which gives two sequences of attribute names, dotted
+    or not: the parts that `register` hands to the launcher, in order, and whatever else it reads.
+    A repeated launch then tests those, and does not call `register`.
+    """
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
         """Give the run-time data to `launcher`, and return all that compiled code depends on."""
@@ -38,6 +46,8 @@ Registered = tuple[Any, Hashable]
 BUILT_IN_KINDS: list[Callable[[Any], LaunchArg | None]] = []
 """Asked in turn for a value's kind. They are added from above, since they need this module."""
 USER_KINDS: dict[type, LaunchArg] = {}
+KINDS_VERSION = {"kinds": object()}
+"""Its one entry changes whenever `USER_KINDS` does."""
 _resolved: dict[type, LaunchArg] = {}
 
 
@@ -94,8 +104,9 @@ class KernelLauncher:
 
     def add(self, value: Any, kind: LaunchArg | None = None) -> Registered:
         """Register an argument as the given kind, or else as its type decides."""
+        cls = exact_type(value)
         if kind is None:
-            kind = _resolved.get(type(value)) or _resolve(value)
+            kind = _resolved.get(cls) or _resolve(example(value))
         return kind, kind.register(value, self)
 
     def add_nested(self, value: Any, kind: LaunchArg | None = None) -> Registered:
@@ -195,6 +206,17 @@ class KernelBuilder:
             self._parts = outer
 
 
+class _Parts(list[Any]):
+    """Stands in for the launcher, and answers as it did in the call that was traced."""
+
+    __slots__ = ("tokens",)
+    tokens: list[Hashable]
+
+    def register(self, value: Any) -> Hashable:
+        self.append(value)
+        return self.tokens[len(self) - 1]
+
+
 class _UserArg:
     """Runs a user's `LaunchArg`, which may expand its parts in any order, or not at all.
 
@@ -206,6 +228,8 @@ class _UserArg:
         self.kind = kind
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+        if isinstance(value, Symbol):
+            return self._guard(value, launcher)
         outer, launcher._parts = launcher._parts, ()
         try:
             own = self.kind.register(value, launcher)
@@ -218,6 +242,34 @@ class _UserArg:
             name = type(self.kind).__name__
             raise TypeError(f"{name}.register must return a hashable value, not {own!r}") from None
         return own, parts
+
+    def _guard(self, value: Symbol, launcher: KernelLauncher) -> Hashable:
+        """The user's code cannot take a symbol, so it runs as a step, or says what it reads."""
+        own, parts = cast(Any, self.register(value.example, KernelLauncher()))
+        register, tokens = self.kind.register, list(enumerate(parts))
+
+        def parts_of(new: Any) -> list[Any] | None:
+            found: Any = _Parts()
+            found.tokens = tokens
+            return found if register(new, found) == own else None
+
+        if hasattr(self.kind, "guards"):
+            found, others = (
+                [reduce(attribute, name.split("."), value) for name in names]
+                for names in self.kind.guards(value.example)
+            )
+            for other in others:
+                freeze(other)
+            given = parts_of(value.example) or ()
+            if len(given) != len(found) or not all(map(same, given, map(example, found))):
+                warn(
+                    f"{type(self.kind).__name__}.guards does not name the parts that register "
+                    "hands to the launcher, so it is ignored.\nName them all, in their order."
+                )
+            else:
+                return own, tuple([launcher.add_nested(part) for part in found])
+        found = value.trace.call(parts_of, value).items()
+        return own, tuple([launcher.add_nested(part) for part in found])
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         own, parts = compilation_arg
@@ -238,6 +290,7 @@ def launch_arg(host_type: type) -> Callable[[_Class], _Class]:
         if not (hasattr(cls, "register") and hasattr(cls, "expand")):
             raise TypeError(f"{cls.__name__} needs the methods `register` and `expand`")
         USER_KINDS[host_type] = _UserArg(cls())
+        KINDS_VERSION["kinds"] = object()
         _resolved.clear()
         return cls
 

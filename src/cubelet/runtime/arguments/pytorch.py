@@ -12,6 +12,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from cubelet.runtime.memory import dlpack
+from cubelet.runtime.trace import Op, Symbol
+
 _AS_AN_OPERATOR = (
     "Make the call an operator with torch.library.custom_op, as examples/torch_operator.py does "
     "(a cb.torch_op for this is planned)"
@@ -62,14 +65,43 @@ def version_raiser(tensor: Any) -> Callable[[], None]:
     return partial(sys.modules["torch"].autograd.graph.increment_version, tensor)
 
 
+def exporter(tensor: Symbol) -> int | None:
+    """Guard that `plain_tensor` takes it, and give the C function that says where it lies.
+
+    This is `None` for anything unusual, which must go through `plain_tensor` at every launch.
+    """
+    torch, trace = sys.modules.get("torch"), tensor.trace
+    if torch is None or tensor.exact_type() not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    unusual = (
+        any(trace.fetch(Op.CALL, test) for test in _tracing_tests())
+        or trace.fetch(Op.CALL, torch._C._are_functorch_transforms_active)
+        or trace.fetch(Op.ENTRY, vars(torch.autograd.forward_ad), "_current_level", 0).integer()
+        >= 0
+        or (tensor.attribute("requires_grad") and trace.fetch(Op.CALL, torch.is_grad_enabled))
+        or trace.call(torch.Tensor.is_neg, tensor)
+    )
+    return None if unusual else dlpack.exporter(torch.Tensor)
+
+
+def raise_version(tensor: Symbol) -> None:
+    """`version_raiser`, as a step. The public function adds a third to a launch's time."""
+    together = tensor.trace.call(_alone, tensor)
+    tensor.trace.call(sys.modules["torch"]._C._increment_version, together).fixed()
+
+
 def may_be_traced() -> bool:
     """A quick test, which is true whenever a tracer is recording this thread."""
+    return any(test() for test in _tracing_tests())
+
+
+def _tracing_tests() -> tuple[Callable[[], object], ...]:
     state = sys.modules["torch"]._C
-    return bool(
-        state._len_torch_dispatch_stack()
-        or state._is_tracing()
-        or state._is_torch_function_mode_enabled()
-    )
+    return state._len_torch_dispatch_stack, state._is_tracing, state._is_torch_function_mode_enabled
+
+
+def _alone(item: Any) -> tuple[Any]:
+    return (item,)
 
 
 def _tracer() -> str | None:

@@ -53,10 +53,10 @@ class SpecialisationTable:
         self._entries: dict[_Key, _Entry] = {}
         self._loads: Counter[RuntimeIdentity] = Counter()
         self._warn = warn
-        self.shortcuts: tuple[Callable[..., bool], ...] = ()
+        self.dispatchers: tuple[Callable[..., object], ...] = ()
         """Each repeats a launch without `find`, and keeps its code loaded. The newest is first."""
         self.repeats = 0
-        """The launches since the last load that no shortcut took."""
+        """The launches since the last load that no dispatcher took."""
 
     def find(self, client: ComputeClient, kernel_id: Hashable) -> LoadedKernel | None:
         """The loaded code, unless a value that it captured has been rebound since."""
@@ -76,7 +76,7 @@ class SpecialisationTable:
                 kernel = _load(client, task, self._why(key))
                 self.repeats = 0
                 if key in self._entries:
-                    self.shortcuts = ()
+                    self.dispatchers = ()
                 entry = self._entries[key] = _Entry(weakref.ref(self), key, kernel)
                 _make_room()
                 _queue.append(weakref.ref(entry))
@@ -107,7 +107,7 @@ class SpecialisationTable:
                 "compile-time argument, and each rebinding of a global that it reads, compiles "
                 "it again: pass a value that varies as a plain argument.",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=6,
             )
 
 
@@ -133,7 +133,7 @@ def _make_room() -> None:
         entry = reference()
         if entry is None or (table := entry.table()) is None:
             continue
-        table.shortcuts, table.repeats = (), 0  # So the next launch goes through `find`.
+        table.dispatchers, table.repeats = (), 0  # So the next launch goes through `find`.
         if entry.launched:
             entry.launched = False
             _queue.append(reference)

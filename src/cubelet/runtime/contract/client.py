@@ -34,6 +34,7 @@ from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.memory.layout import contiguous_strides, is_contiguous, span_of
 from cubelet.runtime.memory.pool import MemoryPool, MemoryUsage
 from cubelet.runtime.memory.views import BufferView
+from cubelet.runtime.trace import apply
 
 if TYPE_CHECKING:
     from cubelet.language.context import Captures
@@ -196,22 +197,52 @@ class ComputeClient:
         kernel: LoadedKernel,
         cube_count: Dim3 | BufferView,
         arrays: Sequence[BufferView],
-        scalars: list[Any],
+        scalars: Sequence[Any],
     ) -> None:
-        """Run a kernel. Every launch comes through here. `scalars` is changed in place."""
+        """Check a launch and make it, in sight of any watchers."""
         self._check_process()
         watchers = launch_watchers(self) if WATCHERS else ()
         for watcher in watchers:
             watcher.prepare(self, kernel, arrays)
+        values = self.check(kernel, cube_count, arrays, scalars)
+        if values is None:
+            return
+        if isinstance(cube_count, BufferView):
+            admit = partial(self._admit, kernel)
+            launch = self._server.launch_indirect
+            run = partial(launch, kernel.module, cube_count, arrays, values, admit)
+        else:
+            run = partial(self._server.launch, kernel.module, cube_count, arrays, values)
+        if not watchers:
+            return run()
+        for watcher in watchers:
+            watcher.launching(self, kernel, cube_count, arrays, scalars)
+        if any(watcher.defers for watcher in watchers):
+            return
+        start = time.perf_counter()
+        took = cache(self._server.timed(run))
+        for watcher in watchers:
+            watcher.launched(self, kernel, start, took)
+
+    def check(
+        self,
+        kernel: LoadedKernel,
+        cube_count: Dim3 | BufferView,
+        arrays: Sequence[BufferView],
+        scalars: Sequence[Any],
+    ) -> list[Any] | None:
+        """The scalars as the server takes them, or `None` if there are no cubes to run.
+
+        Every launch is checked here. A dispatcher's guards come from running this on symbols.
+        """
+        scalars = list(scalars)
         for index in kernel.written:
             if not arrays[index].writable:
                 name = kernel.arguments[index].name
                 raise ValueError(f"kernel {kernel.name!r} writes to {name!r}, which is read-only")
-            if on_write := arrays[index].memory.on_write:
-                on_write()
         for index, narrow in kernel.narrow_floats:
             try:
-                scalars[index] = narrow(scalars[index])
+                scalars[index] = apply(narrow, scalars[index])
             except OverflowError:
                 scalar = kernel.arguments[len(arrays) + index]
                 raise OverflowError(
@@ -226,22 +257,11 @@ class ComputeClient:
                     self._check_limit(kernel.name, what, size, "max_buffer_size")
         if self._array_lengths and kernel.definition is not None:
             scalars += [span_of(view.shape, view.strides)[1] for view in arrays]
-        if isinstance(cube_count, BufferView):
-            admit = partial(self._admit, kernel)
-            launch = self._server.launch_indirect
-            run = partial(launch, kernel.module, cube_count, arrays, scalars, admit)
-        elif self._admit(kernel, cube_count):
-            run = partial(self._server.launch, kernel.module, cube_count, arrays, scalars)
-        else:
-            return
-        if not watchers:
-            return run()
-        for watcher in watchers:
-            watcher.launching(self, kernel, cube_count, arrays, scalars)
-        start = time.perf_counter()
-        took = cache(self._server.timed(run))
-        for watcher in watchers:
-            watcher.launched(self, kernel, start, took)
+        runs = isinstance(cube_count, BufferView) or self._admit(kernel, cube_count)
+        for index in kernel.written:
+            if on_write := arrays[index].memory.on_write:
+                on_write()
+        return scalars if runs else None
 
     def _admit(self, kernel: LoadedKernel, cube_count: Dim3) -> bool:
         """Whether a grid has anything to run. Raises if it is past a limit."""
@@ -250,7 +270,7 @@ class ComputeClient:
         total = x * y * z
         if not total:
             return False
-        if x > (max_x * max_y * max_z if total == x else max_x) or y > max_y or z > max_z:
+        if y > max_y or z > max_z or (x > max_x and (total != x or x > max_x * max_y * max_z)):
             raise LaunchError(
                 f"kernel {kernel.name!r} is launched with {cube_count} cubes, but "
                 f"{self.device} allows {self._max_cube_count} (max_cube_count)"

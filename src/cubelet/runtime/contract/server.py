@@ -124,10 +124,6 @@ class ComputeServer(ABC):
         seconds = time.perf_counter() - start
         return lambda: seconds
 
-    def shortcut(self, plan: Any) -> Callable[..., bool] | None:
-        """A faster way to repeat launches, if there is one. Plans are not public."""
-        return None
-
     def recycle(self, memory: Memory) -> None:  # noqa: B027 - only a sanitizer needs to know
         """The pool is lending this allocation again, so its contents count as undefined."""
 

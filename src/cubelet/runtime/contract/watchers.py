@@ -1,4 +1,4 @@
-"""Lets a profile or a tuning trial see launches as they go through `ComputeClient.launch`."""
+"""Lets a profile, a tuning trial or a recording see what goes through a `ComputeClient`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cubelet.runtime.memory.views import BufferView
 
 WATCHERS: list[Watcher] = []
-"""While it holds anything, no launch may take a shortcut past the client. It is never rebound."""
+"""While it holds anything, every launch goes through the client. It is never rebound."""
 
 
 class Watcher:
@@ -24,12 +24,25 @@ class Watcher:
     thread: threading.Thread | None = None
     private = False
     """The launches that it sees are trials, which the watchers around it must not see."""
+    records = False
+    """It must see every write as a launch, even one that the host could make sooner."""
+    defers = False
+    """The launches that it sees are checked, but do not run."""
 
     def loaded(self, name: str, seconds: float) -> None:
         """A kernel has just been expanded, compiled or read from the disk, and loaded."""
 
+    def tuning(self, name: str) -> None:
+        """A tuned function is about to have its trials."""
+
     def tuned(self, name: str, seconds: float) -> None:
         """The trials of a tuned function have just ended."""
+
+    def borrowing(self, array: object) -> None:
+        """Another library's array is about to be used where it lies."""
+
+    def reading(self, view: BufferView) -> None:
+        """The host is about to read these elements, or to share them with another library."""
 
     def prepare(
         self, client: ComputeClient, kernel: LoadedKernel, arrays: Sequence[BufferView]
@@ -44,7 +57,7 @@ class Watcher:
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
     ) -> None:
-        """A launch has passed its checks, and this is what the server will get."""
+        """A launch has passed its checks, and is about to be made."""
 
     def launched(
         self, client: ComputeClient, kernel: LoadedKernel, start: float, took: Callable[[], float]
@@ -65,22 +78,31 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 def unwatched() -> AbstractContextManager[None]:
     """Hides this thread's launches from the watchers so far."""
-    curtain = Watcher()
-    curtain.private = True
-    return watching(curtain)
+    screen = Watcher()
+    screen.private = True
+    return watching(screen)
 
 
-def watchers_of(client: ComputeClient) -> list[Watcher]:
+def watchers_of(client: ComputeClient | None) -> list[Watcher]:
     """Those that attend to this thread's work on a client."""
     thread = threading.current_thread()
-    return [w for w in WATCHERS.copy() if w.client is client or w.thread is thread]
+    return [w for w in WATCHERS.copy() if w.thread is thread or (client and w.client is client)]
 
 
-def launch_watchers(client: ComputeClient) -> list[Watcher]:
-    """Those that see a launch."""
+def launch_watchers(client: ComputeClient | None = None) -> list[Watcher]:
+    """Those that see a launch. With no client, those that see all of this thread's."""
     found = watchers_of(client)
     trials = [place for place, watcher in enumerate(found) if watcher.private]
     return [w for w in found[trials[-1] :] if w.client is None] if trials else found
+
+
+def is_recorded() -> bool:
+    return bool(WATCHERS) and any(watcher.records for watcher in launch_watchers())
+
+
+def is_deferred() -> bool:
+    """Whether this thread's launches are being recorded, and do not run."""
+    return bool(WATCHERS) and any(watcher.defers for watcher in launch_watchers())
 
 
 def _forget_other_threads() -> None:

@@ -48,6 +48,15 @@ class _VersionedTensor(ctypes.Structure):
     )
 
 
+class _ExchangeApi(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("others", ctypes.c_void_p * 4),
+        ("borrow", ctypes.c_void_p),
+    )
+
+
 # Our own prototypes, since other libraries set `argtypes` on those in `ctypes.pythonapi`.
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -75,6 +84,15 @@ def open_capsule(capsule: Any) -> tuple[Tensor, int]:
     if managed.major != VERSION[0]:
         raise ValueError(f"DLPack version {managed.major} is not supported")
     return managed.tensor, managed.flags
+
+
+def exporter(cls: type) -> int | None:
+    """The address of `dltensor_from_py_object_no_sync`, if a class offers DLPack's exchange API."""
+    capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return None
+    table = _ExchangeApi.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
+    return table.borrow if table.major == VERSION[0] else None
 
 
 def consume(array: Any, stream: int | None = None, copy_misaligned: bool = False) -> BufferView:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from functools import lru_cache
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,29 +13,49 @@ from cubelet.dtypes import DType, as_dtype
 from cubelet.runtime.memory.layout import span_of
 from cubelet.runtime.memory.views import BufferView, Memory
 
-# NumPy's C ABI puts the data pointer straight after the object header. Reading it there is ten
-# times faster than `array.ctypes.data`, and every launch does so for every array.
-_DATA_POINTER = object.__basicsize__
-_WRITEABLE, _WARN_ON_WRITE = 1 << 10, 1 << 31
-_word_at = ctypes.c_size_t.from_address
+WRITEABLE, _WARN_ON_WRITE = 1 << 10, 1 << 31
+
+
+class NumpyArray(ctypes.Structure):
+    """An `ndarray`, as NumPy's C ABI lays it out."""
+
+    _fields_ = (
+        ("header", ctypes.c_byte * object.__basicsize__),
+        ("data", ctypes.c_size_t),
+        ("rank", ctypes.c_int),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("base", ctypes.c_size_t),
+        ("dtype", ctypes.c_size_t),
+        ("flags", ctypes.c_int),
+    )
+
+
+@cache
+def has_known_layout() -> bool:
+    """Whether this NumPy's arrays are as `NumpyArray` says. Pointers are followed last."""
+    probe = np.empty((3, 5), np.int16)[::2, 1:]
+    found = NumpyArray.from_address(id(probe))
+    expected = (probe.ctypes.data, 2, id(probe.base), id(probe.dtype), probe.flags.num)
+    return (found.data, found.rank, found.base, found.dtype, found.flags) == expected and (
+        (*found.shape[:2], *found.strides[:2]) == (*probe.shape, *probe.strides)
+    )
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
-    return _word_at(id(array) + _DATA_POINTER).value
+    """Reading the struct is ten times faster than `array.ctypes.data`."""
+    return int(NumpyArray.from_address(id(array)).data if has_known_layout() else array.ctypes.data)
 
 
-@lru_cache(maxsize=1024)
-def _measure(
-    numpy_dtype: np.dtype[Any], shape: tuple[int, ...], byte_strides: tuple[int, ...]
-) -> tuple[DType, tuple[int, ...], int, int]:
-    """The element type, the strides in elements, and `span_of` in bytes."""
-    dtype = as_dtype(numpy_dtype)
+def element_strides(
+    dtype: DType, address: int, shape: tuple[int, ...], byte_strides: tuple[int, ...]
+) -> tuple[int, ...]:
+    """The strides in elements. An array with an element that is misaligned is refused."""
     size = dtype.itemsize
-    if 0 not in shape and any(n > 1 and s % size for n, s in zip(shape, byte_strides, strict=True)):
+    steps = zip((2, *shape), (address, *byte_strides), strict=True)
+    if any(step % size and extent > 1 for extent, step in steps) and 0 not in shape:
         raise misaligned(dtype)
-    strides = tuple(stride // size for stride in byte_strides)
-    below, span = span_of(shape, strides)
-    return dtype, strides, below * size, span * size
+    return tuple([stride // size for stride in byte_strides])
 
 
 def misaligned(dtype: DType) -> ValueError:
@@ -47,17 +67,15 @@ def misaligned(dtype: DType) -> ValueError:
 
 def view_of_numpy(array: np.ndarray[Any, Any]) -> BufferView:
     """The array where it lies."""
-    shape = array.shape
-    dtype, strides, below, span = _measure(array.dtype, shape, array.strides)
-    address = address_of(array)
-    if address % dtype.itemsize and span:
-        raise misaligned(dtype)
+    shape, dtype, address = array.shape, as_dtype(array.dtype), address_of(array)
+    strides = element_strides(dtype, address, shape, array.strides)
+    below, span = (count * dtype.itemsize for count in span_of(shape, strides))
     memory = Memory(address - below, span, array)
     flags = array.flags.num
     if flags & _WARN_ON_WRITE:
         # NumPy warns whoever asks this of a broadcast array, so only a writer may.
         memory.on_write = lambda: array.flags.writeable
-    return BufferView(memory, below, dtype, shape, strides, bool(flags & _WRITEABLE))
+    return BufferView(memory, below, dtype, shape, strides, bool(flags & WRITEABLE))
 
 
 def numpy_of_view(view: BufferView) -> np.ndarray[Any, Any]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cubelet.runtime.trace import least
+
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
     """The strides of C order."""
@@ -27,7 +29,8 @@ def span_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     if 0 in shape:
         return 0, 0
     steps = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return -sum(step for step in steps if step < 0), sum(map(abs, steps)) + 1
+    below = -sum([least(step, 0) for step in steps])
+    return below, sum(steps) + 2 * below + 1
 
 
 def reshaped_strides(

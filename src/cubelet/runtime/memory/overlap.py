@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from cubelet.runtime.memory.layout import span_of
-from cubelet.runtime.memory.views import BufferView, first_byte
+from cubelet.runtime.memory.views import BufferView, first_byte, is_address
+from cubelet.runtime.trace import greatest, is_same, least
 
 
 def are_apart(arrays: Sequence[BufferView], pairs: Iterable[tuple[int, int]]) -> bool:
@@ -36,18 +37,18 @@ def _are_nested(axes: list[tuple[int, int]], span: int) -> bool:
     return True
 
 
-def _bytes_of(view: BufferView) -> range:
+def _bytes_of(view: BufferView) -> tuple[int, int]:
     below, span = span_of(view.shape, view.strides)
     start = first_byte(view) - below * view.dtype.itemsize
-    return range(start, start + span * view.dtype.itemsize)
+    return start, start + span * view.dtype.itemsize
 
 
 def _disjoint(a: BufferView, b: BufferView) -> bool:
     handle, other = a.memory.handle, b.memory.handle
-    if not (isinstance(handle, int) and isinstance(other, int)) and handle is not other:
+    if not (is_address(handle) and is_address(other)) and not is_same(handle, other):
         return True
-    first, second = _bytes_of(a), _bytes_of(b)
-    if max(first.start, second.start) >= min(first.stop, second.stop):
+    (first, first_stop), (second, second_stop) = _bytes_of(a), _bytes_of(b)
+    if greatest(first, second) >= least(first_stop, second_stop):
         return True
     # Interleaved arrays are apart if, modulo some stride, they cover different bytes.
     axes = _axes(a, a.dtype.itemsize), _axes(b, b.dtype.itemsize)
@@ -57,6 +58,6 @@ def _disjoint(a: BufferView, b: BufferView) -> bool:
                 view.dtype.itemsize + sum(step % period * (n - 1) for step, n in own)
                 for view, own in zip((a, b), axes, strict=True)
             )
-            if width <= (second.start - first.start) % period <= period - other_width:
+            if width <= (second - first) % period <= period - other_width:
                 return True
     return False

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.dtypes import DType
+from cubelet.runtime.trace import Integer, greatest, is_same
 
 
 @dataclass(eq=False, slots=True)
@@ -39,10 +40,14 @@ class BufferView:
     writable: bool = True
 
 
+def is_address(handle: Any) -> bool:
+    return isinstance(handle, (int, Integer))
+
+
 def first_byte(view: BufferView) -> int:
     """The address of the element at index 0, or its offset where a handle names a whole buffer."""
     handle = view.memory.handle
-    return view.offset + (handle if isinstance(handle, int) else 0)
+    return view.offset + (handle if is_address(handle) else 0)
 
 
 def subscript(view: BufferView, index: Any) -> BufferView:
@@ -103,6 +108,6 @@ def broadcast(view: BufferView, shape: tuple[int, ...]) -> BufferView:
 def may_overlap(first: BufferView, second: BufferView) -> bool:
     """Whether two views on one device could share an element."""
     a, b = first.memory, second.memory
-    if isinstance(a.handle, int) and isinstance(b.handle, int):
-        return a.handle < b.handle + b.size and b.handle < a.handle + a.size
-    return a.handle is b.handle
+    if is_address(a.handle) and is_address(b.handle):
+        return bool(greatest(a.handle - b.handle - b.size, b.handle - a.handle - a.size) < 0)
+    return is_same(a.handle, b.handle)

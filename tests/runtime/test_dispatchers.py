@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime import AddressType, ComputeClient, ComputeServer
+from cubelet.runtime import AddressType, ComputeClient
 from tests.support import run
 
 SCALE = 2
@@ -47,8 +47,6 @@ def copier(**options):
 @pytest.fixture
 def on(device):
     """`on(launch)` takes NumPy arrays, and launches on their like in the device's memory."""
-    if type(device.server).shortcut is ComputeServer.shortcut:
-        pytest.skip(f"{device.device} has no shortcuts")
     return lambda launch: functools.partial(run, device, launch)
 
 
@@ -122,7 +120,8 @@ def test_a_shortcut_serves_only_its_own_client_and_keeps_no_array(device, on):
 def test_sizes_are_still_checked(device, on):
     @cb.kernel(address_type=AddressType.U32)
     def measure(x, number, out):
-        out[0] = x.size + number
+        if cb.ABSOLUTE_POS == 0:
+            out[0] = x.size + number
 
     out = cb.asarray(ones(1, np.int32), device=device)
     whole = cb.empty(64, cb.i32, device=device)
@@ -169,15 +168,6 @@ def test_scalars_are_converted_and_checked(on):
             launch(out, count, single, plain, False, np.int32(1))
     with pytest.raises(TypeError, match="count"):
         launch(out, 1.5, 1, 1.0, False, np.int32(1))
-
-
-def test_calls_that_no_shortcut_covers_leave_none_behind(device, on):
-    if device.properties.uses_host_memory:
-        pytest.skip("native shortcuts decline too quickly for it to matter")
-    copy, x = copier(), cb.asarray(ones(8), device=device)
-    for _ in range(10):
-        copy.forall(0)(x, x)
-    assert not copy._loaded.shortcuts
 
 
 @cb.kernel
@@ -275,7 +265,8 @@ def test_rebinding_is_noticed_in_a_closure_that_shares_another_ones_code(on):
 def test_the_cube_dim_is_guarded(on):
     @cb.kernel
     def units(out):
-        out[0] = cb.CUBE_DIM_X * 100 + cb.CUBE_COUNT_Y
+        if cb.ABSOLUTE_POS == 0:
+            out[0] = cb.CUBE_DIM_X * 100 + cb.CUBE_COUNT_Y
 
     out = np.zeros(1, np.int32)
     warm(on(units[1, 1]), out)

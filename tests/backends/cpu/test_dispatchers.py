@@ -8,7 +8,6 @@ import pytest
 
 import cubelet as cb
 from cubelet.runtime import AddressType
-from cubelet.runtime.graph.recording import record
 from tests.runtime.test_shortcuts import copier, takes_shortcut, warm
 
 
@@ -111,22 +110,3 @@ def test_shortcuts_keep_no_references():
             launch(x, [])
     gc.collect()
     assert sys.getrefcount(x) == before
-
-
-def test_a_recording_repeats_its_launches_on_arrays_of_the_same_layout():
-    copy = copier()
-
-    def swap_halves(x, out):
-        copy.forall(6)(x.reshape(-1)[6:], out[:6])
-        copy.forall(6)(x[0, ::-1], cb.asarray(out)[6:])
-
-    x, out = np.zeros((2, 6)), np.zeros(12)
-    replay = record(lambda: swap_halves(x, out), x, out)
-    x = np.arange(12.0).reshape(2, 6)
-    frozen, fresh = np.broadcast_to(out, 12), np.zeros(12)
-    for unlike in [(x.T, out), (x[:, :5], out), (x.view(np.int64), out), (x, frozen), (x,), (1, 2)]:
-        assert replay(*unlike) is False
-    assert not out.any()
-    assert replay(x, fresh) is True
-    assert fresh.tolist() == [6, 7, 8, 9, 10, 11, 5, 4, 3, 2, 1, 0]
-    assert record(lambda: swap_halves(x, out), x) is None

@@ -1,0 +1,139 @@
+"""Run an algorithm as a launch graph, which is scheduled once for a whole class of layouts.
+
+The scheduler runs on symbols. So the class is every input that would answer its questions alike,
+and a new length within it only fills in the graph's numbers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cubelet.algorithms.elementwise import Mapped, Source, source_of
+from cubelet.algorithms.layout import restrided
+from cubelet.algorithms.memo import Memo
+from cubelet.array import DeviceArray
+from cubelet.dtypes import DType
+from cubelet.kernel import Launch, node_of
+from cubelet.runtime import BufferView
+from cubelet.runtime.arguments.array import WIDEST_ALIGNMENT
+from cubelet.runtime.arguments.array_guards import guard_memory, new_numpy_memory
+from cubelet.runtime.arguments.comptime import freeze
+from cubelet.runtime.graph.dispatch import Call, Dispatcher, is_watched, make_dispatcher
+from cubelet.runtime.graph.graph import Graph, as_object
+from cubelet.runtime.memory.layout import contiguous_strides
+from cubelet.runtime.trace import Trace, example
+
+_MOST_CLASSES = 64
+_dispatchers: Memo[tuple[Dispatcher, ...]] = Memo(1024)
+"""By `_key`, the newest first. A key only keeps each list short: the guards decide."""
+
+
+class Result(NamedTuple):
+    """An array that an algorithm makes."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    """Its axes, from the outermost in memory to the innermost."""
+
+
+class GraphBuilder:
+    """Adds the arrays and the launches of one call to a graph."""
+
+    def __init__(self, trace: Trace, source: Source) -> None:
+        self.trace = trace
+        self.graph = Graph(source.client)
+        self._is_numpy = source.is_numpy
+
+    def allocate(self, result: Result) -> tuple[Any, BufferView]:
+        """An array of the input's kind, which is new in each call, and its view."""
+        trace, client, (dtype, shape, order) = self.trace, self.graph.client, result
+        ordered = tuple([shape[axis] for axis in order])
+        sizes, inverse = as_object(trace, ordered), tuple(map(order.index, range(len(order))))
+        if self._is_numpy:
+            array = trace.call(np.empty, sizes, dtype.dtype)
+            memory = new_numpy_memory(array, math.prod(shape) * dtype.itemsize)
+        else:
+            made = trace.call(client.empty, sizes, dtype)
+            array = trace.call(DeviceArray, client, made)
+            memory = guard_memory(made.attribute("memory"))
+        if list(order) != sorted(order):
+            array = trace.call(type(array.example).transpose, array, inverse)
+        steps = contiguous_strides(ordered)
+        return array, BufferView(memory, 0, dtype, shape, tuple([steps[k] for k in inverse]))
+
+    def temporaries(self, dtypes: Sequence[DType], shape: Sequence[int]) -> list[BufferView]:
+        """An array in C order for each type. Those of one type share a buffer, to save bindings."""
+        length = -(-math.prod(shape) // WIDEST_ALIGNMENT) * WIDEST_ALIGNMENT
+        blocks = {
+            dtype: self.allocate(Result(dtype, (length * dtypes.count(dtype),), (0,)))[1]
+            for dtype in dict.fromkeys(dtypes)
+        }
+        strides = contiguous_strides(shape)
+        return [
+            restrided(blocks[dtype], shape, strides, dtypes[:k].count(dtype) * length)
+            for k, dtype in enumerate(dtypes)
+        ]
+
+    def add(self, launch: Launch, *arguments: Any) -> None:
+        """Launch a kernel after those so far."""
+        self.graph.nodes.append(node_of(launch, *arguments))
+
+
+def repeat(name: Hashable, options: tuple[Any, ...], x: Any, out: Any) -> Any:
+    """The result of a call like an earlier one, or `None`."""
+    for dispatcher in _dispatchers.get(_key(name, x), ()):
+        if (result := dispatcher(options, x, out)) is not None:
+            return result
+    return None
+
+
+def run(
+    name: Hashable,
+    options: tuple[Any, ...],
+    x: Any,
+    out: Any,
+    schedule: Callable[[GraphBuilder, Source, Any, Any], Call],
+) -> Any:
+    """Run an algorithm on what `plain` gave. `options` has all else that `schedule` depends on.
+
+    That is given a builder, the source, and symbols for `x` and `out`. It gives the call that
+    makes the result, once the launches are queued.
+    """
+    if (result := repeat(name, options, x, out)) is not None:
+        return result
+    key = _key(name, x)
+    with Trace(options, x, out) as trace:
+        is_watched(trace)
+        # Nothing is kept from a first call, which may well be the only one.
+        keeps = key in _dispatchers and _guard_options(trace.arguments[0])
+        source = source_of(trace.arguments[1])
+        builder = GraphBuilder(trace, source)
+        finish = schedule(builder, source, *trace.arguments[1:])
+        builder.graph.run(trace)
+        # With no kernel, nothing would notice a change in the code that decides a result's type.
+        keeps = keeps and bool(builder.graph.nodes)
+        made = make_dispatcher(trace, builder.graph, finish) if keeps else None
+        known = _dispatchers.get(key, ())
+        _dispatchers.put(key, (made, *known[:_MOST_CLASSES]) if made else known)
+        function, *arguments = map(example, finish)
+    return function(*arguments)
+
+
+def _key(name: Hashable, x: Any) -> tuple[Any, ...]:
+    cls = type(x)
+    if cls is np.ndarray or cls is DeviceArray:
+        return name, x.dtype, x.ndim
+    return name, id(getattr(x.function, "__code__", None)) if cls is Mapped else cls
+
+
+def _guard_options(options: Any) -> bool:
+    try:
+        freeze(options)
+    except TypeError:  # Such as an axis that is a 0-d array.
+        return False
+    return True
