@@ -64,7 +64,7 @@ def test_a_change_to_what_a_kernel_read_shows_at_the_next_launch(device, setup, 
 
     def launches():
         x = cb.zeros(2, cb.i32, device=device)
-        for _ in range(3):  # Repeats may take a shortcut.
+        for _ in range(3):  # Repeats may take a dispatcher.
             space["k"].forall(1)(x)
         return x.numpy()[0]
 

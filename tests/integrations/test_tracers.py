@@ -127,7 +127,7 @@ def traces(torch):
 @pytest.mark.parametrize("name", ["launch", "struct", "vectors", "borrowed", "out"])
 def test_a_trace_refuses_what_it_would_drop(torch, name):
     function = on_a_copy(WRITERS[name])
-    for _ in range(4):  # Any shortcut is made here.
+    for _ in range(4):  # Any dispatcher is made here.
         assert function(torch.ones(4)).tolist() == [2] * 4
     for trace in traces(torch):
         with pytest.raises(TypeError, match=r"torch\.library\.custom_op"):

@@ -124,7 +124,7 @@ def test_out_is_filled_and_returned(out):
         np.testing.assert_allclose(out, x.sum(0, np.float64), atol=precision)
 
 
-def test_a_shortcut_declines_an_out_that_overlaps_or_is_read_only():
+def test_a_dispatcher_declines_an_out_that_overlaps_or_is_read_only():
     x, out = X.copy(), np.empty_like(X)
     for _ in range(3):
         cb.cummax(x[::-1], 0, out=out)
@@ -152,14 +152,14 @@ def test_numpy_input_gives_numpy_results(tmp_path):
     np.save(tmp_path / "x.npy", X)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
     for x in (X, X.astype(">f4"), misaligned(X), mapped):
-        for _ in range(3):  # The third call takes a shortcut.
+        for _ in range(3):  # The third call takes a dispatcher.
             assert type(cb.max(x)) is np.float32 and cb.max(x) == X.max()
             np.testing.assert_array_equal(cb.max(x, 1), X.max(1), strict=True)
     assert cb.sum([[1, 2], [3, 4]], 0).tolist() == [4, 6] and cb.sum(2.5) == 2.5
     assert cb.cummax(X.T, 0).flags.f_contiguous
 
 
-def test_a_shortcut_reads_each_new_array():
+def test_a_dispatcher_reads_each_new_array():
     rng = np.random.default_rng(0)
     for _ in range(4):
         x = rng.normal(size=(300, 1000)).astype(np.float32)

@@ -145,7 +145,7 @@ def test_arrays_past_31_bits():
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
         x = np.frombuffer(mmap.mmap(-1, size, **private), np.uint8)
         found = np.zeros(1, np.int64)
-        for _ in range(3):  # These leave shortcuts, which must not take the long arrays.
+        for _ in range(3):  # These leave dispatchers, which must not take the long arrays.
             find.forall(100)(x[:100], found)
             number.forall(9)(np.zeros(90, np.uint8)[::10])
         x[[5, 2**31 - 1, 2**31, size - 1]] = 1

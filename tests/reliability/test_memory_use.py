@@ -37,7 +37,7 @@ def test_memory_is_flat_over_100_000_launches():
             x = np.zeros(300_000, np.int32)
             for turn in range(count):
                 add.forall(8)(np.zeros(8, np.int32), turn)
-                if turn % 10 == 0:  # No shortcut takes vectors.
+                if turn % 10 == 0:
                     add.forall(2)(cb.vectorized(cb.zeros(8, cb.i32), 4), 1)
                 if turn % 100 == 0:
                     add.forall(x.size)(x, 1)

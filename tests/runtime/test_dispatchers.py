@@ -1,4 +1,4 @@
-"""A repeated launch takes a shortcut, and still does all that the first one would."""
+"""A repeated launch takes a dispatcher, and still does all that the first one would."""
 
 import dataclasses
 import functools
@@ -24,7 +24,7 @@ settings = types.ModuleType("settings")
 settings.offset = 1
 
 
-def takes_shortcut(launch, *args, **kwargs):
+def is_dispatched(launch, *args, **kwargs):
     real = ComputeClient.launch
     with mock.patch.object(ComputeClient, "launch", autospec=True, side_effect=real) as long_way:
         launch(*args, **kwargs)
@@ -32,7 +32,7 @@ def takes_shortcut(launch, *args, **kwargs):
 
 
 def warm(launch, *args, **kwargs):
-    assert any(takes_shortcut(launch, *args, **kwargs) for _ in range(70))
+    assert any(is_dispatched(launch, *args, **kwargs) for _ in range(70))
 
 
 def copier(**options):
@@ -59,14 +59,14 @@ def restyled(array, **changes):
 
 
 @pytest.mark.core
-def test_new_arrays_take_the_shortcut_and_unlike_ones_do_not(device, on):
+def test_new_arrays_are_dispatched_and_unlike_ones_do_not(device, on):
     copy = copier()
     launch = on(copy.forall(8))
     warm(launch, ones(16)[::-2], ones(8))
     for length in (5, 257, 1000):
         source, target = np.arange(7 * length, dtype=np.float32)[::7], ones(length + 1)
         source.flags.writeable = False
-        assert takes_shortcut(on(copy.forall(length)), source, target[1:])
+        assert is_dispatched(on(copy.forall(length)), source, target[1:])
         assert np.array_equal(target[1:], source)
     source, target = ones(16)[::-2], 2 * ones(8)
     on(copy.forall(0))(source, target)
@@ -81,7 +81,7 @@ def test_new_arrays_take_the_shortcut_and_unlike_ones_do_not(device, on):
     with pytest.raises(TypeError, match="argument"):
         launch(source)
     with device.profile() as profile:
-        assert not takes_shortcut(launch, source, target)
+        assert not is_dispatched(launch, source, target)
     assert "copy" in str(profile)
     target.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
@@ -90,7 +90,7 @@ def test_new_arrays_take_the_shortcut_and_unlike_ones_do_not(device, on):
 
 @pytest.mark.core
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:.*fork.*:RuntimeWarning")
-def test_a_shortcut_serves_only_its_own_client_and_keeps_no_array(device, on):
+def test_a_dispatcher_serves_only_its_own_client_and_keeps_no_array(device, on):
     launch, mine = copier().forall(8), cb.asarray(ones(8), device=device)
     warm(launch, mine, mine)
     other = cb.empty(8, device=cb.client(device, shared=False))
@@ -109,7 +109,7 @@ def test_a_shortcut_serves_only_its_own_client_and_keeps_no_array(device, on):
                 finally:
                     os._exit(1)
             assert os.waitpid(child, 0)[1] == 0
-    assert takes_shortcut(launch, mine, mine)
+    assert is_dispatched(launch, mine, mine)
     device.sync()
     reference = weakref.ref(mine)
     del mine, pair
@@ -154,9 +154,9 @@ def test_scalars_are_converted_and_checked(on):
 
     launch, out = on(keep[1, 1]), ones(5)
     warm(launch, out, 1, 1, 1.0, False, np.int32(1))
-    assert takes_shortcut(launch, out, 1 << 31, 2**24 + 1, 0.1, True, np.int32(-3))
+    assert is_dispatched(launch, out, 1 << 31, 2**24 + 1, 0.1, True, np.int32(-3))
     assert out.tolist() == [2**31, 2**24, float(np.float32(0.1)), 1, -3]
-    assert takes_shortcut(launch, out, 0, 0, -np.inf, False, np.int32(0))
+    assert is_dispatched(launch, out, 0, 0, -np.inf, False, np.int32(0))
     assert out.tolist() == [0, 0, -np.inf, 0, 0]
     for count, single, plain in [
         (-1, 1, 1.0),
@@ -184,7 +184,7 @@ _axis = st.tuples(st.sampled_from([0, 1, 2, 3, 5, 6]), st.sampled_from([-7, -1, 
 
 @hypothesis.settings(max_examples=150)
 @hypothesis.given(_axis, _axis, st.booleans())
-def test_a_shortcut_never_takes_a_layout_for_another(device, on, rows, columns, in_place):
+def test_a_dispatcher_never_takes_a_layout_for_another(device, on, rows, columns, in_place):
     shape, strides = zip(rows, columns, strict=True)
     x = np.ndarray(
         shape, np.int32, np.arange(400, dtype=np.int32), 800, [4 * stride for stride in strides]
@@ -194,7 +194,7 @@ def test_a_shortcut_never_takes_a_layout_for_another(device, on, rows, columns, 
         expected = (3 * expected + int(element)) % 2**32
     for _ in range(3):
         out = np.zeros(4, np.int32)
-        describe._loaded.repeats = 1  # Each layout leaves a shortcut, which later ones meet.
+        describe._loaded.repeats = 1  # Each layout leaves a dispatcher, which later ones meet.
         launch = describe[1, 1]
         (launch if in_place and device.properties.uses_host_memory else on(launch))(x, out)
         assert out.view(np.uint32).tolist() == [*shape, 2, expected]
@@ -220,7 +220,7 @@ def test_structs_keywords_and_defaults(on):
     x, launch, options = np.zeros(1, np.int32), on(mix[1, 1]), Options(3)
     warm(launch, Pair(x, (1, 2)), options=options)
     options.step = 4
-    assert takes_shortcut(launch, Pair(x, (10, 20)), options=options)
+    assert is_dispatched(launch, Pair(x, (10, 20)), options=options)
     assert x[0] == 41
     options.power = 2
     for weights, extra, expected in [
@@ -243,7 +243,7 @@ def test_compile_time_values_differ_by_type_and_bits(on):
     for value in (1, True, 1.0, 0.0, -0.0, (1,), (1.0,), "a", "ab", 1 << 40):
         warm(on(spell[1, 1]), out, value)
         assert out[0] == len(repr(value))
-    assert takes_shortcut(on(spell[1, 1]), out, int(str(1 << 40)))
+    assert is_dispatched(on(spell[1, 1]), out, int(str(1 << 40)))
 
 
 def test_rebinding_is_noticed_in_a_closure_that_shares_another_ones_code(on):
@@ -270,7 +270,7 @@ def test_the_cube_dim_is_guarded(on):
 
     out = np.zeros(1, np.int32)
     warm(on(units[1, 1]), out)
-    assert takes_shortcut(on(units[(1, 3), 1]), out) and out[0] == 103
+    assert is_dispatched(on(units[(1, 3), 1]), out) and out[0] == 103
     on(units[1, 2])(out)
     on(units[0, 1])(out)
     assert out[0] == 201

@@ -8,15 +8,15 @@ import pytest
 
 import cubelet as cb
 from cubelet.runtime import AddressType
-from tests.runtime.test_shortcuts import copier, takes_shortcut, warm
+from tests.runtime.test_dispatchers import copier, is_dispatched, warm
 
 
-def test_new_arrays_and_lengths_take_the_shortcut():
+def test_new_arrays_and_lengths_are_dispatched():
     copy = copier()
     warm(copy.forall(10), np.ones(20)[::-2], np.ones(10))
     for length in (5, 257, 100_000):
         source, target = np.arange(7.0 * length)[::7], np.zeros(length + 1)
-        assert takes_shortcut(copy.forall(length), source, target[1:])
+        assert is_dispatched(copy.forall(length), source, target[1:])
         assert np.array_equal(target[1:], source)
 
 
@@ -31,7 +31,7 @@ def test_other_types_and_ranks_get_their_own_code():
     target.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         launch(np.ones(8, np.float32), target)
-    assert takes_shortcut(launch, target, np.ones(8, np.float32))
+    assert is_dispatched(launch, target, np.ones(8, np.float32))
 
 
 def test_unfit_arrays_are_still_refused():
@@ -74,7 +74,7 @@ def test_scalars_are_converted_and_checked():
 
     launch, out = keep[1, 1], np.zeros(5)
     warm(launch, out, 1, 1.0, 1.0, False, 1)
-    assert takes_shortcut(launch, out, -128, 0.1, 0.1, True, 1 << 62)
+    assert is_dispatched(launch, out, -128, 0.1, 0.1, True, 1 << 62)
     assert out.tolist() == [-128, float(np.float32(0.1)), 0.1, 1, 2.0**62]
     launch(out, 127, -np.inf, np.nan, False, 1 << 63)
     np.testing.assert_array_equal(out, [127, -np.inf, np.nan, 0, 2.0**63])
@@ -93,13 +93,13 @@ def test_the_default_device_and_profiles_are_obeyed(monkeypatch):
     out = np.zeros(1, np.int64)
     warm(race[1, 2], out)
     with cb.client("cpu").profile():
-        assert not takes_shortcut(race[1, 2], out)
+        assert not is_dispatched(race[1, 2], out)
     monkeypatch.setenv("CUBELET_DEVICE", "sim")
     with pytest.raises(cb.SanitizerError):
         race[1, 2](out)
 
 
-def test_shortcuts_keep_no_references():
+def test_dispatchers_keep_no_references():
     launch, x = copier().forall(8), np.ones(8)
     warm(launch, x, x)
     gc.collect()

@@ -16,7 +16,7 @@ from cubelet.runtime.memory import dlpack
 pytest.importorskip("cuda.bindings")
 
 from tests.backends.cuda.emulator.driver import LEGACY, Gpu
-from tests.runtime.test_shortcuts import takes_shortcut, warm
+from tests.runtime.test_dispatchers import is_dispatched, warm
 
 
 @cb.kernel
@@ -99,7 +99,7 @@ def test_an_array_is_kept_until_its_launch_is_past(emulate):
     assert alive() is None
 
 
-def test_a_shortcut_still_orders_and_keeps_a_lent_array(emulate):
+def test_a_dispatcher_still_orders_and_keeps_a_lent_array(emulate):
     driver = emulate()
     launch, own = double.forall(2), cb.empty(2, cb.i32, device="cuda")
     warm(launch, own, own)
@@ -107,7 +107,7 @@ def test_a_shortcut_still_orders_and_keeps_a_lent_array(emulate):
     lent = Interfaced(array, stream)
     alive, x = weakref.ref(lent), cb.asarray(lent)
     driver.enqueue(stream, lambda: array.fill(7))
-    assert takes_shortcut(launch, x, x)
+    assert is_dispatched(launch, x, x)
     del lent, x
     gc.collect()
     assert alive() is not None

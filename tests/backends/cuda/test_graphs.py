@@ -28,7 +28,7 @@ def gather(x, at, out):
 
 
 def launches_of(client, *calls):
-    """What the calls would give to the server. They must be their first, to take no shortcut."""
+    """What the calls would give to the server. They must be their first, to take no dispatcher."""
     launches = []
     with mock.patch.object(client.server, "launch", lambda *launch: launches.append(launch)):
         for call in calls:
