@@ -11,6 +11,7 @@ import hashlib
 import json
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -112,15 +113,23 @@ def _path_of(parts: tuple[object, ...]) -> Path:
 @cache
 def source_version() -> str:
     """Changes whenever a file of Cubelet's does, without reading any of them."""
-    stamps = sorted(_stamps(str(Path(__file__).parents[2])))
+    package = Path(__file__).parents[2]
+    stamps = sorted(_stamps(str(package))) if package.is_dir() else []
+    # The code may lie in a zip file, or in the executable of a bundled application.
+    archives = [*package.parents, *([Path(sys.executable)] if hasattr(sys, "frozen") else [])]
+    stamps += [_stamp(archive) for archive in archives if archive.is_file()]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+
+def _stamp(file: Path | os.DirEntry[str]) -> tuple[str, int, int]:
+    status = file.stat()
+    return os.fspath(file), status.st_size, status.st_mtime_ns
 
 
 def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
     for entry in os.scandir(folder):
-        if entry.name.endswith(".py"):
-            status = entry.stat()
-            yield entry.path, status.st_size, status.st_mtime_ns
+        if entry.name.endswith((".py", ".pyc")):
+            yield _stamp(entry)
         elif entry.name != "__pycache__" and entry.is_dir():
             yield from _stamps(entry.path)
 
