@@ -8,11 +8,12 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar, cast
 
-from cubelet.frontend.source import adopt_source, source_of
+from cubelet.frontend.carried import find_by_name, texts_around, unpack_texts
+from cubelet.frontend.source import Texts, source_of
 from cubelet.language.annotations import (
     Annotation,
     parse_annotation,
@@ -21,7 +22,6 @@ from cubelet.language.annotations import (
     written_annotations,
 )
 from cubelet.language.context import active
-from cubelet.language.libraries import codes_within
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,6 +38,8 @@ class Function:
         self.source = source_of(python)
         self.scope = _annotation_scope(python) if scope is None else scope
         """What postponed annotations may name among the locals around the function."""
+        self._texts: Texts = {}
+        """The source that came with it in a pickle, which a scheduler must pass on."""
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -80,9 +82,7 @@ class Function:
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sources = {
-            _key(f): (source_of(f).file, source_of(f).lines) for f in _reachable(self.python)
-        }
+        texts = self._texts | texts_around(self.python)
         # Postponed annotations name globals that the code does not, which cloudpickle would drop.
         words = set(re.findall(r"\w+", "".join(self.source.lines)))
         scope = {
@@ -90,7 +90,7 @@ class Function:
             for name, value in (self.python.__globals__ | self.scope).items()
             if name in words and _may_annotate(value)
         }
-        return _restore, (self._portable, self.__qualname__, sources, scope)
+        return _restore, (self._portable, self.__qualname__, texts, scope)
 
     def __repr__(self) -> str:
         return f"<func {self.__qualname__}>"
@@ -107,15 +107,8 @@ def func(function: F) -> F:
 
 def published(function: Function) -> Any:
     """What the function's name stands for in its module, if that is it or a kernel made of it."""
-    found = _find(function.__module__, function.__qualname__)
+    found = find_by_name(function.__module__, function.__qualname__)
     return found if function is found or function is getattr(found, "function", None) else None
-
-
-def _find(module: str, qualname: str) -> Any:
-    found: Any = sys.modules.get(module)
-    for name in qualname.split("."):
-        found = getattr(found, name, None)
-    return found
 
 
 class _Import(str):
@@ -125,61 +118,14 @@ class _Import(str):
         return importlib.import_module, (str(self),)
 
 
-def _key(function: FunctionType) -> Hashable:
-    """Names a function on both sides of cloudpickle, which drops its file's name."""
-    code = function.__code__
-    return function.__module__, code.co_qualname, code.co_firstlineno, code.co_code
-
-
-def _restore(
-    python: FunctionType,
-    qualname: str,
-    sources: dict[Hashable, tuple[str, Sequence[str]]],
-    scope: dict[str, Any],
-) -> Function:
-    holder = _find(python.__module__, python.__qualname__.removesuffix("._portable"))
-    if isinstance(holder, Function) and vars(holder).get("_portable") is python:
-        return holder
-    python.__qualname__ = qualname
-    for function in _reachable(python):
-        if _key(function) in sources:
-            adopt_source(function, *sources[_key(function)])
-    return Function(python, scope)
-
-
-def _reachable(root: FunctionType) -> Iterator[FunctionType]:
-    """`root` and the undecorated functions that it names, less those that a module provides."""
-    pending: list[Any] = [root]
-    seen = set()
-    while pending:
-        value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, (tuple, list, dict)):
-            pending += value.values() if isinstance(value, dict) else value
-        if isinstance(value, (staticmethod, classmethod, MethodType)):
-            pending.append(value.__func__)
-        elif isinstance(value, (property, functools.partial)):
-            pending.append(value.fget if isinstance(value, property) else value.func)
-        elif not isinstance(value, (FunctionType, type)):
-            pending.append(type(value))
-        elif value is not root and _is_importable(value):
-            continue
-        elif isinstance(value, type):
-            pending += [*vars(value).values(), *value.__bases__]
-        else:
-            yield value
-            names = [name for code in codes_within(value.__code__) for name in code.co_names]
-            pending += [*map(value.__globals__.get, names), *(value.__defaults__ or ())]
-            pending += inspect.getclosurevars(value).nonlocals.values()
-
-
-def _is_importable(value: FunctionType | type) -> bool:
-    module = value.__module__
-    return module == "builtins" or (
-        module != "__main__" and _find(module, value.__qualname__) is value
-    )
+def _restore(python: FunctionType, qualname: str, texts: Texts, scope: dict[str, Any]) -> Function:
+    unpack_texts(python, texts)
+    found = find_by_name(python.__module__, python.__qualname__.removesuffix("._portable"))
+    if not (isinstance(found, Function) and vars(found).get("_portable") is python):
+        python.__qualname__ = qualname
+        found = Function(python, scope)
+    found._texts = texts
+    return cast(Function, found)
 
 
 def _annotation_scope(python: FunctionType) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import inspect
 import linecache
 import os
@@ -14,28 +15,42 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from types import CodeType, FunctionType
+from typing import Any
 
 from cubelet.errors import KernelCompileError, Location
-from cubelet.language.libraries import codes_within
+from cubelet.language.libraries import codes_within, package_of
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+Texts = dict[bytes, tuple[str, Sequence[str], bool]]
+"""By a function's `digest_of`, the file, the lines and the `suspect` of its `Source`."""
 
+_BY_VALUE = "<dynamic-code>"
+"""What cloudpickle puts in place of a file's name."""
 _IMPORTED_AT = time.time()
 # By `id`, since code objects compare equal even if their annotations and files differ.
 _SOURCES: dict[int, Source] = {}
+_RECEIVED: Texts = {}
 
 
 class Source:
     """The file that a function came from, as it was when the function was first seen."""
 
     def __init__(
-        self, code: CodeType, file: str, lines: Sequence[str], *, suspect: bool = False
+        self,
+        code: CodeType,
+        scope: dict[str, Any],
+        file: str,
+        lines: Sequence[str],
+        suspect: bool = False,
     ) -> None:
         self._code = weakref.ref(code, partial(_SOURCES.pop, id(code)))
         self.file = file
         self.lines = lines
         self.suspect = suspect
         """The lines may not be the ones that Python compiled."""
+        self._module = str(scope.get("__name__"))
+        self._was_pickled = _was_pickled(code, scope)
+        self._has_module_file = "__file__" in scope
         _SOURCES[id(code)] = self
 
     @cached_property
@@ -43,17 +58,17 @@ class Source:
         code = self._code()
         assert code is not None
         if self.suspect and not _compiles_to(self.lines, code):
-            if os.path.exists(self.file):
+            if os.path.exists(self.file) and not self._was_pickled:
                 raise KernelCompileError(
                     f"{self.file} has changed since `{code.co_name}` was imported from it.\n"
                     "Reload the module, or restart Python."
                 )
-            raise _no_source(code)
+            raise self._missing(code)
         node = _find_lambda(self.lines, code) if code.co_name == "<lambda>" else self._def(code)
         if isinstance(node, ast.AsyncFunctionDef):
             raise KernelCompileError("`async def` is not supported.\nUse `def`.", self.locate(node))
         if node is None:
-            raise _no_source(code)
+            raise self._missing(code)
         return node
 
     def locate(self, node: ast.stmt | ast.expr, caller: Location | None = None) -> Location:
@@ -66,6 +81,31 @@ class Source:
             end = len(text)
         return Location(self.file, node.lineno, text, start, end, caller)
 
+    def _missing(self, code: CodeType) -> KernelCompileError:
+        name = f"`{code.co_name}` ({code.co_filename}, line {code.co_firstlineno})"
+        if self._was_pickled:
+            return KernelCompileError(
+                f"`{code.co_name}` came from another process, and pickling lost its source, from "
+                "which a kernel is compiled.\nBefore it is sent, decorate it with @cb.func or "
+                "@cb.kernel, which carry their source. Or define it in a module that both "
+                "processes can import."
+            )
+        if package_of(self._module) == "cubelet":
+            return KernelCompileError(
+                "Cubelet was installed or bundled without its .py files, and compiles its own "
+                "kernels from them.\nShip them too. For PyInstaller, pass --collect-all cubelet."
+            )
+        if self._has_module_file and not self.lines and not code.co_filename.startswith("<"):
+            return KernelCompileError(
+                f"The file of {name} is missing, and a kernel is compiled from source.\n"
+                f"Ship the .py file of `{self._module}` with the program, beside its bytecode."
+            )
+        return KernelCompileError(
+            f"Python has kept no source for {name}, and a kernel is compiled from source.\n"
+            "Define it in a file or in a plain notebook cell, rather than with `exec`, inside a "
+            "magic, on standard input or at the plain prompt."
+        )
+
     def _def(self, code: CodeType) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         for tree in _trees(self.lines, code):
             for node in ast.walk(tree):
@@ -77,26 +117,38 @@ class Source:
 
 
 def source_of(function: FunctionType) -> Source:
-    code = function.__code__
+    return source_of_code(function.__code__, function.__globals__)
+
+
+def source_of_code(code: CodeType, scope: dict[str, Any]) -> Source:
+    """`scope` is the globals that the code runs in."""
     source = _SOURCES.get(id(code))
-    if source is not None:
+    # The source of a pickled function may have arrived since it was last looked for.
+    if source is not None and not (source._was_pickled and source.suspect):
         return source
-    file = code.co_filename
+    file, found = code.co_filename, partial(Source, code, scope)
+    if _was_pickled(code, scope):
+        if text := _RECEIVED.get(digest_of(code, scope)):
+            return found(*text)
+        file = scope.get("__file__", file) if file == _BY_VALUE else file  # It may be here too.
+        return source or found(file, linecache.getlines(file), suspect=True)
     if file in ("<string>", "<timed exec>", "<timed eval>", "<magic-timeit>"):
         candidates = (text.splitlines(keepends=True) for text in _running_commands())
-        return Source(code, file, next((c for c in candidates if _compiles_to(c, code)), []))
-    if file == "<dynamic-code>":  # cloudpickle sent it by value, but its file may be here too.
-        file = function.__globals__.get("__file__", file)
-        return Source(code, file, linecache.getlines(file), suspect=True)
-    lines = linecache.getlines(file, function.__globals__)
+        return found(file, next((c for c in candidates if _compiles_to(c, code)), []))
+    lines = linecache.getlines(file, scope)
     if not lines and file.startswith("<"):
         with suppress(OSError):  # The prompt keeps its lines by code object, and not by file.
-            lines = inspect.findsource(function)[0]
+            lines = inspect.findsource(code)[0]
     edited = os.path.isfile(file) and os.path.getmtime(file) > _IMPORTED_AT
     if edited and not _compiles_to(lines, code):  # The module may have been reloaded.
         linecache.checkcache(file)
-        return Source(code, file, linecache.getlines(file, function.__globals__), suspect=True)
-    return Source(code, file, lines)
+        return found(file, linecache.getlines(file, scope), suspect=True)
+    return found(file, lines)
+
+
+def _was_pickled(code: CodeType, scope: dict[str, Any]) -> bool:
+    """Older versions of cloudpickle keep the file's name, but all make globals with no spec."""
+    return code.co_filename == _BY_VALUE or ("__package__" in scope and "__spec__" not in scope)
 
 
 def _running_commands() -> Iterator[str]:
@@ -109,19 +161,22 @@ def _running_commands() -> Iterator[str]:
             yield from (text for text in texts if isinstance(text, str))
 
 
-def adopt_source(function: FunctionType, file: str, lines: Sequence[str]) -> None:
+def digest_of(code: CodeType, scope: dict[str, Any]) -> bytes:
+    """Names a function on both sides of cloudpickle, which drops its file's name."""
+    described = scope.get("__name__"), code.co_qualname, _outline(code)
+    return hashlib.sha256(ascii(described).encode()).digest()[:16]
+
+
+def receive(texts: Texts) -> None:
+    """Keep source from another process, for the functions that may arrive with it."""
+    _RECEIVED.update(texts)
+
+
+def adopt_source(function: FunctionType, texts: Texts) -> None:
     """Give a function that came from another process the lines that came with it."""
-    if id(function.__code__) not in _SOURCES:
-        Source(function.__code__, file, lines)
-
-
-def _no_source(code: CodeType) -> KernelCompileError:
-    return KernelCompileError(
-        f"Python has kept no source for `{code.co_name}` ({code.co_filename}, line "
-        f"{code.co_firstlineno}), and a kernel is compiled from source.\n"
-        "Define it in a file or in a plain notebook cell, rather than with `exec`, inside a magic, "
-        "on standard input or at the plain prompt."
-    )
+    code, scope = function.__code__, function.__globals__
+    if id(code) not in _SOURCES and (text := texts.get(digest_of(code, scope))):
+        Source(code, scope, *text)
 
 
 def _trees(lines: Sequence[str], code: CodeType) -> Iterator[ast.AST]:
@@ -193,5 +248,11 @@ def _outlines(text: str) -> list[tuple[object, ...]]:
 
 
 def _outline(code: CodeType) -> tuple[object, ...]:
-    constants = [_outline(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
+    constants = list(map(_constant, code.co_consts))
     return code.co_firstlineno, code.co_code, code.co_names, code.co_varnames, constants
+
+
+def _constant(value: object) -> object:
+    if isinstance(value, frozenset):  # Its order differs between processes.
+        return sorted(map(repr, value))
+    return _outline(value) if isinstance(value, CodeType) else repr(value)
