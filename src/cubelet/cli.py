@@ -85,10 +85,18 @@ def import_cache(options: argparse.Namespace) -> int:
     return 0
 
 
+def _add_commands(
+    parser: argparse.ArgumentParser, metavar: str
+) -> argparse._SubParsersAction[argparse.ArgumentParser]:
+    """With none of them given, the parser lists them and fails."""
+    parser.set_defaults(run=lambda options: parser.exit(2, parser.format_help()))
+    return parser.add_subparsers(metavar=metavar)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="cubelet", description=cubelet.__doc__)
     parser.add_argument("--version", action="version", version=f"cubelet {cubelet.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = _add_commands(parser, "COMMAND")
 
     command = commands.add_parser("demo", help="run a few kernels, and check them against NumPy")
     command.add_argument("--device", action="append", help="where to run (default: everywhere)")
@@ -98,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.set_defaults(run=show_devices)
 
     command = commands.add_parser("cache", help="manage compiled kernels and tuning results")
-    actions = command.add_subparsers(required=True, metavar="ACTION")
+    actions = _add_commands(command, "ACTION")
     actions.add_parser("info", help="say what it holds, and where").set_defaults(run=show_cache)
     actions.add_parser("clear", help="empty it").set_defaults(run=clear_cache)
     for name, run, purpose in (

@@ -95,6 +95,11 @@ class KernelWarning(UserWarning):
     """Something is legal, and almost surely not what was meant."""
 
 
+def install_command(extra: str) -> str:
+    """How to install one of the package's extras. The name `cubelet` on PyPI is another project."""
+    return f'pip install ".[{extra}]", in a clone of Cubelet'
+
+
 def warn(message: str, location: Location | None = None, kernel: str | None = None) -> None:
     """Issue a `KernelWarning` about a kernel's line, or else about the user's call of Cubelet.
 

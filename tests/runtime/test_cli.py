@@ -50,3 +50,14 @@ def test_a_path_outside_the_outputs_code_page_is_escaped(tmp_path, monkeypatch):
     assert main(["cache", "info"]) == 0
     pipe.flush()
     assert rb"\u7f13\u5b58" in pipe.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("argv", "names"),
+    [([], ["demo", "devices", "cache"]), (["cache"], ["info", "clear", "export"])],
+)
+def test_with_no_command_they_are_listed(argv, names, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(argv)
+    listed = [line.split()[0] for line in capsys.readouterr().err.splitlines() if line]
+    assert set(names) <= set(listed)

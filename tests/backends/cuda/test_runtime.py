@@ -70,7 +70,7 @@ def test_missing_bindings_or_gpu_say_what_is_needed():
         except cb.DeviceError as error:
             print(error)
         """
-    assert "pip install 'cubelet[cuda]'" in run_script(script, "bare")
+    assert 'pip install ".[cuda]"' in run_script(script, "bare")
     assert "NVIDIA GPU" in run_script(script, "installed", env={"CUDA_VISIBLE_DEVICES": ""})
 
 

@@ -199,7 +199,10 @@ def test_compiling_needs_no_wgpu_py_and_a_launch_says_what_to_install():
         except cb.DeviceError as error:
             print(error)
     """)
-    assert output == "[True, False]\nwgpu needs wgpu-py: pip install 'cubelet[wgpu]'\n"
+    assert (
+        output
+        == '[True, False]\nwgpu needs wgpu-py: pip install ".[wgpu]", in a clone of Cubelet\n'
+    )
 
 
 def test_unknown_targets_and_options_are_refused():

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cubelet.errors import CubeletError, DeviceError, LaunchError, OutOfMemoryError
+from cubelet.errors import CubeletError, DeviceError, LaunchError, OutOfMemoryError, install_command
 from cubelet.runtime.forks import in_forked_child
 
-INSTALL = "pip install 'cubelet[cuda]'"
+INSTALL = install_command("cuda")
 OLDEST_DRIVER = 12000
 """Every call must exist in a driver for CUDA 12.0."""
 _NVML_VERSION_SIZE = 80

@@ -11,7 +11,7 @@ from typing import Any
 
 from cubelet import config
 from cubelet.backends.wgpu.features import REQUIREMENTS, Features
-from cubelet.errors import DeviceError
+from cubelet.errors import DeviceError, install_command
 from cubelet.runtime.contract.runtime import DeviceKind
 from cubelet.runtime.contract.server import DeviceProperties
 from cubelet.runtime.forks import in_forked_child
@@ -122,7 +122,7 @@ def _enumerate() -> tuple[int, list[Adapter]]:
         import wgpu
         from wgpu.backends.wgpu_native.extras import set_instance_extras
     except ImportError as error:
-        raise DeviceError("wgpu needs wgpu-py: pip install 'cubelet[wgpu]'") from error
+        raise DeviceError(f"wgpu needs wgpu-py: {install_command('wgpu')}") from error
     # OpenGL's drivers are slow to load, and Mesa's crashes a forked child at exit.
     with suppress(RuntimeError):  # The program has started wgpu-py already.
         set_instance_extras(backends=["Primary"])
