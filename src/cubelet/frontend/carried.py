@@ -20,7 +20,7 @@ from cubelet.frontend.source import Texts, adopt_source, digest_of, receive, sou
 from cubelet.language.libraries import codes_within, is_foreign, package_of
 
 _MOST_REACHED = 20_000
-"""How many objects are searched for functions, nearest first. A kernel may capture a whole model."""
+"""How many objects are searched for functions, nearest first. A kernel may hold a whole model."""
 _MOST_UNREACHED = 2000
 """The same for what the script holds, on which every pickle of a kernel spends time."""
 

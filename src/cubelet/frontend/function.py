@@ -125,7 +125,7 @@ def _restore(python: FunctionType, qualname: str, texts: Texts, scope: dict[str,
         python.__qualname__ = qualname
         found = Function(python, scope)
     found._texts = texts
-    return cast(Function, found)
+    return found
 
 
 def _annotation_scope(python: FunctionType) -> dict[str, Any]:

@@ -222,6 +222,10 @@ class Op(enum.Enum):
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and ops key every table.
 
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        """By name, since a copy of its signature would equal none."""
+        return getattr, (Op, self.name)
+
 
 ATOMICS = frozenset(op for op in Op if op.name.startswith("ATOMIC_"))
 WRITES = (ATOMICS - {Op.ATOMIC_LOAD}) | {Op.STORE}

@@ -66,14 +66,14 @@ _studies: Memo[Any] = Memo(1024)
 
 
 def expand_for_types(
-    study: Callable[..., tuple[Form, ...]],
+    study: Callable[..., tuple[Any, ...]],
     subject: Hashable,
     dtypes: tuple[DType, ...],
     target: TargetProperties,
     float_type: DType,
     conclude: Callable[..., Any],
 ) -> Any:
-    """`conclude(*study(subject, scalars))`, where `study` is kernel code that gives `Form`s."""
+    """`conclude(*study(subject, scalars))`, where `study` is kernel code that gives a tuple."""
     key = (study, freeze(subject), dtypes, target, float_type)
     found = _studies.get(key)
     if found is None or not found[1].unchanged():

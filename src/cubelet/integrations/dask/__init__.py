@@ -1,6 +1,7 @@
 """Reductions, scans and `topk` of Dask arrays, which give lazy Dask arrays.
 
-`graphs.py` builds the task graphs where the call is made, and `tasks.py` runs on the workers.
+`graphs.py` builds the task graphs where the call is made, with what `frozen.py` has recorded of the
+user's functions. `tasks.py` and `chunks.py` run on the workers.
 """
 
 from cubelet.integrations.dask.graphs import reduce, scan, topk

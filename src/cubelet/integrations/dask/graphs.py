@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,11 +17,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from cubelet.algorithms.elementwise import Source, flatten, source_of
 from cubelet.algorithms.reduce import calls, checks
 from cubelet.algorithms.reduce.args import ReduceArgs
-from cubelet.algorithms.reduce.operations import ReduceOperationConfig
+from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConfig
 from cubelet.algorithms.reduce.recipe import recipe_for
-from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.dtypes import f32, i64
 from cubelet.integrations.dask import tasks
+from cubelet.integrations.dask.frozen import frozen_map, frozen_reduction, reads_lengths
 from cubelet.integrations.dask.parcel import Parcel
 from cubelet.integrations.dask.tree import merge_in_a_tree
 from cubelet.language.scalar import is_literal
@@ -35,12 +37,6 @@ class _Lazy(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.arrays[0].shape)
-
-    def parcel(self, contents: Any, operation: Any = None) -> Parcel[Any]:
-        functions: list[Any] = [*self.input.formula.functions] if self.input.formula else []
-        if isinstance(operation, Reduction):
-            functions += [operation.combine, operation.lift, operation.finish]
-        return Parcel(contents, functions)
 
     def each(self, name: str, work: Parcel[Any], dtype: Any, sizes: dict[int, int]) -> Any:
         """Call `work` on each chunk. `sizes` are the lengths of the axes that it changes."""
@@ -70,8 +66,9 @@ def _lazy(x: Any, out: Any = None) -> _Lazy:
             raise TypeError(f"chunks must be NumPy arrays, not {type(array._meta).__name__}")
         if any(map(math.isnan, array.shape)):
             raise ValueError("the array's chunk sizes are unknown; call its compute_chunk_sizes()")
-    given = tasks.Input(formula, numbers)
+    given = tasks.Input(formula, numbers, tuple(array.dtype for array in arrays))
     sample = source_of(given.of([np.zeros(1, array.dtype) for array in arrays]))
+    given = replace(given, function=frozen_map(sample))
     return _Lazy(given, list(da.broadcast_arrays(*arrays)), sample)
 
 
@@ -99,8 +96,9 @@ def reduce(
     accumulation, result_type = recipe.accumulation, tasks.record_type(recipe.result_types)
 
     merges = any(len(chunks[axis]) > 1 for axis in axes)
+    is_built_in = isinstance(operation, str)
     step = tasks.Step(
-        config,
+        config if is_built_in else replace(config, operation=frozen_reduction(recipe)),
         axes,
         keepdims=True,
         shape=lazy.shape,
@@ -110,7 +108,12 @@ def reduce(
         steps=ReduceArgs(writes_accumulators=merges),
         reads_index=accumulation.hints.reads_index,
     )
-    work = lazy.parcel(tasks.Reducing(lazy.input, step, strategy), operation)
+    given = replace(
+        lazy.input,
+        counted=axes if reads_lengths(recipe) else (),
+        filled=axes if is_built_in and OPERATIONS[operation].needs_elements else (),
+    )
+    work = Parcel(tasks.Reducing(given, step, strategy))
     first_type = tasks.record_type(accumulation.form.dtypes) if merges else result_type
     results = lazy.each(config.name, work, first_type, dict.fromkeys(axes, 1))
     if merges:
@@ -118,7 +121,7 @@ def reduce(
 
     results = results if keepdims else results.squeeze(axes)
     fields = [_field(results, number) for number in range(len(recipe.result_types))]
-    return fields[0] if isinstance(operation, str) else accumulation.results.pack(fields)
+    return fields[0] if is_built_in else accumulation.results.pack(fields)
 
 
 def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any) -> tuple[Any, Any]:
@@ -128,7 +131,8 @@ def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any) -> tuple[Any, 
     recipe = recipe_for(sample.client, config, sample.function, sample.dtypes, 1)
     dtype = tasks.record_type([*recipe.result_types, i64])
 
-    work = lazy.parcel(tasks.Ranking(lazy.input, k, axis, bool(largest), strategy))
+    given = replace(lazy.input, counted=(axis,))
+    work = Parcel(tasks.Ranking(given, k, axis, bool(largest), strategy))
     results = lazy.each("topk", work, dtype, {axis: k})
     if results.numblocks[axis] > 1:
         results = merge_in_a_tree(results, [axis], partial(tasks.merge, work), dtype)
@@ -159,7 +163,17 @@ def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any)
     if result_type.is_half and operation in ("sum", "prod"):
         dtype = f32  # So that each result is rounded once.
     carried = dtype or result_type
-    work = lazy.parcel(tasks.Scanning(lazy.input, operation, axis, dtype, strategy))
+    # A chunk's own products may overflow or vanish where those of the whole array do not.
+    scaled = operation == "prod" and carried.is_float and len(sizes) > 1
+    given = replace(lazy.input, filled=(axis,) if len(sizes) > 1 else ())
+    work = Parcel(tasks.Scanning(given, operation, axis, dtype, strategy, scaled))
+    if scaled:
+        record = tasks.record_type(recipe.accumulation.form.dtypes)
+        scanned, one = lazy.each("cumprod", work, record, {}), np.array((1, 0), record)[()]
+        carry = partial(_quietly, tasks.multiply_scaled)
+        products = cumreduction(_unchanged, carry, one, scanned, axis, record)
+        meta = np.empty((0,) * products.ndim, result_type.dtype)
+        return products.map_blocks(partial(_quietly, tasks.unscaled), meta.dtype, meta=meta)
     scanned = lazy.each(f"cum{operation}", work, carried.dtype, {})
     combine, identity = _CARRIES[operation]
     carry = partial(_quietly, combine)
@@ -172,6 +186,6 @@ def _unchanged(chunk: Any, axis: int) -> Any:
     return chunk
 
 
-def _quietly(combine: np.ufunc, a: Any, b: Any) -> Any:
+def _quietly(combine: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     with np.errstate(all="ignore"):
         return combine(a, b)

@@ -7,42 +7,49 @@ keep every axis, so Dask can join them, weigh them and spill them as it does any
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cubelet.algorithms.elementwise import Formula, Mapped, Source, source_of
+from cubelet.algorithms.elementwise import Mapped, Source, source_of
 from cubelet.algorithms.graphs import Result
 from cubelet.algorithms.layout import index_strides, index_view
 from cubelet.algorithms.reduce import calls
 from cubelet.algorithms.reduce.args import ReduceArgs
+from cubelet.algorithms.reduce.arithmetic import LARGEST_EXPONENT
 from cubelet.algorithms.reduce.execution import compute
 from cubelet.algorithms.reduce.extrema import ALL_NAN
-from cubelet.algorithms.reduce.operations import Types
+from cubelet.algorithms.reduce.operations import ReduceOperationConfig, Types
 from cubelet.algorithms.reduce.recipe import Recipe
-from cubelet.algorithms.reduce.requests import Reduce
+from cubelet.algorithms.reduce.requests import Reduce, Scan
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
+from cubelet.algorithms.scan import schedule_scan
 from cubelet.dtypes import DType
+from cubelet.integrations.dask.chunks import Chunk, as_declared, check_shapes
 from cubelet.integrations.dask.parcel import Parcel
 from cubelet.runtime import BufferView
-
-Chunk = np.ndarray[Any, Any]
 
 
 @dataclass(frozen=True)
 class Input:
     """An array, or a `cb.map` of several, less the arrays themselves."""
 
-    formula: Formula | None
+    function: Callable[..., Any] | None
     numbers: tuple[Any, ...]
     """For each operand, the number that it is, or `None` for an array."""
+    dtypes: tuple[np.dtype[Any], ...]
+    """What each array declares."""
+    counted: tuple[int, ...] = ()
+    """The axes whose declared lengths go into the result."""
+    filled: tuple[int, ...] = ()
+    """The axes along which the result needs an element of each chunk that is said to have one."""
 
     def of(self, chunks: Sequence[Chunk]) -> Any:
         arrays = iter(chunks)
         operands = tuple(next(arrays) if n is None else n for n in self.numbers)
-        return operands[0] if self.formula is None else Mapped(self.formula, operands)
+        return operands[0] if self.function is None else Mapped(self.function, operands)
 
 
 def record_type(dtypes: Sequence[DType]) -> np.dtype[Any]:
@@ -154,20 +161,53 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class UnfinishedScan(Scan):
+    """A scan that gives its accumulators."""
+
+    def results(self, source: Source, recipe: Recipe) -> list[Result]:
+        (like,) = super().results(source, recipe)
+        return [like._replace(dtype=dtype) for dtype in recipe.accumulation.form.dtypes]
+
+    def schedule(
+        self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
+    ) -> None:
+        steps = ReduceArgs(writes_accumulators=True)
+        schedule_scan(scheduler, self.problem(source, outputs), steps, strategy)
+
+
+def multiply_scaled(a: Chunk, b: Chunk) -> Chunk:
+    mantissa, carry = np.frexp(a["f0"] * b["f0"])
+    exponent = np.clip(a["f1"] + b["f1"] + carry, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+    return records([mantissa, exponent])
+
+
+def unscaled(products: Chunk, dtype: np.dtype[Any]) -> Any:
+    return np.ldexp(products["f0"], products["f1"]).astype(dtype, copy=False)
+
+
+@dataclass(frozen=True)
 class Scanning:
     input: Input
     operation: str
     axis: int
     dtype: DType | None
     strategy: Strategy
+    scaled: bool
+    """It gives products as records of a mantissa and an exponent, which cannot overflow."""
 
     def start(self, x: Any, corner: Sequence[int]) -> Any:
+        if self.scaled:
+            request = UnfinishedScan(ReduceOperationConfig("prod"), (self.axis,), self.dtype)
+            return records(compute(request, x, self.strategy))
         return calls.scan(self.operation, x, self.axis, self.dtype, None, self.strategy)
 
 
 def start(work: Parcel[Reducing | Ranking | Scanning], place: Sequence[slice], *chunks: Any) -> Any:
     """The task for one chunk of each operand, which lie at `place` in the whole."""
-    return work.contents.start(work.contents.input.of(chunks), [part.start for part in place])
+    given = work.contents.input
+    checked = list(map(as_declared, chunks, given.dtypes))
+    check_shapes(checked, place, given.counted, given.filled)
+    return work.contents.start(given.of(checked), [part.start for part in place])
 
 
 def merge(work: Parcel[Reducing | Ranking], joined: Chunk, last: bool) -> Chunk:
