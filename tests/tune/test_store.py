@@ -84,6 +84,25 @@ def test_a_global_that_shares_only_its_name_with_an_attribute_changes_nothing(mo
     assert not tunes()
 
 
+def test_rebinding_a_closure_value_that_a_kernel_reads_tunes_again():
+    factor = 2
+
+    @cb.kernel
+    def fill(x):
+        x[cb.ABSOLUTE_POS] = factor
+
+    @cb.autotune(CONFIGS)
+    def tuned(x, *, slow):
+        lose_if(slow)
+        fill.forall(x.size)(x)
+
+    x, before = np.zeros(3), cb.cache_info().tunes
+    for value, count in ((2, 1), (2, 1), (3, 2)):
+        factor = value
+        tuned(x)
+        assert (x == value).all() and cb.cache_info().tunes == before + count
+
+
 def test_a_new_first_config_decides_anew_what_is_right():
     def put(x, *, value):
         x[0] = value

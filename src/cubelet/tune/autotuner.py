@@ -23,6 +23,7 @@ from cubelet import config as settings
 from cubelet.errors import warn
 from cubelet.kernel import Kernel
 from cubelet.language.annotations import signature_of
+from cubelet.language.guards import Guard, all_hold
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.watchers import unwatched
 from cubelet.runtime.tables import format_seconds, format_table
@@ -30,7 +31,7 @@ from cubelet.tune.agreement import Tolerance
 from cubelet.tune.arguments import Call, layout_of
 from cubelet.tune.contest import BUDGET, Entry, label, nothing_works, reason_for
 from cubelet.tune.failures import Writes, may_have_written
-from cubelet.tune.keys import Reach, bucket
+from cubelet.tune.keys import CodeDigest, bucket
 from cubelet.tune.ranking import OnceTable, Tuning, subject_of, tune
 from cubelet.tune.sandbox import Sandbox
 from cubelet.tune.snapshot import Snapshot, Unsaved
@@ -91,7 +92,7 @@ class Autotuned(Generic[R]):
         self._shortcuts: dict[Hashable, _Chosen | None] = {}
         """By layout. `None` marks one whose calls a config has sometimes failed."""
         self._code: str | None = None
-        self._bindings: list[tuple[dict[str, Any], str, Any]] = []
+        self._guards: list[Guard] = []
         for config in configs:
             try:
                 self._signature.bind_partial(**config)
@@ -112,10 +113,9 @@ class Autotuned(Generic[R]):
         if kwargs:
             for name, value in kwargs.items():
                 layout = layout, name, layout_of(value)
-        for namespace, name, value in self._bindings:
-            if namespace.get(name) is not value:
-                self._code = None
-                self._shortcuts.clear()
+        if not all_hold(self._guards):
+            self._code = None
+            self._shortcuts.clear()
         try:
             chosen = self._shortcuts.get(layout)
         except TypeError as error:
@@ -157,10 +157,10 @@ class Autotuned(Generic[R]):
     def _first_call(self, key: Hashable, call: Call) -> tuple[_Chosen, R]:
         code = self._code
         if code is None:
-            reach = Reach(
+            found = CodeDigest(
                 self._function, *(v for c in self._configs for v in c.values() if callable(v))
             )
-            code, self._code, self._bindings = reach.digest, reach.digest, reach.bindings
+            code, self._code, self._guards = found.digest, found.digest, found.guards
         client, types = call.client(), call.types()
         if self._key is None:
             key = tuple(tuple(map(bucket, array.view.shape)) for array in call.arrays)

@@ -10,7 +10,6 @@ import json
 import math
 import operator
 from collections.abc import Mapping
-from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +18,7 @@ import numpy as np
 from cubelet.dtypes import DType
 from cubelet.frontend import Function
 from cubelet.kernel import Kernel
+from cubelet.language.guards import Guard, Read
 from cubelet.language.libraries import codes_within, is_users, package_of
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.source_kernel import SourceKernel
@@ -65,7 +65,7 @@ def to_plain(value: Any) -> Any:
         return value.device
     if isinstance(value, (Kernel, Function, FunctionType, SourceKernel)):
         name = value.name if isinstance(value, SourceKernel) else _python(value).__qualname__
-        return f"{name} #{Reach(value).digest[:8]}"
+        return f"{name} #{CodeDigest(value).digest[:8]}"
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
         return {type(value).__qualname__: to_plain(fields)}
@@ -77,16 +77,16 @@ def is_lasting(plain: Any) -> bool:
     return " at 0x" not in canonical(plain)
 
 
-class Reach:
-    """The code and constants that some functions reach by name, short of libraries.
+class CodeDigest:
+    """Names the code and constants that some functions reach by name, short of libraries.
 
     The IR of a winner's kernels says exactly whether they have changed, but only once it has run.
     This says so beforehand, and covers the configs that lost.
     """
 
     def __init__(self, *roots: Any) -> None:
-        self.bindings: list[tuple[dict[str, Any], str, Any]] = []
-        """Each global whose rebinding would change a kernel, with its namespace and value."""
+        self.guards: list[Guard] = []
+        """The digest stands while these hold."""
         self._parts: list[Any] = []
         self._seen: set[int] = set()
         self._packages = {package_of(getattr(root, "__module__", "")) for root in roots}
@@ -127,12 +127,10 @@ class Reach:
             all_names.update(dict.fromkeys(code.co_names))
             loads = (step for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
             global_names.update((step.argval, None) for step in loads)
-        held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # The cell is empty.
-                held.append(cell.cell_contents)
-        for value in held:
+        for value in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
             self._visit(value, in_kernel)
+        for cell in function.__closure__ or ():
+            self._read(Guard(Read.ATTRIBUTE, cell, "cell_contents").renewed(), in_kernel)
         namespaces = [function.__globals__]
         for namespace in namespaces:  # It grows, by the modules that it names.
             names = global_names if namespace is function.__globals__ else all_names
@@ -142,8 +140,12 @@ class Reach:
                     known = any(vars(value) is other for other in namespaces)
                     if not known and is_users(value.__name__):
                         namespaces.append(vars(value))
-                elif self._visit(value, in_kernel):
-                    self.bindings.append((namespace, name, value))
+                else:
+                    self._read(Guard(Read.ENTRY, namespace, name, value), in_kernel)
+
+    def _read(self, guard: Guard, in_kernel: bool) -> None:
+        if self._visit(guard.value, in_kernel):
+            self.guards.append(guard)
 
 
 def _python(value: Any) -> Any:

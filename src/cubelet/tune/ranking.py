@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from cubelet import config as settings
 from cubelet.runtime.cache.disk import COUNTS
 from cubelet.runtime.contract.client import ComputeClient
-from cubelet.runtime.contract.watchers import unwatched, watchers_of
+from cubelet.runtime.contract.watchers import launch_watchers, unwatched, watchers_of
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.tables import format_seconds
 from cubelet.tune import store
@@ -58,6 +58,8 @@ def subject_of(name: str, key: Any, client: ComputeClient) -> str:
 def tune(entry: Entry, client: ComputeClient, key: Any, facts: dict[str, Any]) -> Tuning:
     """Find the order. `facts` are whatever else a stored result depends on."""
     subject = subject_of(entry.name, key, client)
+    for watcher in launch_watchers(client):
+        watcher.tuning(entry.name)
     client.sync()  # An earlier launch's fault is not the first config's.
     start = time.perf_counter()
     with unwatched():
