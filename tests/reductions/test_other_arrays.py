@@ -31,6 +31,26 @@ def test_a_tensor_gives_a_tensor_unless_it_needs_a_gradient():
         cb.sum(torch.tensor(X, requires_grad=True), axis=0)
 
 
+def test_a_repeated_reduction_of_tensors_gives_tensors_of_every_kind_of_result():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(X)
+    odd = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.numpy().dtype).reshape(x.shape)
+    odd[...] = x
+    for _ in range(4):
+        for ours, theirs in [
+            (cb.sum(x), x.sum()),
+            (cb.sum(torch.from_numpy(odd)), x.sum()),
+            (cb.max(x.bfloat16(), axis=0), x.bfloat16().amax(0)),
+            (cb.sum(cb.map(lambda a, b: a * b, x.numpy(), x)), (x * x).sum()),
+            *zip(cb.topk(x, 2), x.topk(2), strict=True),
+        ]:
+            torch.testing.assert_close(ours, theirs)
+    with pytest.raises(ValueError, match="gradient"):
+        cb.sum(x.requires_grad_())
+    with torch.no_grad():
+        assert cb.sum(x) == sum(SUMS)
+
+
 def test_nothing_warns_where_numpy_does():
     nothing, unknown = np.zeros((2, 0), np.float32), np.full(3, np.nan, np.float32)
     assert np.isnan(cb.mean(nothing, axis=1)).all()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
@@ -15,6 +15,7 @@ from cubelet.array import DeviceArray, asarray
 from cubelet.dtypes import DType, f32, f64, integer_type
 from cubelet.language.scalar import is_literal
 from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, TargetProperties
+from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.array_guards import guard_array
 from cubelet.runtime.arguments.comptime import freeze
 from cubelet.runtime.arguments.interop import (
@@ -153,8 +154,14 @@ def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
     return visit(x), next(iter(converters), None)
 
 
+def has_host_tensors(operands: Sequence[Any]) -> bool:
+    """Whether there are CPU tensors among them, and all can be guarded without `plain`."""
+    others = [x for x in operands if not (_is_number(x) or (type(x) is np.ndarray and is_plain(x)))]
+    return bool(others) and all(pytorch.is_plain_on_host(x) for x in others)
+
+
 def source_of(x: Any) -> Source:
-    """The source of any input, or of the symbol of one that `plain` gave."""
+    """The source of any input, or of the symbol of one that needs no copy or conversion."""
     function, operands = flatten(x if isinstance(x, Symbol) else plain(x)[0])
     arrays = {k: _locate(item) for k, item in enumerate(operands) if not _is_number(example(item))}
     launcher = KernelLauncher()

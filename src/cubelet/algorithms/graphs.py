@@ -52,19 +52,18 @@ class GraphBuilder:
     def allocate(self, result: Result) -> tuple[Any, BufferView]:
         """An array of the input's kind, which is new in each call, and its view."""
         trace, client, (dtype, shape, order) = self.trace, self.graph.client, result
-        ordered = tuple([shape[axis] for axis in order])
-        sizes, inverse = as_object(trace, ordered), tuple(map(order.index, range(len(order))))
-        if self._is_numpy:
-            array = trace.call(np.empty, sizes, dtype.dtype)
-            memory = new_numpy_memory(array, math.prod(shape) * dtype.itemsize)
-        else:
-            made = trace.call(client.empty, sizes, dtype)
-            array = trace.call(DeviceArray, client, made)
-            memory = guard_memory(made.attribute("memory"))
+        ordered, size = tuple([shape[axis] for axis in order]), math.prod(shape) * dtype.itemsize
+        steps, inverse = contiguous_strides(ordered), tuple(map(order.index, range(len(order))))
+        strides = tuple([steps[k] for k in inverse])
+        if not self._is_numpy:
+            memory = guard_memory(trace.call(client.reserve, size))
+            view = BufferView(memory, 0, dtype, shape, strides)
+            return trace.call(DeviceArray, client, as_object(trace, view)), view
+        array = trace.call(np.empty, as_object(trace, ordered), dtype.dtype)
+        view = BufferView(new_numpy_memory(array, size), 0, dtype, shape, strides)
         if list(order) != sorted(order):
-            array = trace.call(type(array.example).transpose, array, inverse)
-        steps = contiguous_strides(ordered)
-        return array, BufferView(memory, 0, dtype, shape, tuple([steps[k] for k in inverse]))
+            array = trace.call(np.ndarray.transpose, array, inverse)
+        return array, view
 
     def temporaries(self, dtypes: Sequence[DType], shape: Sequence[int]) -> list[BufferView]:
         """An array in C order for each type. Those of one type share a buffer, to save bindings."""
@@ -99,7 +98,7 @@ def run(
     out: Any,
     schedule: Callable[[GraphBuilder, Source, Any, Any], Call],
 ) -> Any:
-    """Run an algorithm on what `plain` gave. `options` has all else that `schedule` depends on.
+    """Run an algorithm on `x`, which needs no copy. `options` has all else that `schedule` reads.
 
     That is given a builder, the source, and symbols for `x` and `out`. It gives the call that
     makes the result, once the launches are queued.
@@ -126,8 +125,10 @@ def run(
 
 def _key(name: Hashable, x: Any) -> tuple[Any, ...]:
     cls = type(x)
-    if cls is np.ndarray or cls is DeviceArray:
+    if cls is np.ndarray:
         return name, x.dtype, x.ndim
+    if cls is DeviceArray:
+        return name, x._view.dtype, len(x._view.shape)
     return name, id(getattr(x.function, "__code__", None)) if cls is Mapped else cls
 
 

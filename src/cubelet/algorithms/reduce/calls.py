@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from cubelet.algorithms import containers, graphs
-from cubelet.algorithms.elementwise import Source, flatten, plain
+from cubelet.algorithms.elementwise import Source, flatten, has_host_tensors, plain
 from cubelet.algorithms.graphs import GraphBuilder, repeat
 from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.execution import deliver, make
@@ -20,6 +20,7 @@ from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConf
 from cubelet.algorithms.reduce.requests import Reduce, Scan, TopFew, TopMany
 from cubelet.algorithms.topk.ranking import MOST_IN_REGISTERS
 from cubelet.algorithms.topk.selection import usual_capacity
+from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.contract.watchers import is_deferred
 from cubelet.runtime.graph.dispatch import Call
 from cubelet.runtime.trace import greatest, least
@@ -42,15 +43,31 @@ def _run(
     """Any kind of input comes through here on every call, but for those that `repeat` takes."""
     function, operands = flatten(x)
     containers.check_operands(name, operands, mapped=function is not None)
+    if has_host_tensors(operands):
+        finishing = schedule if out is not None else partial(_for_tensors, schedule)
+        return graphs.run(name, options, x, out, finishing)
     x, in_kind = plain(x)
     result = graphs.run(name, options, x, out, schedule)
     if out is not None:
         return result
     if in_kind is None:
         return containers.as_matrix(result, operands, options[1])
+    return _each(in_kind, result)
+
+
+def _for_tensors(schedule: Callable[..., Call], *arguments: Any) -> Call:
+    """The results become tensors within the graph's last call, so that `repeat` gives those."""
+    return _as_tensors, *schedule(*arguments)
+
+
+def _as_tensors(finish: Callable[..., Any], *arrays: Any) -> Any:
+    return _each(pytorch.from_numpy, finish(*arrays))
+
+
+def _each(convert: Callable[[Any], Any], result: Any) -> Any:
     if not isinstance(result, tuple):
-        return in_kind(result)
-    return tuple.__new__(type(result), map(in_kind, result))
+        return convert(result)
+    return tuple.__new__(type(result), map(convert, result))
 
 
 def reduce(

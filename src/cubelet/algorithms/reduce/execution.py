@@ -58,9 +58,10 @@ def deliver(
         arrays, container = make(builder, request, source, strategy, x), None
         if not isinstance(request.config.operation, str):
             container = request.recipe(source, None).accumulation.results.container
-        if container is None and source.is_numpy and name not in _SKIP_NAN_OR_RAISE:
+        if container is None and name not in _SKIP_NAN_OR_RAISE:
             (array,) = arrays
-            return (_unwrapped, array) if array.example.ndim else (operator.getitem, array, ())
+            is_scalar = source.is_numpy and not array.example.ndim
+            return (operator.getitem, array, ()) if is_scalar else (_unwrapped, array)
         return partial(_new_results, name, container), *arrays
 
     outs = out.items() if isinstance(out.example, tuple) else [out]

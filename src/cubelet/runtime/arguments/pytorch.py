@@ -12,6 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.trace import Op, Symbol
 
@@ -65,14 +67,39 @@ def version_raiser(tensor: Any) -> Callable[[], None]:
     return partial(sys.modules["torch"].autograd.graph.increment_version, tensor)
 
 
+def is_plain_on_host(value: Any) -> bool:
+    """Whether it is an aligned CPU tensor, of no subclass. It raises what `plain_tensor` does."""
+    return (
+        type(value) in _plain_types()
+        and value.is_cpu
+        and not plain_tensor(value).data_ptr() % value.itemsize
+    )
+
+
+def _plain_types() -> tuple[type, ...]:
+    torch = sys.modules.get("torch")
+    return () if torch is None else (torch.Tensor, torch.nn.Parameter)
+
+
+def from_numpy(value: Any) -> Any:
+    """`value` as a tensor. That of a NumPy array shares its memory."""
+    torch = sys.modules["torch"]
+    if type(value) is torch.Tensor:
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind == "V":  # PyTorch knows no NumPy type for bfloat16.
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def exporter(tensor: Symbol) -> int | None:
     """Guard that `plain_tensor` takes it, and give the C function that says where it lies.
 
     This is `None` for anything unusual, which must go through `plain_tensor` at every launch.
     """
-    torch, trace = sys.modules.get("torch"), tensor.trace
-    if torch is None or tensor.exact_type() not in (torch.Tensor, torch.nn.Parameter):
+    if tensor.exact_type() not in _plain_types():
         return None
+    torch, trace = sys.modules["torch"], tensor.trace
     unusual = (
         any(trace.fetch(Op.CALL, test) for test in _tracing_tests())
         or trace.fetch(Op.CALL, torch._C._are_functorch_transforms_active)

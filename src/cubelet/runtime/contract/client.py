@@ -33,7 +33,7 @@ from cubelet.runtime.contract.watchers import WATCHERS, launch_watchers
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.memory.layout import contiguous_strides, is_contiguous, span_of
 from cubelet.runtime.memory.pool import MemoryPool, MemoryUsage
-from cubelet.runtime.memory.views import BufferView
+from cubelet.runtime.memory.views import BufferView, Memory
 from cubelet.runtime.trace import apply
 
 if TYPE_CHECKING:
@@ -132,9 +132,13 @@ class ComputeClient:
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> BufferView:
         """A contiguous array from the pool, with undefined contents."""
-        self._check_process()
-        memory = self._pool.reserve(math.prod(shape) * dtype.itemsize)
+        memory = self.reserve(math.prod(shape) * dtype.itemsize)
         return BufferView(memory, 0, dtype, shape, contiguous_strides(shape))
+
+    def reserve(self, size: int) -> Memory:
+        """At least `size` bytes from the pool, until the result is dropped."""
+        self._check_process()
+        return self._pool.reserve(size)
 
     def read(self, view: BufferView) -> np.ndarray[Any, Any]:
         """A copy in C order, made from all the bytes that the view spans."""

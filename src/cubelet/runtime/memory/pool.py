@@ -70,18 +70,14 @@ class MemoryPool:
         """At least `size` bytes with undefined contents, until the result is dropped."""
         if size >= 1 << 62:
             raise OutOfMemoryError(f"cannot allocate {size:,} bytes")
-        size = block_size(size)
+        size = SMALLEST_BLOCK if size <= SMALLEST_BLOCK else block_size(size)
         with POOL_LOCK:
-            self._collect()
-            if size in self._by_size:
-                block = self._by_size[size][-1]
-                self._take(block)
+            # A loop usually asks for what it has just dropped, which is still counted as lent.
+            if self._returned and self._returned[0].size == size:
+                block = self._returned.popleft()
                 self._server.recycle(block)
             else:
-                self._trim(max(IDLE_BYTES, self._in_use))
-                block = self._allocate(size)
-            self._lent.add(block)
-            self._in_use += size
+                block = self._lend(size)
             return Memory(block.handle, size, _Lease(block, self._returned))
 
     def usage(self) -> MemoryUsage:
@@ -94,6 +90,19 @@ class MemoryPool:
         with POOL_LOCK:
             self._collect()
             self._trim(0)
+
+    def _lend(self, size: int) -> Memory:
+        self._collect()
+        if size in self._by_size:
+            block = self._by_size[size][-1]
+            self._take(block)
+            self._server.recycle(block)
+        else:
+            self._trim(max(IDLE_BYTES, self._in_use))
+            block = self._allocate(size)
+        self._lent.add(block)
+        self._in_use += size
+        return block
 
     def _allocate(self, size: int) -> Memory:
         try:
