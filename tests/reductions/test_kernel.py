@@ -1,5 +1,7 @@
 """`ReduceKernel`, blueprints, and how a problem is broken into launches."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -47,6 +49,46 @@ def test_one_kernel_writes_partial_results_and_another_finishes_them(device):
     second = ReduceArgs(reads_accumulators=True, count=203)
     kernel(device, partials, out, -1, config=mean, args=second).launch()
     np.testing.assert_allclose(out.numpy(), abs(x).mean(1, keepdims=True), rtol=1e-5)
+
+
+@dataclass(frozen=True)
+class Gather(ReduceArgs):
+    table: object
+
+    def read(self, values, index):
+        return self.table[values[0]]
+
+
+@dataclass(frozen=True)
+class Band(ReduceArgs):
+    """It has no input arrays, and writes each result twice, to an array of its own."""
+
+    width: int
+    pairs: object
+
+    def read(self, values, index):
+        row, column = index
+        return cb.f32(column) if abs(row - column) <= self.width else cb.f32(0)
+
+    def write(self, results, index):
+        self.pairs[index[0], 0], self.pairs[index[0], 1] = results[0], -results[0]
+        return ()
+
+
+@pytest.mark.parametrize("routine", ["unit", "cube"])
+def test_a_users_args_read_the_input_and_write_the_output(device, routine):
+    blueprint = ReduceBlueprint(routine, cube_dim=32)
+    table, places = normal(50), RNG.integers(0, 50, (70, 6), np.int32)
+    source, out = put(places, device), cb.empty((1, 6), device=device)
+    for function, chosen in ((None, places), (lambda k: k // 2, places // 2)):
+        args = Gather(put(table, device), function=function)
+        kernel(device, source, out, 0, args=args, blueprint=blueprint).launch()
+        np.testing.assert_allclose(out.numpy()[0], table[chosen].sum(0), atol=1e-4)
+
+    pairs, (rows, columns) = cb.empty((9, 2), device=device), np.indices((9, 40))
+    kernel(device, (), (), 1, shape=(9, 40), args=Band(3, pairs), blueprint=blueprint).launch()
+    sums = (columns * (abs(rows - columns) <= 3)).sum(1)
+    assert pairs.numpy().tolist() == np.stack([sums, -sums], 1).tolist()
 
 
 def test_arrays_of_another_client_are_refused():

@@ -7,6 +7,7 @@ import os
 import sys
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from unittest import mock
 
@@ -17,6 +18,8 @@ import pytest
 
 import cubelet as cb
 from cubelet.runtime import AddressType, ComputeClient
+from cubelet.runtime.forks import SETUP_LOCK
+from cubelet.runtime.memory import host
 from tests.support import run
 
 SCALE = 2
@@ -329,3 +332,82 @@ def test_a_type_that_is_registered_later_is_obeyed(on):
 
     on(store[1, 1])(out, Metres(2))
     assert out[0] == 2000
+
+
+def scaled_kind(parts):
+    """A type whose `LaunchArg` names `parts` as its guards, and the calls of its `register`."""
+    calls = []
+
+    class Scaled:
+        def __init__(self, x, factor):
+            self.inner, self.factor = types.SimpleNamespace(x=x), factor
+
+    @cb.launch_arg(Scaled)
+    class ScaledArg:
+        def register(self, value, launcher):
+            calls.append(value)
+            return launcher.register(value.inner.x), value.factor
+
+        def guards(self, value):
+            return parts, ["factor"]
+
+        def expand(self, compilation_arg, builder):
+            return builder.expand(compilation_arg[0]), compilation_arg[1]
+
+    @cb.kernel
+    def scale(scaled):
+        x, factor = scaled
+        x[0] *= factor
+
+    return Scaled, scale[1, 1], calls
+
+
+def test_a_users_guards_take_the_place_of_register(device):
+    Scaled, launch, calls = scaled_kind(["inner.x"])
+    warm(launch, Scaled(cb.zeros(1, device=device), 2))
+    calls.clear()
+    x = cb.full(1, 1, device=device)
+    assert is_dispatched(launch, Scaled(x, 2)) and not calls
+    launch(Scaled(x, 5))
+    assert x.item() == 10
+
+
+def test_guards_that_name_the_wrong_parts_are_ignored_with_a_warning():
+    Scaled, launch, _ = scaled_kind([])
+    with pytest.warns(cb.KernelWarning, match="does not name the parts"):
+        warm(launch, Scaled(ones(1), 2))
+    x = ones(1)
+    assert is_dispatched(launch, Scaled(x, 2)) and x[0] == 2
+
+
+def test_a_warm_launch_does_not_wait_for_another_threads_compile():
+    launch, x = copier().forall(8), ones(8)
+    launch(x, x)
+    cb.sum(x)
+    with ThreadPoolExecutor(1) as pool, SETUP_LOCK:
+        for _ in range(4):
+            pool.submit(launch, x, x).result(timeout=60)
+            assert pool.submit(cb.sum, x).result(timeout=60) == 8
+
+
+@pytest.mark.parametrize("kind", ["numpy", "device", "tensor", "map"])
+def test_one_schedule_serves_a_reduction_of_lengths_that_it_has_not_seen(kind):
+    convert = {
+        "numpy": np.asarray,
+        "device": cb.asarray,
+        "tensor": lambda x: pytest.importorskip("torch").from_numpy(x),
+        "map": lambda x: cb.map(lambda v: v + 0, x),
+    }[kind]
+    x = np.arange(1000, dtype=np.float32)
+    warm(cb.sum, convert(x[:600]))
+    for length in (601, 777, 1000):
+        assert is_dispatched(cb.sum, convert(x[:length]))
+        assert float(cb.sum(convert(x[:length]))) == length * (length - 1) // 2
+
+
+def test_an_unknown_layout_of_numpys_arrays_is_never_read(monkeypatch):
+    monkeypatch.setattr(host, "has_known_layout", lambda: False)
+    monkeypatch.setattr(host, "NumpyArray", None)
+    launch, source, target = copier().forall(8), np.arange(8, dtype=np.float32), ones(8)
+    warm(launch, ones(8), ones(8))
+    assert is_dispatched(launch, source, target) and np.array_equal(source, target)
