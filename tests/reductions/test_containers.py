@@ -162,3 +162,12 @@ def test_a_repeated_call_refuses_what_a_first_call_does(name, good, bad):
         with pytest.raises(TypeError):
             function(x, **bad)
         function(x, **good)
+
+
+def test_arrow_types_that_are_not_plain_numbers_are_unpacked():
+    pa = pytest.importorskip("pyarrow")
+    assert cb.sum(pa.array([5, 5, 7]).dictionary_encode()) == 17
+    with pytest.raises(TypeError, match=r'view\("i8"\)'):
+        cb.max(pa.array([1, 2], pa.timestamp("s")))
+    with pytest.raises(TypeError, match="drop or fill"):
+        cb.nansum(pa.array([True, None]))

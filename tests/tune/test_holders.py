@@ -2,11 +2,16 @@
 
 import array
 import collections
+import contextvars
 import ctypes
 import functools
+import multiprocessing
+import queue
 import random
+import threading
 import types
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +70,31 @@ def boxed(x):
     return box
 
 
+def put_in(make, put):
+    def hold(x):
+        holder = make()
+        put(holder, x)
+        return holder
+
+    return hold
+
+
+def weakly(refer):
+    def hold(x):
+        KEPT.append(x)
+        return refer(x)
+
+    return hold
+
+
+KEPT = []
 HOLDERS = [
+    (weakly(weakref.ref), lambda h: h()),
+    (weakly(lambda x: weakref.WeakValueDictionary(x=x)), lambda h: h["x"]),
+    (put_in(threading.local, Plain.__init__), lambda h: h.x),
+    (put_in(lambda: contextvars.ContextVar("x"), contextvars.ContextVar.set), lambda h: h.get()),
+    (put_in(queue.Queue, queue.Queue.put), lambda h: h.queue[0]),
+    (put_in(Future, Future.set_result), lambda h: h.result()),
     (Plain, lambda h: h.x),
     (Slotted, lambda h: h.x),
     (lambda x: type("Settings", (), {"x": x}), lambda h: h.x),
@@ -128,12 +157,36 @@ def unlock_and_write(x):
         (lambda: array.array("d", [1]), increment),
         (lambda: memoryview(bytearray(2)), increment),
         (lambda: (ctypes.c_int * 2)(), increment),
+        (lambda: multiprocessing.Array("d", 2), increment),
+        (lambda: np.zeros(2, "f4,i1")[1], increment),
         (lambda: [0.5], increment),
         (read_only, unlock_and_write),
     ],
 )
 def test_any_kind_of_array_changes_once(make, change):
     as_one_call(make, change)
+
+
+def test_an_array_changes_once_in_a_module_that_is_passed():
+    settings = types.ModuleType("settings")
+    settings.x = np.zeros(1)
+    tuned(lambda module: increment(module.x))(settings)
+    assert settings.x[0] == 1
+
+
+def test_a_tensor_that_no_kernel_can_take_changes_once():
+    torch = pytest.importorskip("torch")
+
+    def change(tensor):
+        tensor.copy_(tensor * 2 if tensor.is_sparse else tensor.to(torch.complex64).real + 1)
+
+    for make in (
+        lambda: torch.ones(2, dtype=torch.complex64),
+        lambda: torch.ones(2, dtype=torch.complex64).conj(),
+        lambda: torch.ones(2, dtype=torch.float8_e4m3fn),
+        lambda: torch.eye(2).to_sparse(),
+    ):
+        as_one_call(make, change, lambda tensor: tensor.to_dense().tolist())
 
 
 def test_a_masked_array_and_its_mask_change_once():

@@ -65,6 +65,10 @@ def _check_missing(name: str, column: Any, kind: str, mapped: bool) -> None:
     if not count_nulls(column):
         return
     values = np.asarray(column)
+    if values.dtype.kind == "O":
+        raise TypeError(
+            f"this {kind} has missing values, and no NaN in its type; drop or fill the missing ones"
+        )
     holds_integers = "int" in str(getattr(column, "type", None) or column.dtype).lower()
     if holds_integers and values.dtype.kind == "f" and (abs(values) >= _EXACT_INTEGERS).any():
         raise TypeError(

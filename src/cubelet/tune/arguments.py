@@ -83,7 +83,7 @@ def as_array(value: Any) -> ArrayArgument | None:
         return None
     try:
         client, view, _ = import_array(value)
-    except (TypeError, ValueError):  # The function may yet convert it.
+    except (TypeError, ValueError, BufferError):  # The function may yet convert it.
         return None
     return ArrayArgument(value, client, view)
 

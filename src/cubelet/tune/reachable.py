@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import io
 import sys
+import threading
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -25,11 +29,13 @@ from cubelet.language.libraries import is_foreign, is_users, package_of
 from cubelet.runtime.arguments import pytorch
 
 _LEAVES = frozenset({bool, int, float, complex, str, bytes, type(None), range, slice})
-_NEVER_ENTERED = (ModuleType, FrameType, TracebackType, CodeType, np.dtype)
+_NEVER_ENTERED = (FrameType, TracebackType, CodeType, np.dtype)
 _CONTAINERS = (list, tuple, dict, deque, set, frozenset)
 _DATA_MODULES = frozenset({"builtins", "collections", "types", "functools", "argparse"})
-"""The standard library's other classes, such as loggers and executors, hold nobody's arrays."""
+"""The standard library's other classes, such as loggers and executors, are never wound back."""
 _LIVE_MODULES = frozenset({"_thread", "threading", "socket", "queue", "asyncio", "multiprocessing"})
+_NEAR, _MOST_NEAR = 4, 1000
+"""How many references away, and among how many objects, `_arrays_near` looks."""
 
 
 class Found(NamedTuple):
@@ -70,6 +76,8 @@ class Walk:
             cls = type(value)
             if cls in _LEAVES or id(value) in self._seen or issubclass(cls, _NEVER_ENTERED):
                 continue
+            if outside and issubclass(cls, ModuleType):
+                continue  # Only the names that the code reads in it count.
             is_code = issubclass(cls, (FunctionType, type))
             if is_code and not outside:
                 self._outside.append((value, path))
@@ -99,12 +107,21 @@ class Walk:
             return [], [getattr(value, "__dict__", {}).get("__wrapped__")]
         if issubclass(cls, (MethodType, BuiltinMethodType)):
             return [], [value.__self__, getattr(value, "__func__", None)]
+        if issubclass(cls, ModuleType):
+            is_own = self._is_own(vars(value).get("__name__"))
+            return [], _arrays_near(value) if is_own else []
+        if issubclass(cls, weakref.ref):
+            return [], [value()]
+        if issubclass(cls, threading.local):  # It is this thread's part that a call sees.
+            return [], [vars(value)]
+        if cls is ContextVar:
+            return [], [value.get(None)]
         is_standard = package in sys.stdlib_module_names and is_foreign(package)
         if is_standard and package not in _DATA_MODULES:
-            return [], []
+            return [], _arrays_near(value)
         slots = list(slots_of(value))
         if not is_standard and not self._is_own(package) and _is_live(slots):
-            return [], []
+            return [], _arrays_near(value)
         if issubclass(cls, np.ndarray) and value.dtype.hasobject:
             return slots, [cls, np.asarray(value).tolist()]
         if pytorch.is_tensor(value) and value.is_leaf:
@@ -120,6 +137,22 @@ class Walk:
             return True
         file = str(getattr(sys.modules.get(str(module)), "__file__", ""))
         return is_users(module) and "site-packages" not in file and "dist-packages" not in file
+
+
+def _arrays_near(holder: Any) -> list[Any]:
+    """The arrays that lie just inside something which is not wound back itself, such as a queue."""
+    found, level = [], [holder]
+    for _ in range(_NEAR):
+        parts, level = gc.get_referents(*level)[:_MOST_NEAR], []
+        for part in parts:
+            cls = type(part)
+            if hasattr(cls, "__dlpack__") or issubclass(cls, (memoryview, ctypes.Array)):
+                found.append(part)
+            elif issubclass(cls, weakref.ref):
+                level.append((part(),))
+            elif not issubclass(cls, (FunctionType, type, ModuleType, *_NEVER_ENTERED)):
+                level.append(part)
+    return found
 
 
 def _is_live(slots: list[Slots]) -> bool:

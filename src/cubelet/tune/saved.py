@@ -233,6 +233,32 @@ class GrowableArray(SavedState, SavedArray):
         return np.array(memoryview(self.state if saved else self.read()))
 
 
+class OpaqueTensor(SavedState):
+    """A tensor that no kernel can take, such as a complex or a sparse one. PyTorch copies it."""
+
+    def __init__(self, found: Found) -> None:
+        self._tensor = tensor = found.value
+        super().__init__(found, lambda: tensor.detach().clone(), self._copy, _tensor_bytes)
+        self.size = sum(part.nbytes for part in _dense_parts(tensor.detach()))
+
+    def _copy(self, state: Any) -> None:
+        with sys.modules["torch"].no_grad():
+            self._tensor.copy_(state)
+
+
+def _dense_parts(tensor: Any) -> list[Any]:
+    if tensor.layout is sys.modules["torch"].strided:
+        return [tensor]
+    sparse = tensor.to_sparse_coo().coalesce()
+    return [sparse.indices(), sparse.values()]
+
+
+def _tensor_bytes(tensor: Any) -> list[bytes]:
+    parts = [part.resolve_conj().resolve_neg().reshape(-1) for part in _dense_parts(tensor)]
+    uint8 = sys.modules["torch"].uint8
+    return [part.contiguous().view(uint8).cpu().numpy().tobytes() for part in parts]
+
+
 def array_in(found: Found) -> SavedArray | None:
     """The elements of any kind of array, unless it has none that could change or be read."""
     value, cls = found.value, type(found.value)
@@ -241,7 +267,8 @@ def array_in(found: Found) -> SavedArray | None:
     if issubclass(cls, (bytearray, array.array)):
         return GrowableArray(found)
     if issubclass(cls, np.generic):
-        return None
+        # A record is a view of its array.
+        return _host_array(found, np.asarray(value)) if issubclass(cls, np.void) else None
     with suppress(Exception):  # Whatever a library raises for an array that it cannot share.
         if not _is_array_type(cls):
             return _host_array(found, np.asarray(memoryview(value)))
@@ -283,6 +310,10 @@ def states_in(found: Found) -> Iterator[Saved]:
         yield SavedState(found, value.detach, lambda s: setattr(value, "data", s), _storage_of)
         if value.is_leaf:
             yield SavedState(found, lambda: value.grad, lambda s: setattr(value, "grad", s), id)
+    elif pytorch.is_tensor(value):
+        with suppress(Exception):  # It has no values, as on the meta device.
+            _tensor_bytes(value.detach())
+            yield OpaqueTensor(found)
 
 
 def _storage_of(tensor: Any) -> Any:

@@ -120,8 +120,11 @@ def as_array(data: Any) -> Any:
 
 
 def _needs_unpacking(array: Any) -> bool:
-    """Arrow offers DLPack, but not for an array with nulls, nor for its one-bit booleans."""
-    return hasattr(type(array), "null_count") and bool(count_nulls(array) or array.type == "bool")
+    """Arrow offers DLPack, but only for plain numbers with no nulls."""
+    if not hasattr(type(array), "null_count"):
+        return False
+    is_number = str(array.type).startswith(("int", "uint", "halffloat", "float", "double"))
+    return not is_number or count_nulls(array) > 0
 
 
 def import_array(data: Any, copy_misaligned: bool = False) -> ImportedArray:
