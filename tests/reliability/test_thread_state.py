@@ -87,3 +87,32 @@ def test_workers_have_a_stack_of_their_own_size():
         assert threading.stack_size() == size
     """
     run_script(script)
+
+
+def test_a_thread_with_the_least_stack_can_repeat_a_launch_and_learn_of_its_fault():
+    script = """
+        import contextlib, threading
+        import numpy as np
+        import cubelet as cb
+
+        @cb.kernel
+        def count(x):
+            x[cb.ABSOLUTE_POS, 0] += 1
+
+        def launch():
+            x = np.zeros((10**6, 1), np.float32)
+            try:
+                count.forall(x.size + 1)(x)
+            except cb.KernelIndexError as error:
+                print(error.message)
+
+        cb.set_num_threads(2)
+        launch()
+        for size in (1 << 15, 1 << 16, 1 << 17, 1 << 18):  # The least that this platform allows.
+            with contextlib.suppress(ValueError):
+                threading.stack_size(size)
+                break
+        threading.Thread(target=launch).start()
+    """
+    message = "index (1000000, 0) is out of bounds for x with shape (1000000, 1)\n"
+    assert run_script(script, env={"CUBELET_DEVICE": "cpu"}) == 2 * message

@@ -7,7 +7,7 @@ A compiled kernel is one function, which runs the cubes `first <= CUBE_POS < sto
 `arguments` is a row of 8-byte slots: the cube count in x, y and z; the address of the print
 callback; the address of each array's first element; and each scalar, in the low bytes of its slot
 (a `bool` is one byte). `scratch` is `scratch_bytes` of memory on a 64-byte boundary that no other
-thread uses. `fault` is `FAULT_SLOTS` slots of the thread's own, the first of them zero. On a fault
+thread uses. `fault` is `fault_slots` slots of the thread's own, the first of them zero. On a fault
 the kernel fills it in and returns at once: the site's number plus one, the mask of active lanes,
 and a column for each index and then each extent. Finding the bad lane is left to `read_fault`,
 which keeps the generated code small.
@@ -31,7 +31,11 @@ MOST_AXES = 64
 COLUMN_SLOTS = 2 + LANES
 """A step and a base, for `base + step * lane`; or `LISTED`, a width in bits, and every lane."""
 LISTED = -(1 << 63)
-FAULT_SLOTS = 2 + 2 * MOST_AXES * COLUMN_SLOTS
+
+
+def fault_slots(sites: Sequence[Site]) -> int:
+    """The size of a kernel's fault record. It lies on the caller's stack, which may be small."""
+    return 2 + 2 * max((site.rank or 0 for site in sites), default=0) * COLUMN_SLOTS
 
 
 def read_fault(slots: Sequence[int], sites: Sequence[Site], kernel: str) -> LocatedError:

@@ -39,6 +39,7 @@ class Module:
         self._code = Code(
             entry=self._library[abi.ENTRY],
             scratch_bytes=scratch_bytes,
+            fault_bytes=8 * abi.fault_slots(program.sites),
             cube_cost=UNKNOWN_COST if cost is None or self.prints else min(cost or 1, UNKNOWN_COST),
             max_threads=1 if self.prints else MAX_THREADS,  # Lines then come out in order.
             fail=partial(_fail, program, scratch_bytes),
@@ -76,7 +77,7 @@ def _read(dtype: DType, address: int) -> Any:
 
 
 def _fail(program: Program, scratch_bytes: int, address: int) -> NoReturn:
-    slots = (ctypes.c_int64 * abi.FAULT_SLOTS).from_address(address)
+    slots = (ctypes.c_int64 * abi.fault_slots(program.sites)).from_address(address)
     if not slots[0]:
         raise OutOfMemoryError(
             f"cannot allocate {scratch_bytes:,} bytes for a cube of kernel {program.name!r}"

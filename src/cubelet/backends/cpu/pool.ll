@@ -35,7 +35,11 @@ start:
   store ptr %row, ptr %job->row
   store i64 %cubes, ptr %job->stop
   store i64 0, ptr %job->lock
-  store i64 0, ptr %job->fault
+  %fault_bytes = load i64, ptr %code->fault_bytes
+  %fault = alloca i8, i64 %fault_bytes, align 8
+  store i64 0, ptr %fault
+  store ptr %fault, ptr %job->fault
+  store i64 %fault_bytes, ptr %job->fault_bytes
   %scratch_bytes = load i64, ptr %code->scratch_bytes
   %scratch = call ptr @take_scratch(i64 %scratch_bytes)
   %no_scratch = icmp eq ptr %scratch, null
@@ -50,7 +54,7 @@ weigh:
 
 at_once:
   %entry = load ptr, ptr %code->entry
-  call void @compute(ptr %entry, ptr %row, i64 0, i64 %cubes, ptr %scratch, ptr %job->fault)
+  call void @compute(ptr %entry, ptr %row, i64 0, i64 %cubes, ptr %scratch, ptr %fault)
   br label %finish
 
 plan:
@@ -97,13 +101,13 @@ finish:
   br i1 %has_raised, label %failed, label %inspect
 
 inspect:
-  %site = load i64, ptr %job->fault
+  %site = load i64, ptr %fault
   %clean = icmp eq i64 %site, 0
   br i1 %clean, label %done, label %report
 
 report:
   %fail = load ptr, ptr %code->fail
-  call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %fail, ptr @one_number, ptr %job->fault)
+  call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %fail, ptr @one_number, ptr %fault)
   br label %failed
 
 failed:
@@ -227,10 +231,11 @@ done:
 ; With a thread state, it runs Python's signal handlers now and then.
 define internal void @work(ptr %job, i64 %me, ptr %scratch, ptr %state) {
 start:
-  %fault = alloca [$FAULT_BYTES x i8], align 8
   %size.var = alloca i64
   %then.var = alloca i64
   %polled.var = alloca i64
+  %fault_bytes = load i64, ptr %job->fault_bytes
+  %fault = alloca i8, i64 %fault_bytes, align 8
   store i64 0, ptr %fault
   %code = load ptr, ptr %job->code
   %entry = load ptr, ptr %code->entry
@@ -338,7 +343,9 @@ compare:
   br i1 %is_first, label %keep, label %unlock
 
 keep:
-  call void @llvm.memcpy.p0.p0.i64(ptr %job->fault, ptr %fault, i64 $FAULT_BYTES, i1 false)
+  %kept = load ptr, ptr %job->fault
+  %bytes = load i64, ptr %job->fault_bytes
+  call void @llvm.memcpy.p0.p0.i64(ptr %kept, ptr %fault, i64 %bytes, i1 false)
   br label %unlock
 
 unlock:

@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from functools import cache
 
 from cubelet import config
-from cubelet.backends.cpu import abi, float_mode, native
+from cubelet.backends.cpu import float_mode, native
 from cubelet.backends.cpu.machine import find_machine
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.threads import thread_count
@@ -49,7 +49,7 @@ class Code(ctypes.Structure):
     """
 
     _fields_ = (
-        *native.words("entry scratch_bytes cube_cost max_threads"),
+        *native.words("entry scratch_bytes fault_bytes cube_cost max_threads"),
         ("fail", ctypes.py_object),
     )
 
@@ -57,10 +57,7 @@ class Code(ctypes.Structure):
 class _Job(ctypes.Structure):
     """A launch, on its caller's stack. No cube from `stop` on may begin."""
 
-    _fields_ = (
-        *native.words("code row threads shares first_chunk stop lock"),
-        ("fault", ctypes.c_int64 * abi.FAULT_SLOTS),
-    )
+    _fields_ = native.words("code row threads shares first_chunk stop lock fault fault_bytes")
 
 
 class _Share(ctypes.Structure):
@@ -122,7 +119,6 @@ def _constants() -> dict[str, object]:
         **float_mode.constants(find_machine("host").architecture),
         "STACK_BYTES": _STACK_BYTES,
         "CHUNK_CUBES": _CHUNK_CUBES,
-        "FAULT_BYTES": 8 * abi.FAULT_SLOTS,
         "JOB_BYTES": ctypes.sizeof(_Job),
         "SHARE_BYTES": ctypes.sizeof(_Share),
         "WORKER_BYTES": ctypes.sizeof(_Worker),
