@@ -92,3 +92,13 @@ def test_a_bundle_with_no_source_is_told_which_files_to_ship(tmp_path):
     printed = run_script(script, directory=tmp_path)
     assert "bundled without its .py files" in printed
     assert "Ship the .py file of `filters`" in printed
+
+
+def test_a_long_tuning_needs_no_stderr(monkeypatch):
+    @cb.autotune([{"value": 1}, {"value": 1.0}])
+    def total(x, *, value):
+        return cb.sum(x) * value
+
+    monkeypatch.setattr("cubelet.tune.contest.QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", None)
+    assert total(np.ones(3)) == 3

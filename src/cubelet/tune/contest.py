@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -72,7 +73,7 @@ def hold(entry: Entry) -> tuple[list[Outcome], Trial]:
         unit="trial",
         delay=QUIET_SECONDS,
         leave=False,
-        disable=None,
+        disable=not _is_terminal(sys.stderr),
     ) as bar:
         _qualify(entry, runners, deadline, bar)
         _race(entry, runners, deadline, bar)
@@ -126,6 +127,14 @@ def _race(entry: Entry, runners: list[_Runner], deadline: float, bar: Any) -> No
             if runner.best <= best * (CLEAR_LOSS + 2 / lap)
             or (lap < FEWEST_ROUNDS and sum(runner.times) < HICCUP_SECONDS)
         ]
+
+
+def _is_terminal(stream: Any) -> bool:
+    """tqdm would take `None`, or a stream that cannot say, for a terminal."""
+    try:
+        return bool(stream.isatty())
+    except (AttributeError, ValueError):  # A closed file raises the second.
+        return False
 
 
 @functools.cache

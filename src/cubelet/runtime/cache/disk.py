@@ -116,7 +116,8 @@ def source_version() -> str:
     package = Path(__file__).parents[2]
     stamps = sorted(_stamps(str(package))) if package.is_dir() else []
     # The code may lie in a zip file, or in the executable of a bundled application.
-    archives = [*package.parents, *([Path(sys.executable)] if hasattr(sys, "frozen") else [])]
+    bundle = [Path(sys.executable)] if hasattr(sys, "frozen") and sys.executable else []
+    archives = [*package.parents, *bundle]
     stamps += [_stamp(archive) for archive in archives if archive.is_file()]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
