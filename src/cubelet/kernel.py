@@ -32,7 +32,7 @@ from cubelet.language.scalar import Scalar
 from cubelet.passes.ranges import MAX_UNITS
 from cubelet.passes.updates import resolve_updates
 from cubelet.runtime.arguments.grid import CountOnDevice, extents_of, parse_grid
-from cubelet.runtime.arguments.kinds import blame, kind_for
+from cubelet.runtime.arguments.kinds import blame, parameter_kind
 from cubelet.runtime.arguments.launch_arg import (
     KINDS_VERSION,
     KernelBuilder,
@@ -83,6 +83,7 @@ class Kernel:
         self._mode = mode
         self._address_type = address_type
         self._float_type = float_type
+        self._has_weak_floats = float_type is None
         self._lanes, self._fastmath, self._fuse = lanes, fastmath, fuse
         # Cubelet's own kernels serve every type and layout, so many versions are no mistake.
         self._loaded = SpecialisationTable(warn=not str(self.__module__).startswith("cubelet."))
@@ -117,8 +118,12 @@ class Kernel:
     @functools.cached_property
     def _kinds(self) -> tuple[LaunchArg | None, ...]:
         """Resolved at the first launch, since an annotation may name something defined later."""
-        annotations = self.function.annotations
-        return tuple(kind_for(annotations[name]) for name in self._names)
+        annotations, python = self.function.annotations, self.function.python
+        wrapped = inspect.unwrap(python)
+        is_wrapper = wrapped is not python and inspect.isfunction(wrapped)
+        beneath = Function(wrapped).annotations if is_wrapper else {}
+        parameters = self.function.signature.parameters.values()
+        return tuple(parameter_kind(p, annotations[p.name], beneath) for p in parameters)
 
     def _bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace | None = None
@@ -351,6 +356,8 @@ class _Specialisation:
         )
         builder = KernelBuilder(Builder(program), self.working_float or target.default_float)
         expansion = Expansion(builder.ir, target, builder.working_float)
+        expansion.has_weak_floats = self.kernel._has_weak_floats and target.has_f64
+        expansion.arrays_may_overlap = kernel_id.overlapping
         with expansion:
             named = zip(self.kernel._names, kernel_id.arguments, strict=True)
             arguments = {name: builder.build(argument, name) for name, argument in named}

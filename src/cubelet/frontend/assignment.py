@@ -9,21 +9,23 @@ from typing import Any, NamedTuple
 
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.calls import call, user_method
-from cubelet.frontend.frame import Frame
+from cubelet.frontend.frame import Frame, picked_row
 from cubelet.frontend.iteration import Counted, items
 from cubelet.frontend.operators import subscript
 from cubelet.frontend.values import LITERALS, Aligner, Mismatch, OneShot, conform, is_run_time
+from cubelet.language.arithmetic import select
 from cubelet.language.array import Array
 from cubelet.language.memory import named
 from cubelet.language.promotion import accumulator
 from cubelet.language.scalar import (
     Constant,
+    Power,
     Scalar,
     StartingFloat,
     StartingInt,
+    as_float,
     cast,
     describe,
-    select,
 )
 from cubelet.language.tables import checked_index
 from cubelet.language.vector import Vector
@@ -63,6 +65,8 @@ def bind_target(frame: Frame, target: ast.expr, value: Any) -> None:
 
 
 def set_variable(frame: Frame, name: str, value: Any) -> None:
+    if type(value) is Power and value.is_negated:
+        value = as_float(value)
     cls = type(value)
     if name in frame.declared:
         value = conform(value, frame.declared[name], f"`{name}`")
@@ -123,6 +127,8 @@ def place(frame: Frame, target: ast.expr) -> Place:
 
     def write(value: Any) -> None:
         frame.at(target)
+        if id(base) in frame.flow.picks and not isinstance(base, tuple):
+            raise picked_row()
         if view is not None:
             view.store(value)
         elif isinstance(base, Vector):

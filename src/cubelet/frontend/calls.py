@@ -10,7 +10,7 @@ import sys
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -21,15 +21,16 @@ from cubelet.frontend.effects import draws_random_numbers, note_objects
 from cubelet.frontend.frame import CONTAINERS, MAX_DEPTH, Flow, Frame
 from cubelet.frontend.function import Function
 from cubelet.frontend.joins import Join, leavable, usable
+from cubelet.frontend.mistakes import warn_of_lost_results
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.python_calls import Args, Keywords, rearrange, refuse_impure, run_python
 from cubelet.frontend.source import FunctionNode
-from cubelet.frontend.values import Dynamic, conform, is_static, widen_to_float
+from cubelet.frontend.values import Dynamic, conform, is_static, stored_key, widen_to_float
 from cubelet.language import maths
 from cubelet.language.annotations import Annotation, field_annotations, names_dtype, signature_of
 from cubelet.language.context import concrete
 from cubelet.language.guards import same
-from cubelet.language.libraries import is_foreign
+from cubelet.language.libraries import is_foreign, is_installed, is_users, package_of
 from cubelet.language.scalar import Constant, cast, describe
 from cubelet.language.structs import (
     build_struct,
@@ -85,6 +86,8 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
         if callee not in flow.helpers:
             flow.helpers[callee] = Function(callee, {})
         return _inline(flow, flow.helpers[callee], args, kwargs)
+    if cls is BuiltinMethodType and args and callee.__name__ in ("get", "pop", "__getitem__"):
+        args = [stored_key(callee.__self__, args[0]), *args[1:]]
     if cls is MethodType:
         return _call_method(flow, callee, args, kwargs)
     if cls is DType or (cls is type and names_dtype(callee)):
@@ -110,7 +113,19 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
         raise KernelCompileError(f"This is {describe(callee)}, which cannot be called.")
     if is_static(args) and is_static(kwargs) and is_static(callee):
         return run_python(flow, callee, args, kwargs)
+    beneath = _beneath(callee)
+    if beneath is not None:
+        return call(flow, beneath, args, kwargs)
     return _call_library(flow, callee, args, kwargs)
+
+
+def _beneath(callee: Any) -> FunctionType | None:
+    """The function under a decorator that makes it faster, and leaves its meaning alone."""
+    if package_of(type(callee).__module__) not in ("functools", "numba"):
+        return None
+    found = getattr(callee, "__wrapped__", None) or getattr(callee, "py_func", None)
+    is_users_function = isinstance(found, FunctionType) and is_users(found.__module__)
+    return found if is_users_function else found and _beneath(found)
 
 
 def _refuse_host_function(function: FunctionType) -> None:
@@ -170,7 +185,20 @@ def _call_library(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     if is_static(known) and is_static(kwargs):
         return run_python(flow, callee, known, kwargs)
     name = getattr(callee, "__name__", None) or type(callee).__name__
-    if isinstance(callee, type) and not is_library(callee):
+    module = getattr(callee, "__module__", None)
+    if package_of(module) == "numba" and name == "prange":
+        raise KernelCompileError(
+            "`numba.prange` has no meaning in a kernel, whose units already run in parallel.\n"
+            "Launch with kernel.forall(n), and take the index from cb.ABSOLUTE_POS; or use `range`."
+        )
+    wrapped = getattr(callee, "__wrapped__", None)
+    if isinstance(wrapped, FunctionType) and is_users(wrapped.__module__):
+        decorator = f"{package_of(type(callee).__module__)}.{type(callee).__name__}"
+        raise KernelCompileError(
+            f"A decorator has made `{name}` a {decorator}, which cannot take run-time values.\n"
+            f"Call the function beneath it, as in `{name}.__wrapped__(...)`."
+        )
+    if isinstance(callee, type) and is_users(module) and not is_installed(module):
         raise KernelCompileError(
             f"`{name}` cannot hold run-time values.\nMake it a dataclass or a NamedTuple."
         )
@@ -254,6 +282,7 @@ def _inline(flow: Flow, callee: Function | Closure, args: Args, kwargs: Keywords
         return frame.execute(node.body)
 
     frame.enter(node)
+    warn_of_lost_results(frame, node)
     flow.calls.append(node)
     _, result = leavable(frame, body, variables=False)
     flow.calls.pop()

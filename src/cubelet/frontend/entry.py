@@ -12,11 +12,14 @@ from cubelet.dtypes import f32, f64
 from cubelet.errors import KernelCompileError, LocatedError
 from cubelet.frontend import statements, substitutes  # noqa: F401 - they enter their rules
 from cubelet.frontend.calls import call
+from cubelet.frontend.effects import within
 from cubelet.frontend.forall import enter_forall
 from cubelet.frontend.frame import Flow, Frame
 from cubelet.frontend.function import Function
+from cubelet.frontend.mistakes import warn_of_lost_results
 from cubelet.frontend.names import assigned_in
 from cubelet.ir import Builder, TargetProperties, Value
+from cubelet.language.arguments import widen_float_arguments
 from cubelet.language.context import Expansion, current
 from cubelet.language.scalar import Scalar, typed
 
@@ -34,17 +37,20 @@ def expand_kernel(
         node = function.source.node
         frame = Frame(flow, function, assigned_in(node).names)
         frame.variables = dict(arguments)
+        expansion.identities.arguments = {id(part): part for part in within(arguments.values())}
         frame.enter(node)
+        warn_of_lost_results(frame, node)
         frame.at(node)
         if forall is not None:
             position, index = enter_forall(forall or [1])
+            flow.builder.program.is_forall = True
             expansion.forall = position, index[: len(forall)]
         if not isinstance(node.body, list):
             frame.evaluate(node.body)
-        elif not frame.execute(node.body):
-            return
-        frame.at(node)
-        flow.builder.jump(flow.builder.program.root.end)
+        if not isinstance(node.body, list) or frame.execute(node.body):
+            frame.at(node)
+            flow.builder.jump(flow.builder.program.root.end)
+        widen_float_arguments()
 
 
 def inline(builder: Builder, function: Callable[..., Any], args: Sequence[Value]) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -18,12 +19,20 @@ from cubelet.frontend.operators import attribute, binary, compare, negate, subsc
 from cubelet.frontend.printing import Piece, join_pieces, pieces_of
 from cubelet.frontend.python_calls import compute
 from cubelet.frontend.source import FunctionNode
-from cubelet.frontend.values import Generated, Unusable, is_static
+from cubelet.frontend.streams import (
+    Lazy,
+    Stream,
+    counting,
+    drawn,
+    makes_stream,
+    stream_of,
+    walk_lazily,
+)
+from cubelet.frontend.values import Unusable, is_static
 from cubelet.language.annotations import Annotation, parse_annotation
 from cubelet.language.scalar import Scalar, starting
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Lazy = Callable[[], Any]
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
@@ -39,6 +48,8 @@ def _name(frame: Frame, node: ast.Name) -> Any:
     if value is None or type(value) is Unusable:
         frame.at(node)
         return frame.look_up(node.id)
+    if frame.flow.picks:
+        value = frame.flow.latest(value)
     return starting(value) if node.id in frame.assigning else value
 
 
@@ -151,7 +162,9 @@ def _comparison(frame: Frame, node: ast.Compare) -> Any:
 # Containers
 
 
-def _spread(frame: Frame, nodes: Iterable[ast.expr]) -> list[Any]:
+def _spread(
+    frame: Frame, nodes: Iterable[ast.expr], evaluate: Callable[[ast.expr], Any]
+) -> list[Any]:
     values: list[Any] = []
     for node in nodes:
         if type(node) is ast.Starred:
@@ -159,18 +172,18 @@ def _spread(frame: Frame, nodes: Iterable[ast.expr]) -> list[Any]:
             frame.at(node)
             values += items(frame.flow, iterable)
         else:
-            values.append(frame.evaluate(node))
+            values.append(evaluate(node))
     return values
 
 
 @rule(ast.Tuple)
 def _tuple(frame: Frame, node: ast.Tuple) -> Any:
-    return tuple(_spread(frame, node.elts))
+    return tuple(_spread(frame, node.elts, frame.evaluate))
 
 
 @rule(ast.List, ast.Set)
 def _list(frame: Frame, node: ast.List | ast.Set) -> Any:
-    values = _spread(frame, node.elts)
+    values = _spread(frame, node.elts, frame.evaluate)
     frame.at(node)
     return frame.flow.make(values if isinstance(node, ast.List) else set(values))
 
@@ -209,11 +222,9 @@ def _unrolled(frame: Frame, node: Comprehension) -> tuple[Frame, Iterable[None]]
 
     def walk(k: int) -> Iterable[None]:
         clause = node.generators[k]
-        iterable = (inner if k else frame).evaluate(clause.iter)
+        iterable = lazily(inner if k else frame, clause.iter)
         frame.at(clause.iter)
-        values = items(frame.flow, iterable)
-        frame.flow.unroll(len(values))
-        for value in values:
+        for value in counting(frame.flow, walk_lazily(frame.flow, iterable)):
             bind_target(inner, clause.target, value)
             if all(map(passes, clause.ifs)):
                 yield from walk(k + 1) if k + 1 < len(node.generators) else [None]
@@ -223,14 +234,14 @@ def _unrolled(frame: Frame, node: Comprehension) -> tuple[Frame, Iterable[None]]
 
 @rule(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 def _comprehension(frame: Frame, node: Comprehension) -> Any:
+    if isinstance(node, ast.GeneratorExp):
+        return drawn(lazily(frame, node))
     inner, steps = _unrolled(frame, node)
     if isinstance(node, ast.DictComp):
         return frame.flow.make(
             {inner.evaluate(node.key): inner.evaluate(node.value) for _ in steps}
         )
     values = [inner.evaluate(node.elt) for _ in steps]
-    if isinstance(node, ast.GeneratorExp):
-        return Generated(values)
     return frame.flow.make(values if isinstance(node, ast.ListComp) else set(values))
 
 
@@ -256,32 +267,45 @@ def _f_string(frame: Frame, node: ast.JoinedStr) -> Any:
 
 @rule(ast.Call)
 def _call(frame: Frame, node: ast.Call) -> Any:
+    return drawn(lazily(frame, node))
+
+
+def lazily(frame: Frame, node: ast.expr) -> Any:
+    """An expression's value, which is a `Stream` if it makes an iterator."""
+    if isinstance(node, ast.GeneratorExp):
+        inner, steps = _unrolled(frame, node)
+        return Stream((partial(inner.evaluate, node.elt) for _ in steps), is_generator=True)
+    if not isinstance(node, ast.Call):
+        return frame.evaluate(node)
     callee = frame.evaluate(node.func)
-    lone = node.args[0] if len(node.args) == 1 and not node.keywords else None
-    if (callee is any or callee is all) and isinstance(lone, ast.GeneratorExp):
-        return _quantify(frame, lone, callee is any)
-    args = _spread(frame, node.args)
+    if (callee is any or callee is all) and len(node.args) == 1 and not node.keywords:
+        return _quantify(frame, node, callee)
+    is_lazy = makes_stream(callee)
+    args = _spread(frame, node.args, partial(lazily, frame) if is_lazy else frame.evaluate)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = frame.evaluate(keyword.value)
         frame.at(node)
-        kwargs = dict(
-            **kwargs, **({keyword.arg: value} if keyword.arg else _unpacked(frame, value))
-        )
+        more = {keyword.arg: value} if keyword.arg else _unpacked(frame, value)
+        kwargs = dict(**kwargs, **more)
     frame.at(node)
-    return call(frame.flow, callee, args, kwargs)
+    return (stream_of if is_lazy else call)(frame.flow, callee, args, kwargs)
 
 
-def _quantify(frame: Frame, node: ast.GeneratorExp, stop_at: bool) -> Any:
-    """`any` and `all` draw from a generator only until they know."""
-    inner, steps = _unrolled(frame, node)
-
-    def operands() -> Iterable[Lazy]:
-        yield lambda: not stop_at
-        for _ in steps:
-            yield partial(test, inner, node.elt)
-
-    return _short_circuit(inner, node, stop_at, operands())
+def _quantify(frame: Frame, node: ast.Call, callee: Any) -> Any:
+    """`any` and `all` draw from an iterator only until they know."""
+    (argument,), stop_at = node.args, callee is any
+    if isinstance(argument, ast.GeneratorExp):
+        frame, steps = _unrolled(frame, argument)
+        tests: Iterable[Lazy] = (partial(test, frame, argument.elt) for _ in steps)
+    else:
+        (iterable,) = _spread(frame, node.args, partial(lazily, frame))
+        frame.at(node)
+        if not isinstance(iterable, Stream):
+            return call(frame.flow, callee, [iterable], {})
+        steps_ahead = counting(frame.flow, iterable.steps)
+        tests = (partial(lambda step: truth(frame.flow, step()), step) for step in steps_ahead)
+    return _short_circuit(frame, node, stop_at, itertools.chain([lambda: not stop_at], tests))
 
 
 @rule(ast.Lambda)

@@ -8,20 +8,22 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cubelet.errors import KernelCompileError, Location
 from cubelet.frontend.function import Function
-from cubelet.frontend.names import assigned_in
+from cubelet.frontend.names import assigned_in, compares_identities
 from cubelet.frontend.source import FunctionNode
 from cubelet.frontend.unsupported import refusal
 from cubelet.frontend.values import ATOMS, Unusable, is_static
+from cubelet.ir import Block
 from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
 from cubelet.language.context import Expansion
-from cubelet.language.guards import MISSING, is_atom
+from cubelet.language.guards import MISSING, is_atom, same
+from cubelet.language.libraries import is_users
 from cubelet.language.positions import Position
 from cubelet.language.reach import is_opaque
 from cubelet.language.scalar import Scalar
@@ -49,6 +51,22 @@ def rule(*kinds: type[ast.AST]) -> Callable[[R], R]:
     return enter
 
 
+class Pick(NamedTuple):
+    """In Python it would be one of `sources` itself, and so would follow their changes."""
+
+    copy: Any
+    sources: list[tuple[list[Any], list[Any]]]
+    """Each list, with what it held."""
+    again: Callable[[], Any]
+
+
+def picked_row() -> KernelCompileError:
+    return KernelCompileError(
+        "This row of a nested list was picked with a run-time index, so it cannot be changed."
+        "\nUse cb.local(T, (rows, columns)), or one flat list, as in m[i * columns + j]."
+    )
+
+
 class Flow:
     def __init__(self, expansion: Expansion) -> None:
         self.expansion = expansion
@@ -70,6 +88,10 @@ class Flow:
         """Each one's place in `made`, by `id`."""
         self.frozen: set[int] = set()
         """The places of lists that were copied where paths met, and so must not change."""
+        self.picks: dict[int, Pick] = {}
+        """By `id`, the copies of the kernel's lists that a run-time index has made."""
+        self.walked: dict[int, tuple[Any, Block]] = {}
+        """By `id`, each iterator that has been walked, and where."""
         self.helpers: dict[FunctionType, Function] = {}
 
     def unroll(self, iterations: int) -> None:
@@ -120,12 +142,17 @@ class Flow:
             self.captures.expose(value, self.builder.location)
 
     def freeze(self, container: Any) -> None:
+        if id(container) in self.picks:
+            for source, _ in self.picks[id(container)].sources:
+                self.freeze(source)
         if id(container) in self.births:
             self.frozen.add(self.births[id(container)])
 
     def changing(self, container: Any, contents: Iterable[Any]) -> None:
         """Allow a change to a container that held `contents`, and have the joins ahead merge it."""
         name, birth = type(container).__name__, self.births.get(id(container))
+        if id(container) in self.picks:
+            raise picked_row()
         if birth is None or birth in self.frozen:
             outside = self.captures.holds(container)
             why = "it comes from outside the kernel" if outside else "it was chosen at run time"
@@ -144,6 +171,13 @@ class Flow:
                     )
             elif join.arrivals and birth < join.arrivals[-1].made:
                 join.outdated.add(birth)
+
+    def latest(self, value: Any) -> Any:
+        """`value`; or if it is a copy of one of several lists, and one has changed, a new copy."""
+        pick = self.picks.get(id(value))
+        if pick is None or all(same(source, was) for source, was in pick.sources):
+            return value
+        return pick.again()
 
     def admit(self, value: Any) -> Any:
         """A value that comes from outside the kernel, as the kernel sees it."""
@@ -206,6 +240,8 @@ class Frame:
         forbidden = assigned_in(node).forbidden
         if forbidden is not None:
             _refuse(self, forbidden)
+        if is_users(self.function.__module__) and compares_identities(node):
+            self.flow.expansion.identities.are_tracked = True
 
     def evaluate(self, node: ast.expr) -> Any:
         return (_RULES.get(type(node)) or _refuse)(self, node)
@@ -224,7 +260,7 @@ class Frame:
                 value = frame.variables.get(name, UNSET)
                 if type(value) is Unusable:
                     raise KernelCompileError(f"`{name}` {value.reason}")
-                return value
+                return self.flow.latest(value)
             frame = frame.parent
         python, captures = self.function.python, self.flow.captures
         free = python.__code__.co_freevars

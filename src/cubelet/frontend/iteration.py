@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, MappingView, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -10,14 +11,18 @@ from typing import Any
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.lookups import pick
-from cubelet.frontend.values import Dynamic, OneShot, is_run_time
+from cubelet.frontend.values import Dynamic, OneShot, as_scalar, is_run_time
 from cubelet.ir import Value
+from cubelet.language.arithmetic import nonzero
 from cubelet.language.array import Array
-from cubelet.language.indexing import number, range_length, require, to_index, to_step
-from cubelet.language.maths import minimum
-from cubelet.language.scalar import Scalar, describe, nonzero
+from cubelet.language.context import index_type
+from cubelet.language.indexing import number, require, to_index, to_step, wide_range_length
+from cubelet.language.maths import minimum, where
+from cubelet.language.scalar import Constant, Scalar, describe
 from cubelet.language.unrolling import unroll
 from cubelet.language.vector import Vector
+
+_TOO_WIDE = "an end of this range does not fit isize; count with a smaller range, or use `while`"
 
 
 @dataclass(eq=False, repr=False)
@@ -25,6 +30,8 @@ class Span(Dynamic):
     """A `range` with a run-time argument."""
 
     values: tuple[Value, Value, Value]
+    stop_fits: Value
+    """If not, the stop has been clamped, and is too far off for any loop to reach."""
 
     def __iter__(self) -> Iterator[Any]:
         raise _needs_length()
@@ -44,7 +51,7 @@ class Counted(Dynamic):
     def __iter__(self) -> Iterator[Any]:
         if is_run_time(self.length):
             raise _needs_length()
-        return map(self.item, range(self.length))
+        return map(self.item, unroll(range(self.length)))
 
 
 def runs_at_run_time(iterable: Any) -> bool:
@@ -58,12 +65,53 @@ def make_range(*args: Any) -> range | Span:
         raise KernelCompileError(f"range takes 1 to 3 arguments, not {len(args)}.")
     start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
     role = "An argument of range"
-    span = Span((to_index(start, role), to_index(stop, role), to_step(step, "range")))
-    return span if any(map(is_run_time, args)) else range(start, stop, step)
+    values = to_index(start, role), to_index(stop, role), to_step(step, "range")
+    if not any(map(is_run_time, args)):
+        return range(start, stop, step)
+    start_fits, stop_fits = _fits(start), _fits(stop)
+    if not all(isinstance(fits, Constant) and fits for fits in (start_fits, stop_fits)):
+        first, last, stride = map(as_scalar, values)
+        is_endless = abs(last // stride - first // stride) >= _endless()
+        is_empty = where(stride > 0, first > last, first < last)
+        require((is_empty | (start_fits & (stop_fits | is_endless))).value, _TOO_WIDE)
+    return Span(values, stop_fits.value)
+
+
+def _fits(end: Any) -> Scalar:
+    """Whether `isize` holds it."""
+    limits = index_type()
+    if not is_run_time(end):
+        return nonzero(limits.min <= int(end) <= limits.max)  # type: ignore[no-any-return]
+    fits: Scalar = nonzero(True)
+    if end.dtype.max > limits.max:
+        fits &= end <= limits.max
+    if end.dtype.min < limits.min:
+        fits &= end >= limits.min
+    return fits
+
+
+def _endless() -> int:
+    """More iterations than any loop gets through."""
+    return 1 << (40 if index_type().bits == 64 else 30)
+
+
+def _clamped(span: range) -> range:
+    """A range within `isize` that a loop cannot tell from `span`."""
+    limits = index_type()
+    fitted = range(
+        *(min(max(n, limits.min), limits.max) for n in (span.start, span.stop, span.step))
+    )
+    if fitted[: _endless()] != span[: _endless()]:
+        raise KernelCompileError(
+            f"The items of {span} do not fit isize, which has {limits.bits} bits here.\n"
+            "Count with a smaller range, and compute each value in a wider type."
+        )
+    return fitted
 
 
 def counted(flow: Flow, iterable: Any) -> Counted:
     if isinstance(iterable, Counted):
+        _note_walk(flow, iterable)
         return iterable
     if isinstance(iterable, Array):
         return Counted(iterable.length(), iterable.__getitem__)
@@ -71,12 +119,15 @@ def counted(flow: Flow, iterable: Any) -> Counted:
         return Counted(len(iterable), lambda k: iterable.start + k * iterable.step)
     if isinstance(iterable, Span):
         start, _, step = map(Scalar, iterable.values)
-        return Counted(Scalar(range_length(*iterable.values)), lambda k: start + k * step)
+        require(iterable.stop_fits, _TOO_WIDE)
+        return Counted(Scalar(wide_range_length(*iterable.values)), lambda k: start + k * step)
     # Python reads a list as it goes, and so sees what earlier iterations assigned.
     known = iterable if type(iterable) is list else items(flow, iterable)
+    is_live = isinstance(iterable, (MappingView, deque))
 
     def item(k: Any) -> Any:
-        return pick(known, k) if is_run_time(k) else flow.admit(known[k])
+        now = list(iterable) if is_live else flow.latest(known)
+        return pick(flow, now, k) if is_run_time(k) else flow.admit(now[k])
 
     return Counted(len(known), item, unrolled=True, sources=(iterable,))
 
@@ -84,8 +135,10 @@ def counted(flow: Flow, iterable: Any) -> Counted:
 def loop_span(flow: Flow, iterable: Any) -> tuple[Sequence[Value], Callable[[Any], Any]]:
     """The range that a run-time loop counts over, and the item for each value of its counter."""
     if isinstance(iterable, range):
-        ends = (iterable.start, iterable.stop, iterable.step)
-        return [to_index(end) for end in ends], lambda counter: counter
+        fitted = _clamped(iterable)
+        return [
+            number(n) for n in (fitted.start, fitted.stop, fitted.step)
+        ], lambda counter: counter
     if isinstance(iterable, Span):
         return iterable.values, lambda counter: counter
     sequence = counted(flow, iterable)
@@ -94,9 +147,12 @@ def loop_span(flow: Flow, iterable: Any) -> tuple[Sequence[Value], Callable[[Any
 
 def items(flow: Flow, iterable: Any) -> Sequence[Any]:
     """Each item, now."""
+    iterable = flow.latest(iterable)
+    if isinstance(iterable, OneShot):
+        _note_walk(flow, iterable)
     if type(iterable) is tuple or type(iterable) is Vector:
         return [flow.admit(item) for item in iterable]
-    if isinstance(iterable, Array):
+    if isinstance(iterable, (Array, Counted)):
         iterable = counted(flow, iterable)
     elif isinstance(iterable, Iterator):
         raise KernelCompileError(
@@ -113,6 +169,17 @@ def items(flow: Flow, iterable: Any) -> Sequence[Any]:
             raise KernelCompileError("A set has no fixed order.\nUse a tuple, or sorted(...).")
         flow.expose(iterable)
     return [flow.admit(item) for item in unroll(iterable)]
+
+
+def _note_walk(flow: Flow, iterator: Any) -> None:
+    """A helper may walk an iterator that it was given, but only once."""
+    block = flow.builder.block
+    if id(iterator) in flow.walked and flow.walked[id(iterator)][1] is block:
+        flow.expansion.warn(
+            "This iterator has been walked already. In Python it would now be empty, but here it "
+            "starts again.\nMake it a tuple."
+        )
+    flow.walked[id(iterator)] = iterator, block
 
 
 def enumerated(flow: Flow, iterable: Any, start: Any = 0) -> Counted:

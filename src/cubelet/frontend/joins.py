@@ -16,7 +16,7 @@ from cubelet.errors import KernelCompileError, Location
 from cubelet.frontend.frame import UNSET, Frame
 from cubelet.frontend.values import Aligner, Mismatch, Path, Unusable, is_static, same_number
 from cubelet.ir import Block, Construct, If, Label, Loop, Scope, Value, results_of, walk
-from cubelet.language.scalar import Scalar, cast, common_type
+from cubelet.language.scalar import Scalar, carried, joined
 
 
 @dataclass(eq=False, repr=False)
@@ -61,7 +61,7 @@ class Join:
         self.arrivals.append(arrival)
         return False
 
-    def copy(self, container: list[Any]) -> None:
+    def copy(self, container: Any) -> None:
         """Allow a list to be merged by its items, as they are now."""
         birth = self.flow.births.get(id(container))
         if birth in self.outdated or birth in self.lists:
@@ -135,9 +135,9 @@ class Merger:
         if all(same_number(first, number) for number in numbers) and self._is_visible(first):
             return first
         with mismatch_on_error():
-            dtype, probe = common_type(numbers)
+            dtype, wrap = joined(numbers)
         self._pending.append((Value(dtype), numbers))
-        return Scalar(self._pending[-1][0], probe)
+        return wrap(self._pending[-1][0])
 
     def _is_visible(self, number: Any) -> bool:
         if not isinstance(number, Scalar) or isinstance(self.construct, If):
@@ -148,7 +148,7 @@ class Merger:
                 self._inside.update(results_of(statement))
                 if isinstance(statement, Loop):
                     self._inside.update(filter(None, [statement.counter, *statement.head.values]))
-        return number.value not in self._inside
+        return number.stored not in self._inside
 
     def _keeps(self, value: Any) -> bool:
         birth = self.join.flow.births.get(id(value))
@@ -173,7 +173,7 @@ def hand_over(frame: Frame, arrival: Arrival, number: Any, dtype: DType) -> None
     """Add `number` to the arguments of a path's jump."""
     builder = frame.builder
     block, builder.block = builder.block, arrival.block
-    arrival.args.append(cast(number, dtype).value)
+    arrival.args.append(carried(number, dtype))
     builder.block = block
 
 
@@ -196,7 +196,8 @@ def usable_list(contents: Any) -> Any:
     if type(contents) is Unusable:
         raise KernelCompileError(
             "A list that changes in a run-time branch or loop must keep its length, and the "
-            "structure of each item.\nMake it at full length beforehand, or use cb.local."
+            "structure of each item.\nMake it at full length beforehand, or use cb.local; for a "
+            "stack, keep its height in a variable."
         )
     return contents
 

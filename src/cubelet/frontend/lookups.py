@@ -2,19 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cubelet.errors import KernelCompileError
+from cubelet.frontend.effects import within
+from cubelet.frontend.frame import Flow, Pick
 from cubelet.frontend.values import Aligner, Mismatch, Path, is_run_time, same_number
+from cubelet.ir import Space
+from cubelet.language.arithmetic import select
+from cubelet.language.array import Array
 from cubelet.language.context import index_type
 from cubelet.language.memory import dense
-from cubelet.language.scalar import Scalar, cast, common_type, is_number, kind_of, select
+from cubelet.language.scalar import Scalar, carried, cast, common_type, is_number, joined, kind_of
+from cubelet.language.structs import is_struct_type, struct_parts
 from cubelet.language.tables import checked_index, constant_buffer
 
 
-def pick(choices: Sequence[Any], index: Scalar) -> Any:
-    """`choices[index]`."""
+def pick(flow: Flow, choices: Sequence[Any], index: Scalar) -> Any:
+    """`choices[index]`. A list within it is a copy, which is made again once it is out of date."""
+    choices = tuple(choices)
+    result = _choose(choices, index)
+    lists = [part for part in within(choices) if type(part) is list and id(part) in flow.births]
+    if isinstance(result, Array) and result.buffer.space is Space.CONSTANT:
+        flow.expansion.identities.note_copy(result)
+    if lists:
+        _follow(
+            flow, result, [(one, one.copy()) for one in lists], lambda: pick(flow, choices, index)
+        )
+    return result
+
+
+def part_of(flow: Flow, table: Array, index: Any) -> Any:
+    """`table[index]`, where the table may be a copy of nested lists."""
+    result, copy = table[index], flow.picks.get(id(table))
+    if copy is not None and not isinstance(index, slice):
+
+        def again() -> Any:
+            rows = copy.again()
+            if isinstance(rows, Array):
+                return part_of(flow, rows, index)
+            return pick(flow, rows, index) if is_run_time(index) else rows[index]
+
+        _follow(flow, result, copy.sources, again)
+    return result
+
+
+def _follow(flow: Flow, value: Any, sources: Any, again: Callable[[], Any]) -> None:
+    if is_number(value):
+        return
+    flow.picks[id(value)] = Pick(value, sources, again)
+    for k, part in enumerate(_parts(value)):
+        _follow(flow, part, sources, lambda k=k: _parts(again())[k])  # type: ignore[misc]
+
+
+def _parts(value: Any) -> Sequence[Any]:
+    return (
+        struct_parts(value) if is_struct_type(type(value)) else value if type(value) is list else ()
+    )
+
+
+def _choose(choices: Sequence[Any], index: Scalar) -> Any:
     if not choices:
         raise KernelCompileError("This is empty, so no index is in bounds.")
     if index.dtype.is_bool:
@@ -34,10 +82,11 @@ def pick(choices: Sequence[Any], index: Scalar) -> Any:
             return column[0]
         if not any(map(is_run_time, column)):
             return _table(column, [len(column)])[position]
-        chosen = cast(0, common_type(column)[0])
+        dtype, wrap = joined(column)
+        chosen = cast(0, dtype)
         for k, number in enumerate(column):
-            chosen = select(position == k, cast(number, chosen.dtype), chosen)
-        return chosen
+            chosen = select(position == k, Scalar(carried(number, dtype)), chosen)
+        return wrap(chosen.value)
 
     try:
         return Aligner(leaf).align(choices)

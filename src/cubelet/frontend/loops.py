@@ -13,8 +13,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cubelet.dtypes import DType
+from cubelet.dtypes import DType, f64
 from cubelet.errors import KernelCompileError
+from cubelet.frontend.effects import within
 from cubelet.frontend.frame import UNSET, Frame
 from cubelet.frontend.joins import (
     Join,
@@ -25,15 +26,34 @@ from cubelet.frontend.joins import (
     usable_list,
 )
 from cubelet.frontend.names import assigned_in
-from cubelet.frontend.values import LITERALS, Aligner, Mismatch, Path, Unusable, same_number
+from cubelet.frontend.values import (
+    LITERALS,
+    Aligner,
+    Mismatch,
+    Path,
+    Unusable,
+    identity_of,
+    same_number,
+)
 from cubelet.ir import Const, Value, const
-from cubelet.language.promotion import Kind, accumulator, holding, promote, settle
+from cubelet.language.promotion import (
+    Kind,
+    WeakFloat,
+    accumulator,
+    holding,
+    is_settled,
+    promote,
+    settle,
+)
 from cubelet.language.scalar import (
     Scalar,
+    Weak,
+    carried,
     cast,
     common_kind,
     common_type,
     is_number,
+    is_numeric,
     kind_of,
     literal_integers,
 )
@@ -81,6 +101,8 @@ def run_time_loop(
     if flow.trials is not None:
         return _Loop(frame, node, flow.trials).expand(span, body)
     trials = flow.trials = Trials()
+    flow.expansion.identities.note_all(within(frame.variables.values()))
+    flow.expansion.in_loop = True
     start = Join(frame)
     flow.joins.append(start)
     growing: list[list[Any]] = [builder.block, builder.program.sites, builder.program.buffers]
@@ -91,7 +113,7 @@ def run_time_loop(
         completes = _Loop(frame, node, trials).expand(span, body)
         flow.expansion.probe = None
         if not trials.repeat:
-            flow.trials = None
+            flow.trials, flow.expansion.in_loop = None, False
             flow.joins.pop()
             return completes
         trials.probing, trials.repeat, trials.surprised = trials.surprised, False, False
@@ -102,6 +124,7 @@ def run_time_loop(
         for items, length in zip(growing, lengths, strict=True):
             del items[length:]
         flow.unrolled, flow.frozen = unrolled, frozen.copy()
+        flow.walked.clear()
         frame.accumulators = accumulators.copy()
     raise KernelCompileError(
         "The types of this loop's variables do not settle.\nAnnotate them, as in `s: cb.f32 = 0`."
@@ -128,10 +151,12 @@ class _Loop:
     def expand(self, span: Sequence[Value], body: Body) -> bool:
         frame, flow, builder = self.frame, self.flow, self.frame.builder
         outer = builder.block
-        carried = self._open()
-        inits = [cast(self.entering[path], head.dtype).value for path, head in self.heads.items()]
+        slots = self._open()
+        inits = [
+            carried(self.entering[path], head.stored.type) for path, head in self.heads.items()
+        ]
         loop = builder.loop(inits, span)
-        loop.head.values = [head.value for head in self.heads.values()]
+        loop.head.values = [head.stored for head in self.heads.values()]
 
         flow.descend()
         escapes = sum(len(join.arrivals) for join in flow.joins)
@@ -147,15 +172,16 @@ class _Loop:
         frame.at(self.node)
         escaped = flow.has_returned or escapes < sum(len(join.arrivals) for join in flow.joins)
         flow.has_returned |= has_returned
-        if not (span or exits.arrivals or escaped):
-            raise KernelCompileError("This loop never ends.\nGive it a `break` or a `return`.")
 
-        after = self._close(carried, exits, repeats)
+        after = self._close(slots, exits, repeats)
+        # A condition on a list's items is known only until a trial has seen them change.
+        if not (span or exits.arrivals or escaped or self.trials.repeat):
+            raise KernelCompileError("This loop never ends.\nGive it a `break` or a `return`.")
         loop.end.values = [self.ends[path] for path in self.heads]
         arrivals = exits.arrivals + repeats.arrivals
         for path, head in self.heads.items():
             for arrival, number in zip(arrivals, self.columns[path], strict=True):
-                hand_over(frame, arrival, number, head.dtype)
+                hand_over(frame, arrival, number, head.stored.type)
 
         # What is first set in the loop is usable after it, if every way out has set it.
         last = exits.arrivals + repeats.arrivals if span else exits.arrivals
@@ -179,7 +205,7 @@ class _Loop:
         variables, flow, assigned = self.frame.variables, self.flow, assigned_in(self.node)
         vectors = [name for name in assigned.indexed if isinstance(variables.get(name), Vector)]
         aligner = Aligner(self._open_number, copied=flow.freeze)
-        carried: dict[Slot, Any] = {}
+        slots: dict[Slot, Any] = {}
         for name in {**assigned.names, **dict.fromkeys(vectors)}:
             value = self.lessons.unusable.get(name, variables.get(name, UNSET))
             vector = self.lessons.vectors.get(name)
@@ -188,14 +214,14 @@ class _Loop:
             if type(value) is not Unusable:
                 if type(value) in LITERALS:
                     self.frame.accumulators.add(name)
-                value = carried[name] = aligner.align([value], (name,))
+                value = slots[name] = aligner.align([value], (name,))
             variables[name] = value
         for birth in self.lessons.lists:
             container = flow.made[birth] if birth < len(flow.made) else None
             if isinstance(container, list):
                 flow.changing(container, container)
-                container[:] = carried[birth] = aligner.align([tuple(container)], (birth,), True)
-        return carried
+                container[:] = slots[birth] = aligner.align([tuple(container)], (birth,), True)
+        return slots
 
     def _open_number(self, numbers: Sequence[Any], path: Path, lazy: bool) -> Any:
         number = self.entering[path] = numbers[0]
@@ -204,6 +230,9 @@ class _Loop:
         if learnt is None and lazy:
             return number
         kind, probe = learnt or kind, None
+        if kind is WeakFloat:
+            self.heads[path] = Weak(Value(f64))
+            return self.heads[path]
         if not isinstance(kind, DType) and (learnt is None or self.trials.probing):
             expansion = self.flow.expansion
             probe = expansion.probe = expansion.probe or object()
@@ -211,27 +240,31 @@ class _Loop:
         head = self.heads[path] = Scalar(Value(settle(kind, literal_integers(numbers))), probe)
         return head
 
-    def _close(self, carried: dict[Slot, Any], exits: Join, repeats: Join) -> dict[str, Any]:
+    def _close(self, slots: dict[Slot, Any], exits: Join, repeats: Join) -> dict[str, Any]:
         """Learn from what reaches the head and the end. Gives the variables after the loop."""
         arrivals = exits.arrivals + repeats.arrivals
         for path, head in self.heads.items():
-            self.ends[path], self.columns[path] = Value(head.dtype), [head] * len(arrivals)
+            self.ends[path], self.columns[path] = Value(head.stored.type), [head] * len(arrivals)
         for birth in exits.lists:
-            if birth not in carried:
+            if birth not in slots:
                 self.lessons.lists[birth] = None
-                carried[birth] = Aligner(self._open_known).align([exits.lists[birth]], (birth,))
+                slots[birth] = Aligner(self._open_known).align([exits.lists[birth]], (birth,))
 
-        def copied(container: list[Any]) -> None:
+        def copied(container: Any) -> None:
             exits.copy(container)
             repeats.copy(container)
 
         aligner = Aligner(self._close_number, copied=copied)
         after: dict[str, Any] = {}
-        for slot, head in carried.items():
+        for slot, head in slots.items():
             if isinstance(slot, str):
                 column = [arrival.variables[slot] for arrival in arrivals]
             else:
                 column = [a.lists.get(slot, exits.lists.get(slot, head)) for a in arrivals]
+            identities = self.flow.expansion.identities
+            if identities.are_tracked and isinstance(slot, str):
+                objects = [v for v in within(column) if not is_numeric(v)]
+                identities.are_in_doubt |= any(identity_of(v).is_from_loop for v in objects)
             vector = next((value for value in column if isinstance(value, Vector)), None)
             if vector is not None and isinstance(slot, str) and self._is_provisional(slot):
                 dtype = common_type([cast(0, accumulator(vector.dtype)), head])[0]
@@ -268,14 +301,16 @@ class _Loop:
             elif isinstance(kind, DType):
                 kind = promote(accumulator(kind), before)
             kind = holding(kind, integers)
-            dtype = settle(kind, integers)
-        if kind is not before or not isinstance(kind, DType) or head is None:
+            dtype = f64 if kind is WeakFloat else settle(kind, integers)
+        if kind is not before or not is_settled(kind) or head is None:
             self.lessons.kinds[path, kind_of(entering)] = kind
             trials.repeat = True
-            trials.surprised |= head is None or dtype is not head.dtype
+            trials.surprised |= head is None or dtype is not head.stored.type or kind is WeakFloat
         end = Value(dtype)
         if head is not None:
             self.ends[path], self.columns[path] = end, numbers[1:]
+        if kind is WeakFloat:
+            return Weak(end)
         return Scalar(end, None if isinstance(kind, DType) else self.flow.expansion.probe)
 
 

@@ -18,6 +18,19 @@ class Assigned:
     """Syntax that changes what the whole function means, even if it is never reached."""
 
 
+def compares_identities(function: ast.AST) -> bool:
+    """Whether it has an `is` that is more than a test for `None`."""
+    found: bool | None = getattr(function, "compares_identities", None)
+    if found is None:
+        found = function.compares_identities = any(  # type: ignore[attr-defined]
+            isinstance(op, (ast.Is, ast.IsNot)) and not isinstance(right, ast.Constant)
+            for node in ast.walk(function)
+            if isinstance(node, ast.Compare)
+            for op, right in zip(node.ops, node.comparators, strict=True)
+        )
+    return found
+
+
 def assigned_in(node: ast.AST) -> Assigned:
     """What a function's body, a loop or an assignment's target assigns, in its own scope."""
     found: Assigned | None = getattr(node, "assigned", None)

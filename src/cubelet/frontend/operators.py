@@ -12,9 +12,10 @@ from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.calls import RUN_TIME_TEXT, call, user_method
 from cubelet.frontend.frame import CONTAINERS, UNSET, Flow
+from cubelet.frontend.identity import is_same_object
 from cubelet.frontend.iteration import Counted, Span, counted, items, loop_span
 from cubelet.frontend.joins import usable
-from cubelet.frontend.lookups import pick
+from cubelet.frontend.lookups import part_of, pick
 from cubelet.frontend.printing import Text
 from cubelet.frontend.python_calls import compute
 from cubelet.frontend.values import (
@@ -25,22 +26,22 @@ from cubelet.frontend.values import (
     as_scalar,
     is_run_time,
     is_static,
+    stored_key,
 )
 from cubelet.ir import Op
+from cubelet.language.arithmetic import apply, nonzero, select
 from cubelet.language.array import Array
 from cubelet.language.scalar import (
     Constant,
     Numeric,
     Scalar,
-    apply,
     describe,
     is_literal,
+    is_number,
     is_numeric,
-    nonzero,
-    select,
 )
 from cubelet.language.structs import is_struct_type, struct_fields, struct_values
-from cubelet.language.vector import Vector
+from cubelet.language.vector import MAX_COMPONENTS, Vector
 
 MAX_INTEGER_BITS = 1 << 16
 
@@ -84,6 +85,8 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
 
 def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
     name, op, symbol = BINARY[kind]
+    if name in ("eq", "ne") and (isinstance(a, Vector) or isinstance(b, Vector)):
+        a, b = as_vector(a), as_vector(b)
     if op is not None and is_numeric(a) and is_numeric(b):
         if not (is_literal(a) and is_literal(b)):
             return apply(op, a, b)
@@ -116,6 +119,18 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
         raise KernelCompileError(
             f"`{symbol}` is not defined for {describe(a)} and {describe(b)}.{advice}"
         ) from None
+
+
+def as_vector(value: Any) -> Any:
+    """A sequence of numbers as NumPy would take it, element by element; anything else as it is."""
+    if not isinstance(value, (tuple, list, range)):
+        return value
+    if not (0 < len(value) <= MAX_COMPONENTS and all(map(is_number, value))):
+        raise KernelCompileError(
+            f"This is {describe(value)}. To work element by element, it must hold 1 to "
+            f"{MAX_COMPONENTS} numbers.\nUse a comprehension or a loop."
+        )
+    return Vector(*value)
 
 
 def _whole_array(symbol: str) -> KernelCompileError:
@@ -172,9 +187,8 @@ def _compare_fields(flow: Flow, kind: type, a: Any, b: Any) -> Any:
 
 def compare(flow: Flow, kind: type, a: Any, b: Any) -> Any:
     if kind is ast.Is or kind is ast.IsNot:
-        if is_numeric(a) and is_numeric(b) and not is_static((a, b)):
-            raise KernelCompileError("`is` cannot compare numbers in a kernel.\nUse `==`.")
-        return (a is b) == (kind is ast.Is)
+        is_same = is_same_object(flow, a, b)
+        return is_same if kind is ast.Is else negate(is_same)
     if kind is ast.In or kind is ast.NotIn:
         found = _contains(flow, b, a)
         return found if kind is ast.In else negate(found)
@@ -186,11 +200,11 @@ def _contains(flow: Flow, container: Any, item: Any) -> Any:
     if method is not None:
         return truth(flow, call(flow, method, (container, item), {}))
     if is_static(item) and (is_static(container) or isinstance(container, dict)):
-        return compute(flow, operator.contains, container, item)
+        return compute(flow, operator.contains, container, stored_key(container, item))
     if isinstance(container, (range, Span)) and is_run_time(item) and item.dtype.is_integer:
         start, stop, step = map(as_scalar, loop_span(flow, container)[0])
         inside = select(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
-        return inside & ((item - start) % step == 0)
+        return inside & (item % step == start % step)
     if isinstance(container, (set, frozenset)):
         container = sorted(container)
     found: Any = False
@@ -264,7 +278,10 @@ def attribute(flow: Flow, owner: Any, name: str) -> Any:
 
 
 def subscript(flow: Flow, base: Any, index: Any) -> Any:
-    if isinstance(base, (Array, Vector)):
+    base = flow.latest(base)
+    if isinstance(base, Array):
+        return part_of(flow, base, index)
+    if isinstance(base, Vector):
         return base[index]
     method = user_method(flow, base, "__getitem__")
     if method is not None:
@@ -277,10 +294,10 @@ def subscript(flow: Flow, base: Any, index: Any) -> Any:
                 f"This is {describe(base)}, which cannot take a run-time index.\n"
                 "Use a tuple or an array."
             )
-        return pick(items(flow, base), index)
+        return pick(flow, items(flow, base), index)
     index = index.known() if type(index) is Constant else index
     if not isinstance(base, _PLAIN):
-        return flow.admit(compute(flow, operator.getitem, base, index))
+        return flow.admit(compute(flow, operator.getitem, base, stored_key(base, index)))
     flow.expose(index)
-    result = base[index]
-    return flow.adopt(result) if isinstance(index, slice) else flow.admit(result)
+    result = base[stored_key(base, index)]
+    return flow.adopt(result) if isinstance(index, slice) else flow.admit(flow.latest(result))

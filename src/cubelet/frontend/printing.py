@@ -10,7 +10,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.values import Dynamic, is_static
 from cubelet.ir import Op, Site
-from cubelet.language.scalar import Scalar, describe
+from cubelet.language.scalar import Power, Scalar, as_float, describe
 from cubelet.language.structs import is_struct_type, struct_fields, struct_values
 from cubelet.language.vector import Vector
 
@@ -36,7 +36,8 @@ def pieces_of(value: Any, spec: str = "", *, nested: bool = False) -> Iterator[P
         yield repr(value) if nested else format(value, spec)
     elif isinstance(value, Scalar):
         format(0.0 if value.dtype.is_float else 0, spec)  # A bad spec fails here, at its line.
-        yield value, spec
+        exact = as_float(value) if type(value) is Power and value.is_negated else value
+        yield Scalar(exact.stored), spec
     elif spec:
         raise KernelCompileError(f"A format applies to a number, not to {describe(value)}.")
     elif isinstance(value, Text):

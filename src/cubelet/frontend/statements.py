@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from cubelet.dtypes import bool_
 from cubelet.errors import KernelAssertionError, KernelCompileError
 from cubelet.frontend.assignment import assign, bind_target, place, set_variable
 from cubelet.frontend.calls import call, user_method
-from cubelet.frontend.expressions import annotation_of, make_closure, test
+from cubelet.frontend.expressions import annotation_of, lazily, make_closure, test
 from cubelet.frontend.frame import Frame, rule
 from cubelet.frontend.function import func
 from cubelet.frontend.iteration import Counted, counted, items, loop_span, runs_at_run_time
@@ -19,6 +19,7 @@ from cubelet.frontend.joins import Join, branch, leavable
 from cubelet.frontend.loops import run_time_loop
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.operators import BINARY, binary
+from cubelet.frontend.streams import Stream, counting
 from cubelet.frontend.values import Generated, conform, is_static, widen_to_float
 from cubelet.language.indexing import require
 from cubelet.language.scalar import Scalar, cast, is_numeric, starting
@@ -210,16 +211,19 @@ def _while(frame: Frame, node: ast.While) -> bool:
 
 @rule(ast.For)
 def _for(frame: Frame, node: ast.For) -> bool:
-    iterable = frame.evaluate(node.iter)
+    iterable = lazily(frame, node.iter)
     frame.at(node.iter)
     sources = iterable.sources if isinstance(iterable, Counted) else [iterable]
-    if any(isinstance(source, Generated) for source in sources):
+    is_stream = isinstance(iterable, Stream)
+    if (is_stream and iterable.is_generator) or any(isinstance(s, Generated) for s in sources):
         raise KernelCompileError(
             "A generator's items would all be computed before this loop, and not as it goes.\n"
             "If that is what you mean, make them a list."
         )
+    if is_stream:
+        return _unrolled_for(frame, node, counting(frame.flow, iterable))
     if not runs_at_run_time(iterable):
-        return _unrolled_for(frame, node, counted(frame.flow, iterable))
+        return _unrolled_for(frame, node, _forecast(frame, counted(frame.flow, iterable)))
     span, item = loop_span(frame.flow, iterable)
 
     def body(breaks: Join | None, counter: Scalar | None, exits: Join, repeats: Join) -> bool:
@@ -230,28 +234,32 @@ def _for(frame: Frame, node: ast.For) -> bool:
     return _with_else(frame, node, lambda to: run_time_loop(frame, node, span, partial(body, to)))
 
 
-def _unrolled_for(frame: Frame, node: ast.For, sequence: Counted) -> bool:
-    count = int(sequence.length)
-    frame.flow.unroll(count)
-    lengths = [(source, len(source)) for source in sequence.sources if type(source) is list]
-
+def _unrolled_for(frame: Frame, node: ast.For, values: Iterator[Any]) -> bool:
     def loop(breaks: Join) -> bool:
-        first = frame.flow.unrolled
-        costs: set[int] = set()
-        for k in range(count):
+        for value in values:
             frame.at(node.iter)
-            before = frame.flow.unrolled
-            # A nest that has cost the same at each of many turns is refused without the long wait.
-            is_steady = len(costs) == 1 and k >= 8 and before - first >= _FORECAST_AFTER
-            if is_steady and first + max(costs) * count > MAX_UNROLLED:
-                raise too_many_iterations(f" (about {first + max(costs) * count:,})")
-            bind_target(frame, node.target, sequence.item(k))
+            bind_target(frame, node.target, value)
             if not leavable(frame, partial(_iteration, frame, node, breaks))[0]:
                 return False
-            costs.add(frame.flow.unrolled - before)
-            if any(len(source) != length for source, length in lengths):
-                frame.at(node.iter)
-                raise KernelCompileError("This list changes length in its loop.\nLoop over a copy.")
+            frame.at(node.iter)
         return frame.execute(node.orelse)
 
     return leavable(frame, loop)[0]
+
+
+def _forecast(frame: Frame, sequence: Counted) -> Iterator[Any]:
+    """The items. A nest that has cost the same at each of many turns is refused early."""
+    flow, count = frame.flow, int(sequence.length)
+    flow.unroll(count)
+    lengths = [(source, len(source)) for source in sequence.sources if type(source) is list]
+    first = flow.unrolled
+    costs: set[int] = set()
+    for k in range(count):
+        before = flow.unrolled
+        is_steady = len(costs) == 1 and k >= 8 and before - first >= _FORECAST_AFTER
+        if is_steady and first + max(costs) * count > MAX_UNROLLED:
+            raise too_many_iterations(f" (about {first + max(costs) * count:,})")
+        yield sequence.item(k)
+        costs.add(flow.unrolled - before)
+        if any(len(source) != length for source, length in lengths):
+            raise KernelCompileError("This list changes length in its loop.\nLoop over a copy.")

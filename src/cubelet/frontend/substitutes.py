@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cubelet.dtypes import f32
+from cubelet.dtypes import bool_, f32
 from cubelet.errors import KernelCompileError
 from cubelet.frontend import iteration
 from cubelet.frontend.calls import SUBSTITUTES, call
@@ -21,11 +21,14 @@ from cubelet.frontend.frame import Flow
 from cubelet.frontend.iteration import items
 from cubelet.frontend.operators import (
     BINARY,
+    as_vector,
     attribute,
     binary,
+    compare,
     length,
     negate,
     special,
+    subscript,
     truth,
     unary,
 )
@@ -34,24 +37,26 @@ from cubelet.frontend.python_calls import run_python
 from cubelet.frontend.values import Generated, is_static
 from cubelet.ir import Op
 from cubelet.language import maths
+from cubelet.language.arithmetic import apply, nonzero
 from cubelet.language.array import Array
-from cubelet.language.context import current, index_type
+from cubelet.language.context import index_type
 from cubelet.language.guards import MISSING
-from cubelet.language.promotion import promote
+from cubelet.language.libraries import package_of
 from cubelet.language.reach import slots_of
 from cubelet.language.scalar import (
     Constant,
+    Exact,
     Numeric,
     Rounded,
     Scalar,
-    apply,
+    Weak,
+    as_float,
     by_component,
     cast,
     is_literal,
     is_number,
     is_numeric,
     kind_of,
-    nonzero,
     starting,
     typed,
 )
@@ -64,10 +69,21 @@ S = TypeVar("S", bound=Callable[..., Any])
 def _replaces(*originals: Any) -> Callable[[S], S]:
     def enter(substitute: S) -> S:
         substitute.__qualname__ = originals[0].__name__  # What an error in its arguments calls it.
-        SUBSTITUTES.update((id(original), substitute) for original in originals)
+        for original in originals:
+            is_numpys = isinstance(original, np.ufunc) or package_of(original.__module__) == "numpy"
+            SUBSTITUTES[id(original)] = _by_element(substitute) if is_numpys else substitute
         return substitute
 
     return enter
+
+
+def _by_element(substitute: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy works on each element of a tuple or a list, where Python's operators would not."""
+
+    def numpys(flow: Flow, *args: Any, **kwargs: Any) -> Any:
+        return substitute(flow, *map(as_vector, args), **kwargs)
+
+    return numpys
 
 
 def _on_run_time(original: Any) -> Callable[[S], S]:
@@ -102,15 +118,17 @@ def _as_float(value: Any) -> Any:
 def _int(flow: Flow, value: Any) -> Any:
     if not isinstance(value, Numeric) or isinstance(value, Constant):
         return special(flow, value, "int", int)
+    if type(value) is Weak:
+        return Exact(cast(value, index_type()).value, False)
     holds = value.dtype.is_integer and value.dtype.max > index_type().max
-    return value if holds else cast(value, index_type())
+    return cast(value, value.dtype if holds else index_type())
 
 
 @_on_run_time(float)
 def _float(flow: Flow, value: Any) -> Any:
     if not isinstance(value, Numeric) or isinstance(value, Constant):
         return special(flow, value, "float", float)
-    return cast(value, promote(value.dtype, current().working_float))  # type: ignore[arg-type]
+    return as_float(value)
 
 
 @_replaces(bool, operator.truth)
@@ -223,7 +241,12 @@ _replaces(np.logical_or)(lambda flow, a, b: nonzero(a) | nonzero(b))
 _replaces(np.logical_xor)(lambda flow, a, b: nonzero(a) ^ nonzero(b))
 _replaces(np.logical_not)(lambda flow, a: ~nonzero(a))
 _replaces(np.negative, operator.neg)(lambda flow, a: unary(flow, ast.USub, a))
-_replaces(np.invert, operator.invert)(lambda flow, a: unary(flow, ast.Invert, a))
+_replaces(operator.invert)(lambda flow, a: unary(flow, ast.Invert, a))
+_replaces(np.invert)(lambda flow, a: not a if type(a) is bool else unary(flow, ast.Invert, a))
+_replaces(operator.is_)(lambda flow, a, b: compare(flow, ast.Is, a, b))
+_replaces(operator.is_not)(lambda flow, a, b: compare(flow, ast.IsNot, a, b))
+_replaces(operator.contains)(lambda flow, a, b: compare(flow, ast.In, b, a))
+_replaces(operator.getitem)(subscript)
 _replaces(operator.not_)(lambda flow, a: negate(truth(flow, a)))
 
 _UFUNCS = {
@@ -241,6 +264,19 @@ def _operator(kind: type) -> Callable[..., Any]:
 
 for _kind, (_name, _op, _symbol) in BINARY.items():
     _replaces(_UFUNCS[_name], getattr(operator, f"__{_name}__"))(_operator(_kind))
+
+
+def _of_bools(ufunc: np.ufunc, kind: type, on_bools: type) -> None:
+    """Python counts two `bool`s as integers, and NumPy does not."""
+
+    @_replaces(ufunc)
+    def substitute(flow: Flow, a: Any, b: Any) -> Any:
+        are_bools = all(type(v) is bool or getattr(v, "dtype", None) == bool_ for v in (a, b))
+        return binary(flow, on_bools if are_bools else kind, a, b)
+
+
+_of_bools(np.add, ast.Add, ast.BitOr)
+_of_bools(np.multiply, ast.Mult, ast.BitAnd)
 
 for _name, _function in vars(maths).items():
     if getattr(_function, "__module__", None) == maths.__name__ and not _name.startswith("_"):

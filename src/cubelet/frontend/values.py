@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -15,13 +15,16 @@ from cubelet.language.annotations import Annotation, field_annotations
 from cubelet.language.array import Array
 from cubelet.language.context import concrete, current
 from cubelet.language.guards import same
+from cubelet.language.identities import Identity
 from cubelet.language.scalar import (
     Constant,
     Numeric,
     Scalar,
     StartingFloat,
     StartingInt,
+    Weak,
     adopt,
+    as_float,
     cast,
     common_type,
     describe,
@@ -69,7 +72,7 @@ def is_static(value: Any) -> bool:
         return True
     if isinstance(value, (Numeric, Array, Dynamic)):
         return False
-    if isinstance(value, (tuple, list)):
+    if type(value) is tuple or isinstance(value, list):
         return all(map(is_static, value))
     if isinstance(value, dict):
         return all(map(is_static, value.values()))
@@ -79,12 +82,36 @@ def is_static(value: Any) -> bool:
         return is_static((value.func, value.args, value.keywords))
     if isinstance(value, slice):
         return is_static((value.start, value.stop, value.step))
-    return not is_struct_type(type(value)) or is_static(struct_parts(value))
+    if not is_struct_type(type(value)):
+        return not isinstance(value, tuple) or all(map(is_static, value))
+    has_run_time_extras = any(isinstance(v, Numeric) for v in extra_attributes(value).values())
+    return not has_run_time_extras and is_static(struct_parts(value))
+
+
+def identity_of(value: Any) -> Identity:
+    expansion = current()
+    identities = expansion.identities
+    return identities.of(
+        value, identities.are_tracked and expansion.in_loop and not is_static(value)
+    )
 
 
 def is_run_time(value: Any) -> bool:
     """Whether `value` is a scalar that is not known yet."""
     return isinstance(value, Scalar) and not isinstance(value, Constant)
+
+
+def stored_key(container: Any, key: Any) -> Any:
+    """The key in a dict or a set that `key` equals, where an element type stands for NumPy's."""
+    if isinstance(container, (Mapping, Set)) and _names_a_type(key) and key not in container:
+        return next(
+            (other for other in container if not isinstance(other, str) and other == key), key
+        )
+    return key
+
+
+def _names_a_type(key: Any) -> bool:
+    return isinstance(key, DType) or (type(key) is tuple and any(map(_names_a_type, key)))
 
 
 def as_scalar(value: Value) -> Scalar:
@@ -94,10 +121,10 @@ def as_scalar(value: Value) -> Scalar:
 def same_number(a: Any, b: Any) -> bool:
     if not (isinstance(a, Scalar) and isinstance(b, Scalar)):
         return same(a, b)
-    x, y = a.value, b.value
+    x, y = a.stored, b.stored
     if isinstance(x, Const) and isinstance(y, Const):
         return x.type is y.type and bits_of(x) == bits_of(y)
-    return x is y
+    return x is y and (type(a) is Weak) == (type(b) is Weak)
 
 
 def conform(value: Any, annotation: Annotation, what: str) -> Any:
@@ -134,7 +161,7 @@ def widen_to_float(value: Any, annotation: Annotation) -> Any:
         if is_literal(value):
             return float(value)
         if isinstance(value, Scalar) and not value.dtype.is_float and value.probe is None:
-            return cast(value, current().working_float)
+            return as_float(value)
     return value
 
 
@@ -160,7 +187,7 @@ class Aligner:
     opaque: Callable[[Any], bool] = lambda value: True
     """The same, for one that cannot be taken apart."""
     copied: Callable[[Any], None] = lambda container: None
-    """Told of each list that is copied, which its aliases will no longer follow."""
+    """Told of each object that is copied, which its aliases will no longer follow."""
 
     def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
         first = values[0]
@@ -182,15 +209,23 @@ class Aligner:
                 )
         if isinstance(first, Vector):
             return Vector(*self._columns([v.components for v in values], path, lazy))
-        if isinstance(first, Array):
-            return self._array(values, path)
-        if type(first) is list:
+        is_rebuilt = type(first) in (Array, list) or is_struct_type(type(first))
+        if is_rebuilt or any(value is not first for value in values):
             for value in values:
                 self.copied(value)
-            return self._columns(values, path, lazy)
-        if is_struct_type(type(first)):
-            return self._struct(values, path, lazy)
-        return self._unchanged(values)
+        if not is_rebuilt:
+            return self._unchanged(values)
+        if isinstance(first, Array):
+            copy: Any = self._array(values, path)
+        elif type(first) is list:
+            copy = self._columns(values, path, lazy)
+            current().captures.own(copy)
+        else:
+            copy = self._struct(values, path, lazy)
+        current().identities.note_copy(
+            copy, list(map(identity_of, values)), lambda ids: self.leaf(ids, (*path, "is"), True)
+        )
+        return copy
 
     def _columns(self, rows: Sequence[Sequence[Any]], path: Path, lazy: bool) -> list[Any]:
         columns = enumerate(zip(*rows, strict=True))
@@ -209,7 +244,7 @@ class Aligner:
         return build_struct(cls, fields, {n: self._extra(values, extras, n) for n in names})
 
     def _extra(self, structs: Sequence[Any], extras: Sequence[dict[str, Any]], name: str) -> Any:
-        """An attribute that is no field stays only if it is a compile-time value on every path."""
+        """An attribute that is no field stays only if it is the same on every path."""
         column = [
             current().captures.attribute(s, name)
             for s, e in zip(structs, extras, strict=True)

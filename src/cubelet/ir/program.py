@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cubelet.dtypes import AddressType, DType, ExecutionMode, i64
+from cubelet.dtypes import AddressType, DType, ExecutionMode, i32, i64
 from cubelet.errors import KernelAssertionError, KernelIndexError, LocatedError, Location
 from cubelet.ir.nodes import Access, Buffer, Scope, Space, Statement, Value, walk
 from cubelet.ir.ops import WRITES
@@ -38,6 +38,8 @@ class Site:
     """For an access, the number of checked axes."""
     pieces: tuple[str | tuple[DType, str], ...] = ()
     """For a `print`, literal text (with its newline), and each operand's type and format spec."""
+    wrapped: tuple[int, ...] = ()
+    """For each axis, what to add to a negative index, which then stands for one past `isize`."""
 
     @property
     def operand_types(self) -> list[DType]:
@@ -49,9 +51,15 @@ class Site:
         if self.rank is None:
             return KernelAssertionError(self.text or "assertion failed", self.location, kernel)
         index, shape = tuple(reported[: self.rank]), tuple(reported[self.rank : 2 * self.rank])
+        if self.wrapped:
+            index = tuple(
+                int(i) + n if i < 0 else i for i, n in zip(index, self.wrapped, strict=True)
+            )
         shown = index[0] if self.rank == 1 else index
         message = f"index {shown} is out of bounds for {self.text} with shape {shape}"
-        if min(index) < 0:
+        if any(i in (i32.min, i32.max, i64.min, i64.max) for i in index):
+            message += "; an index past the limits of isize is shown as that limit"
+        elif min(index) < 0:
             message += "; only a negative literal counts from the end"
         return KernelIndexError(message, self.location, kernel)
 
@@ -87,6 +95,8 @@ class Program:
     sites: list[Site] = field(default_factory=list)
     root: Scope = field(default_factory=Scope)
     """A `return` from the kernel is a jump to its end."""
+    is_forall: bool = False
+    """Whether `forall` launches it, so that it cannot see its cubes."""
     lanes: int | None = None
     """How many units must run side by side on `cpu`, or None to let the compiler choose."""
     fastmath: bool = False

@@ -9,8 +9,15 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Const, Op, Space, Value
 from cubelet.language.context import emitter
-from cubelet.language.indexing import compute, from_the_end, number, require, resolve_slice
-from cubelet.language.scalar import Numeric, Scalar, adopt, cast, describe, is_number
+from cubelet.language.indexing import (
+    compute,
+    from_the_end,
+    number,
+    report_true_indices,
+    require,
+    resolve_slice,
+)
+from cubelet.language.scalar import Numeric, Scalar, adopt, as_element, cast, describe, is_number
 from cubelet.language.vector import Vector
 
 if TYPE_CHECKING:
@@ -160,7 +167,9 @@ class Array(Generic[Element]):
         results = emitter().access(
             op, self.buffer, self.start, self.bounds, values, width=width, name=self.name
         )
-        return [Scalar(result) for result in results]
+        report_true_indices(self.bounds)
+        wrap = Scalar if self.buffer.space is Space.CONSTANT else as_element
+        return [wrap(result) for result in results]
 
     def load(self) -> Any:
         """The element of a view that has no axes."""
@@ -176,8 +185,8 @@ class Array(Generic[Element]):
             )
         if self.buffer.space is Space.CONSTANT:
             raise KernelCompileError(
-                "A tuple cannot be changed, nor can a list that was chosen at run time.\n"
-                "Use cb.local for a table."
+                "This row of nested lists or tuples was picked with a run-time index, so it cannot "
+                "be changed.\nUse cb.local for a table."
             )
         size = self.vector_size or 1
         if is_number(value):

@@ -7,8 +7,9 @@ from typing import Any
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
+from cubelet.language.arithmetic import apply
 from cubelet.language.context import concrete, emitter
-from cubelet.language.scalar import Scalar, apply, by_component, typed
+from cubelet.language.scalar import Scalar, by_component, typed
 
 
 def convert(op: Op, value: Any, to: DType) -> Any:

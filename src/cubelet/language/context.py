@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from cubelet.dtypes import DType, as_dtype, integer_type, resolve
 from cubelet.errors import KernelCompileError, Location, warn
-from cubelet.ir import Builder, TargetProperties
+from cubelet.ir import Builder, TargetProperties, Value
 from cubelet.language.captures import Captures
+from cubelet.language.identities import Identities
 
 if TYPE_CHECKING:
     from cubelet.language.scalar import Scalar
@@ -40,6 +41,15 @@ class Expansion:
         """The undecorated function that Python is running, which may emit nothing."""
         self.call: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any] | None = None
         """The front end's way to call a helper, so that Python code can call back into one."""
+        self.arrays_may_overlap = True
+        """Whether the launch may pass arrays that share memory, whatever `Program.apart` says."""
+        self.has_weak_floats = False
+        """Whether Python's floats are computed in `f64`: see `scalar.Weak`."""
+        self.float_arguments: list[Scalar] = []
+        self.wrapped_indices: dict[Value, int] = {}
+        """For an index that `isize` cannot hold, what to add to it, if negative, for a message."""
+        self.in_loop = False
+        self.identities = Identities()
         self.warnings: list[tuple[str, Location | None]] = []
         self._outer: Expansion | None = None
 

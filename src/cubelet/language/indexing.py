@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from cubelet.dtypes import DType
+from cubelet.dtypes import DType, integer_type
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Op, Site, Value, const
-from cubelet.language.context import emitter, index_type
+from cubelet.language.arithmetic import apply, select
+from cubelet.language.context import current, emitter, index_type
 from cubelet.language.folding import fold
-from cubelet.language.scalar import Constant, Scalar, apply, cast, describe, is_number, kind_of
+from cubelet.language.scalar import Constant, Scalar, cast, describe, is_number, kind_of, whole
 
 
 def to_index(value: Any, role: str = "An index") -> Value:
     """An integer in the index type. One that does not fit is clamped, so it stays out of bounds."""
     kind = kind_of(value) if is_number(value) else float
-    if kind is float or (isinstance(kind, DType) and not kind.is_integer):
+    if not (kind.is_integer if isinstance(kind, DType) else kind is int):
         raise KernelCompileError(
             f"{role} must be an integer, but this is {describe(value)}."
             + ("\nConvert it with int(...)." if is_number(value) else "")
         )
-    index = index_type()
+    index, value = index_type(), whole(value)
     if not isinstance(value, Scalar) or isinstance(value, Constant):
         return const(index, min(max(int(value), index.min), index.max))
     if value.dtype.max > index.max:
@@ -51,8 +54,34 @@ def number(value: int) -> Const:
 
 def from_the_end(index: Any, extent: Value) -> Value:
     """An index on an axis of length `extent`, where a negative literal counts from the end."""
-    value = to_index(index)
-    return compute(Op.ADD, extent, value) if isinstance(index, int) and index < 0 else value
+    value = to_position(index)
+    is_from_end = isinstance(index, int) and index_type().min <= index < 0
+    return compute(Op.ADD, extent, value) if is_from_end else value
+
+
+def to_position(index: Any) -> Value:
+    """An index to check. One that `isize` cannot hold becomes negative, and is remembered."""
+    limits, wrapped = index_type(), current().wrapped_indices
+    if isinstance(index, Scalar) and not isinstance(index, Constant):
+        if index.dtype is not integer_type(limits.bits, False):
+            return to_index(index)
+        position: Value = cast(index, limits).value
+        wrapped[position] = 1 << limits.bits
+        return position
+    position = to_index(index)
+    if not limits.min <= int(index) <= limits.max and abs(int(index)) < 1 << 128:
+        position = number(-1)
+        wrapped[position] = int(index) + 1
+    return position
+
+
+def report_true_indices(bounds: Sequence[tuple[Value, Value]]) -> None:
+    """Have the access just emitted, which checks these, give an index as the kernel wrote it."""
+    expansion = current()
+    offsets = tuple(expansion.wrapped_indices.get(index, 0) for index, _ in bounds)
+    if any(offsets):
+        sites = expansion.builder.program.sites
+        sites[-1] = replace(sites[-1], wrapped=offsets)
 
 
 def require(condition: Value, message: str) -> None:
@@ -83,6 +112,28 @@ def range_length(start: Value, stop: Value, step: Value) -> Value:
         rounded_down = compute(Op.FLOOR_DIV, compute(Op.SUB, start, stop), step)
         rounded_up = compute(Op.SUB, number(0), rounded_down)
     return compute(Op.MAX, rounded_up, number(0))
+
+
+def wide_range_length(start: Value, stop: Value, step: Value) -> Value:
+    """As `range_length`, for ends that may be further apart than `isize` can say."""
+    if (
+        isinstance(start, Const)
+        and start.value == 0
+        and isinstance(step, Const)
+        and step.value == 1
+    ):
+        return range_length(start, stop, step)
+    signed = index_type()
+    unsigned = integer_type(signed.bits, False)
+    backwards = compute(Op.LT, step, number(0))
+    low, high = choose(backwards, stop, start), choose(backwards, start, stop)
+    length = compute(Op.SUB, compute(Op.MAX, high, low), low)
+    if not (isinstance(step, Const) and abs(step.value) == 1):
+        distance, size = (cast(Scalar(v), unsigned) for v in (length, step))
+        size = select(Scalar(backwards), 0 - size, size)
+        length = cast(select(distance == 0, 0, (distance - 1) // size + 1), signed).value
+    require(compute(Op.GE, length, number(0)), "the length of this range does not fit isize")
+    return compute(Op.MAX, length, number(0))
 
 
 def resolve_slice(part: slice, extent: Value) -> tuple[Value, Value, Value]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from cubelet.dtypes import DType
 from cubelet.ir import Op
+from cubelet.language.arithmetic import apply
 from cubelet.language.bits import convert
 from cubelet.language.context import concrete
-from cubelet.language.scalar import apply
 
 
 def intrinsic(op: Op, *args: Any, to: DType | None = None) -> Any:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from cubelet.ir import Op
-from cubelet.language.scalar import apply, is_literal, select
+from cubelet.language.arithmetic import apply, select
+from cubelet.language.scalar import is_literal
 
 
 def _maths(op: Op, on_literals: Callable[..., Any], *args: Any) -> Any:

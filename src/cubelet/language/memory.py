@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from cubelet.errors import KernelCompileError
@@ -66,7 +65,8 @@ def named(array: Array, name: str) -> Array:
         return array
     if array.buffer.space is not Space.CONSTANT:  # Equal tables share a buffer.
         array.buffer.name = name
-    return replace(array, name=name)
+    object.__setattr__(array, "name", name)  # A copy would be another object to `is`.
+    return array
 
 
 def _declare(space: Space, element: Any, shape: Any) -> Array:

@@ -6,9 +6,10 @@ from typing import Any
 
 from cubelet.dtypes import f32
 from cubelet.ir import Op
+from cubelet.language.arithmetic import apply, nonzero
 from cubelet.language.context import emitter
 from cubelet.language.indexing import to_index
-from cubelet.language.scalar import Scalar, apply, by_component, cast, kind_of, nonzero, typed
+from cubelet.language.scalar import Scalar, by_component, cast, kind_of, typed
 from cubelet.language.vector import Vector
 
 

@@ -14,6 +14,15 @@ from cubelet.language.context import current, index_type
 Kind = DType | type[int] | type[float]
 
 
+class WeakFloat(float):
+    """The kind of a run-time float that is Python's. It promotes as a literal does."""
+
+
+def is_settled(kind: Kind) -> bool:
+    """Whether a loop's variable of this kind needs no more trials to find its type."""
+    return isinstance(kind, DType) or kind is WeakFloat
+
+
 def promote(a: Kind, b: Kind) -> Kind:
     """NumPy 2's rule, except that an integer never widens a float."""
     if a is b:
@@ -23,7 +32,7 @@ def promote(a: Kind, b: Kind) -> Kind:
     if not isinstance(b, DType):
         if a.is_float:
             return a
-        return float if b is float else index_type() if a.is_bool else a
+        return float if b is not int else index_type() if a.is_bool else a
     if a.is_float or b.is_float:
         if not (a.is_float and b.is_float):
             return a if a.is_float else b
@@ -45,7 +54,7 @@ def settle(kind: Kind, integers: Iterable[int] = ()) -> DType:
     """The type of a value of this kind, given that it has to hold these literals."""
     if isinstance(kind, DType):
         return kind
-    if kind is float:
+    if kind is not int:
         return current().working_float
     integers = list(integers)
     index = index_type()

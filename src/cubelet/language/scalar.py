@@ -1,4 +1,4 @@
-"""Scalars inside a kernel, and the one function, `apply`, that computes with them."""
+"""Scalars inside a kernel, and how each kind is cast. `arithmetic.py` computes with them."""
 
 from __future__ import annotations
 
@@ -7,25 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.dtypes import DType, as_dtype, bool_, f32, u8
+from cubelet.dtypes import DType, as_dtype, bool_, f64, i64, u64
 from cubelet.errors import KernelCompileError
-from cubelet.ir import Const, Form, Op, Value, const
+from cubelet.ir import Const, Op, Site, Value, const
 from cubelet.language.context import active, concrete, current, emitter, index_type
-from cubelet.language.folding import fold
-from cubelet.language.promotion import Kind, accumulator, holding, promote, settle, show
+from cubelet.language.promotion import (
+    Kind,
+    WeakFloat,
+    holding,
+    is_settled,
+    promote,
+    settle,
+    show,
+)
 
-_KEEPS_INTEGERS = {Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT}
-_ON_BOOLS = {Op.MIN: Op.AND, Op.MAX: Op.OR, Op.PLANE_MIN: Op.PLANE_ALL, Op.PLANE_MAX: Op.PLANE_ANY}
-_SYMBOLS = {Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.NOT: "~", Op.SHL: "<<", Op.SHR: ">>"}
+
+def _apply(op: Op, *args: Any) -> Any:
+    from cubelet.language.arithmetic import apply  # It is built on this module.
+
+    return apply(op, *args)
 
 
 def _forward(op: Op) -> Callable[[Any, Any], Any]:
-    return lambda self, other: apply(op, self, other) if is_numeric(other) else NotImplemented
+    return lambda self, other: _apply(op, self, other) if is_numeric(other) else NotImplemented
 
 
 def _pair(op: Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
     def reflected(self: Any, other: Any) -> Any:
-        return apply(op, other, self) if is_numeric(other) else NotImplemented
+        return _apply(op, other, self) if is_numeric(other) else NotImplemented
 
     return _forward(op), reflected
 
@@ -61,16 +70,16 @@ class Numeric:
     __lt__, __le__, __gt__, __ge__ = map(_forward, (Op.LT, Op.LE, Op.GT, Op.GE))
 
     def __neg__(self) -> Any:
-        return apply(Op.NEG, self)
+        return _apply(Op.NEG, self)
 
     def __pos__(self) -> Any:
         return self
 
     def __invert__(self) -> Any:
-        return apply(Op.NOT, self)
+        return _apply(Op.NOT, self)
 
     def __abs__(self) -> Any:
-        return apply(Op.ABS, self)
+        return _apply(Op.ABS, self)
 
     def __cubelet_cast__(self, dtype: DType) -> Any:
         return cast(self, concrete(dtype))
@@ -94,6 +103,11 @@ class Scalar(Numeric):
     @property
     def dtype(self) -> DType:
         return self.value.type
+
+    @property
+    def stored(self) -> Value:
+        """The value that holds it, which is `value` unless that has to be rounded from it."""
+        return self.value
 
     def known(self) -> Any:
         """The value as a Python number."""
@@ -144,6 +158,56 @@ class Rounded(Scalar):
         self.real = real
 
 
+class Weak(Scalar):
+    """A float of Python's, such as an argument. It keeps 64 bits until it meets a typed value.
+
+    To whatever does not ask for `stored`, it is a value of the working float.
+    """
+
+    __slots__ = ("_rounded", "_stored")
+
+    def __init__(self, stored: Value, rounded: Value | None = None) -> None:
+        self._stored, self._rounded, self.probe = stored, rounded, None
+
+    @property
+    def stored(self) -> Value:
+        return self._stored
+
+    @property
+    def dtype(self) -> DType:
+        return current().working_float
+
+    @property
+    def value(self) -> Value:  # type: ignore[override]
+        return self._rounded or emitter().cast(self._stored, self.dtype)
+
+
+class Exact(Scalar):
+    """An integer that meets Python's floats in 64 bits: an `int` argument, or 64-bit data."""
+
+    __slots__ = ("is_data",)
+
+    def __init__(self, value: Value, is_data: bool) -> None:
+        super().__init__(value)
+        self.is_data = is_data
+
+
+class Power(Scalar):
+    """An integer to a run-time power, or arithmetic on one. Unless `is_whole`, it is `real`."""
+
+    __slots__ = ("is_negated", "is_whole", "real", "truncates")
+
+    def __init__(
+        self, value: Value, is_whole: Scalar, real: Scalar, is_negated: bool, truncates: bool
+    ) -> None:
+        super().__init__(value)
+        self.is_whole, self.real = is_whole, real
+        self.is_negated = is_negated
+        """The exponent was written with a minus sign, so it is surely meant to be a fraction."""
+        self.truncates = truncates
+        """`value` is always `int(real)`."""
+
+
 class StartingInt(int):
     """The literal that `s` holds in `s = s + x`: it meets `x` in the type that `s` will take."""
 
@@ -187,8 +251,27 @@ def describe(value: Any) -> str:
     return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"
 
 
+def as_element(value: Value) -> Scalar:
+    """What was loaded from an array, or passed as a NumPy scalar."""
+    return Exact(value, True) if value.type is i64 or value.type is u64 else Scalar(value)
+
+
+def _is_pythons(value: Any) -> bool:
+    """Whether it has no type that would decide the width of a float."""
+    if isinstance(value, Rounded):
+        return type(value.real) is Weak
+    return type(value) is Exact or not isinstance(kind_of(value), DType) or type(value) is bool
+
+
+def are_weak(values: Sequence[Any]) -> bool:
+    is_at_run_time = any(isinstance(value, (Weak, Exact, Rounded)) for value in values)
+    return is_at_run_time and current().has_weak_floats and all(map(_is_pythons, values))
+
+
 def kind_of(value: Any) -> Kind:
     if isinstance(value, Scalar):
+        if type(value) is Weak:
+            return WeakFloat
         if value.probe is not None and value.probe is current().probe:
             return float if value.value.type.is_float else int
         return value.value.type
@@ -205,7 +288,8 @@ def common_kind(values: Sequence[Any]) -> Kind:
     for other in kinds[1:]:
         kind = promote(kind, other)
     if kind is float:  # A float literal met an integer, and may meet a typed float yet.
-        return next((k for k in kinds if isinstance(k, DType) and k.is_float), float)
+        untyped = WeakFloat if are_weak(values) else float
+        return next((k for k in kinds if isinstance(k, DType) and k.is_float), untyped)
     return kind
 
 
@@ -216,12 +300,26 @@ def literal_integers(values: Sequence[Any]) -> list[int]:
 def common_type(values: Sequence[Any]) -> tuple[DType, object | None]:
     """The type that holds each of `values`, and the probe that it is provisional under."""
     kind, integers = common_kind(values), literal_integers(values)
-    return settle(holding(kind, integers), integers), _probe(kind, values)
+    return settle(holding(kind, integers), integers), probe_of(kind, values)
 
 
-def _probe(kind: Kind, values: Sequence[Any]) -> object | None:
+def joined(values: Sequence[Any]) -> tuple[DType, Callable[[Value], Scalar]]:
+    """The type to choose among `values` in, and what makes a scalar of the choice."""
+    if common_kind(values) is WeakFloat:
+        return f64, Weak
+    dtype, probe = common_type(values)
+    if probe is None and dtype.is_integer and are_weak(values):
+        return dtype, lambda value: Exact(value, has_data(values))
+    return dtype, lambda value: Scalar(value, probe)
+
+
+def has_data(values: Sequence[Any]) -> bool:
+    return any(type(value) is Exact and value.is_data for value in values)
+
+
+def probe_of(kind: Kind, values: Sequence[Any]) -> object | None:
     expansion = active()
-    if expansion is None or expansion.probe is None or isinstance(kind, DType):
+    if expansion is None or expansion.probe is None or is_settled(kind):
         return None
     scalars = [value for value in values if isinstance(value, Scalar)]
     provisional = not scalars or any(scalar.probe is expansion.probe for scalar in scalars)
@@ -230,7 +328,7 @@ def _probe(kind: Kind, values: Sequence[Any]) -> object | None:
 
 def typed(value: Any) -> Any:
     """`value` as a scalar or a vector. A literal becomes an `isize` or the working float."""
-    if isinstance(value, Numeric):
+    if isinstance(value, Numeric) and type(value) is not Weak:
         return value
     return cast(value, common_type([value])[0])
 
@@ -238,6 +336,15 @@ def typed(value: Any) -> Any:
 def cast(value: Any, dtype: DType) -> Any:
     """A scalar, or a vector by component, converted to `dtype`."""
     if isinstance(value, Scalar):
+        if type(value) is Weak:
+            is_narrow = dtype.is_float and dtype is not f64
+            return cast(Scalar(value.value if is_narrow else value.stored), dtype)
+        if type(value) is Power:
+            plain = cast(Scalar(value.value), dtype)
+            if value.truncates and dtype.is_integer:
+                return plain
+            choices = plain.value, cast(value.real, dtype).value
+            return Scalar(emitter().op(Op.SELECT, value.is_whole.value, *choices))
         if value.value.type is dtype:
             return value if value.probe is None else Scalar(value.value)
         if isinstance(value, Rounded) and dtype.is_float:
@@ -263,6 +370,33 @@ def adopt(value: Any, dtype: DType) -> Any:
     return cast(value, dtype)
 
 
+def as_float(value: Numeric) -> Any:
+    """What Python's `float` gives."""
+    if isinstance(value, Scalar) and are_weak([value]):
+        return Weak(cast(value, f64).value)
+    return cast(value, promote(value.dtype, current().working_float))  # type: ignore[arg-type]
+
+
+def whole(value: Any) -> Any:
+    """`value`, where an integer is needed. A power that is a fraction is an error at run time."""
+    if type(value) is not Power:
+        return value
+    builder = emitter()
+    message = (
+        "an integer to a negative power is a fraction, but an integer is needed here; "
+        "make the base a float, as in 2.0 ** k"
+    )
+    site = builder.site(Site(builder.location, message))
+    builder.effect(Op.ASSERT, value.is_whole.value, site=site)
+    return Scalar(value.value)
+
+
+def carried(value: Any, dtype: DType) -> Value:
+    """`value` as the argument of a jump."""
+    scalar: Scalar = cast(whole(value) if dtype.is_integer else value, dtype)
+    return scalar.value
+
+
 def by_component(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """`function` of scalars; or, if there are vectors, of each component, scalars broadcast."""
     vectors = [arg for arg in args if isinstance(arg, Numeric) and arg.components]
@@ -277,95 +411,3 @@ def by_component(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     columns = [getattr(arg, "components", ()) or (arg,) * size for arg in args]
     make: Any = type(vectors[0])
     return make(*map(function, *columns))
-
-
-def apply(op: Op, *args: Any) -> Any:
-    """Promote the operands to one type that `op` takes, and emit it."""
-    for arg in args:
-        if isinstance(arg, Numeric) and arg.components:
-            return by_component(lambda *row: apply(op, *row), args)
-    kind = common_kind(args)
-    if isinstance(kind, DType):
-        if any(_accumulates(arg, kind) for arg in args):
-            starts: list[int] = [arg for arg in args if isinstance(arg, StartingInt)]
-            kind = holding(accumulator(kind), starts)
-        if kind is bool_ and bool_ not in op.types:
-            if op is Op.ABS:
-                return args[0]
-            op = _ON_BOOLS.get(op, op)
-            if bool_ not in op.types and f32 in op.types and u8 in op.types:
-                kind = u8 if op.form is Form.TEST else index_type()
-    is_float = kind is float or (isinstance(kind, DType) and kind.is_float)
-    if not is_float:
-        if op in _KEEPS_INTEGERS:
-            return args[0]
-        negative_power = op is Op.POW and isinstance(args[1], int) and args[1] < 0
-        if negative_power or (f32 in op.types and u8 not in op.types):
-            kind = float
-    dtype = settle(kind, literal_integers(args))
-    computed = f32 if dtype.is_half else dtype
-    if computed is bool_ and bool_ not in op.types:
-        dtype = computed = index_type()
-    if computed not in op.types:
-        name = _SYMBOLS.get(op, op.name.lower())
-        raise KernelCompileError(f"`{name}` is not defined on {dtype}.\nCast to an integer first.")
-
-    if op is Op.POW and is_literal(args[1]) and _multiplies(args[1], computed):
-        result = _small_power(cast(adopt(args[0], dtype), computed), args[1])
-    else:
-        result = emit(op, [cast(adopt(arg, dtype), computed) for arg in args])
-    if op.form is Form.TEST:
-        return result
-    probe = None if isinstance(result, Constant) else _probe(kind, args)
-    return cast(result, dtype) if probe is None else Scalar(result.value, probe)
-
-
-def _accumulates(operand: Any, other: DType) -> bool:
-    """Whether this is a variable that starts as a literal, and will be too wide for `other`."""
-    if isinstance(operand, Scalar) and operand.probe is not None:
-        return kind_of(operand) is (float if other.is_float else int)
-    return isinstance(operand, (StartingInt, StartingFloat))
-
-
-def emit(op: Op, operands: Sequence[Scalar]) -> Scalar:
-    """`op` on operands that have the right type already."""
-    values: list[Any] = [operand.value for operand in operands]
-    if all(isinstance(operand, Constant) for operand in operands):
-        folded = fold(op, values)
-        if folded is not None:
-            return Constant(folded)
-    return Scalar(emitter().op(op, *values))
-
-
-def _multiplies(power: float, dtype: DType) -> bool:
-    # Other constant powers of floats have special cases, and are left to `passes/powers.py`.
-    return power in (range(-1, 9) if dtype.is_float else range(65))
-
-
-def _small_power(base: Scalar, power: float) -> Scalar:
-    if power <= 0:
-        one: Scalar = cast(1, base.dtype)
-        return emit(Op.DIV, [one, _small_power(base, -power)]) if power else one
-    if power == 1:
-        return base
-    half = _small_power(base, power // 2)
-    square = emit(Op.MUL, [half, half])
-    return emit(Op.MUL, [square, base]) if power % 2 else square
-
-
-def nonzero(value: Any) -> Any:
-    """Whether a scalar, or each component of a vector, is true."""
-    return cast(value, bool_)
-
-
-def select(condition: Any, a: Any, b: Any) -> Any:
-    """`a` where `condition` holds and `b` elsewhere, by component. Both have been computed."""
-
-    def one(condition: Any, a: Any, b: Any) -> Scalar:
-        dtype, probe = common_type([a, b])
-        condition, a, b = nonzero(condition), cast(a, dtype), cast(b, dtype)
-        if isinstance(condition, Constant):
-            return a if condition.known() else b  # type: ignore[no-any-return]
-        return Scalar(emitter().op(Op.SELECT, condition.value, a.value, b.value), probe)
-
-    return by_component(one, [condition, a, b])

@@ -10,7 +10,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Op, Space
 from cubelet.language.context import emitter
 from cubelet.language.guards import same
-from cubelet.language.indexing import number, to_index
+from cubelet.language.indexing import number, report_true_indices, to_position
 from cubelet.language.scalar import Constant, Scalar, cast
 
 
@@ -27,11 +27,12 @@ def constant_buffer(dtype: DType, numbers: Sequence[Any]) -> Buffer:
 
 def checked_index(index: Any, length: int, name: str) -> int | Scalar:
     """An index into `length` values that are not in memory, checked now or at run time."""
-    value = to_index(index)
+    value = to_position(index)
     if isinstance(index, Scalar) and not isinstance(index, Constant):
         # A check names a buffer, though it touches none.
         bounds = [(value, number(length))]
         emitter().access(Op.CHECK, constant_buffer(u32, [0]), number(0), bounds, name=name)
+        report_true_indices(bounds)
         return Scalar(value)
     if not -length <= int(index) < length:
         raise KernelCompileError(f"Index {index} is out of bounds for {name} of length {length}.")

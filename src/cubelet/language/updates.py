@@ -13,10 +13,11 @@ from typing import Any
 from cubelet.dtypes import bool_
 from cubelet.ir import Access, Op, Space, Update, Value, const
 from cubelet.ir.exchange import update_by_exchange
+from cubelet.language.arithmetic import apply
 from cubelet.language.array import Array
 from cubelet.language.context import current, emitter
 from cubelet.language.indexing import compute, number
-from cubelet.language.scalar import Numeric, Scalar, apply, cast
+from cubelet.language.scalar import Numeric, Scalar, as_element, cast
 
 _ATOMIC = {Op.ADD: Op.ATOMIC_ADD, Op.SUB: Op.ATOMIC_SUB}
 
@@ -60,5 +61,5 @@ def _emit(element: Array, load: Access, op: Op, old: Numeric, operand: Any) -> N
 
 
 def _changed(op: Op, operand: Any, old: Value) -> Value:
-    new: Scalar = cast(apply(op, Scalar(old), operand), old.type)
+    new: Scalar = cast(apply(op, as_element(old), operand), old.type)
     return new.value

@@ -10,17 +10,9 @@ from typing import Any, Literal, get_args, get_origin
 from cubelet.dtypes import DType, as_dtype, f32, i32, integer_type
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
+from cubelet.language.arithmetic import apply, select
 from cubelet.language.context import concrete
-from cubelet.language.scalar import (
-    Constant,
-    Numeric,
-    Scalar,
-    apply,
-    cast,
-    common_type,
-    describe,
-    select,
-)
+from cubelet.language.scalar import Constant, Numeric, Scalar, cast, common_type, describe
 from cubelet.language.tables import checked_index
 
 MAX_COMPONENTS = 16

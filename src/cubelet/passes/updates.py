@@ -75,7 +75,7 @@ def resolve_updates(
     pairs = {(a, b) for a in owned for b in [*updates, *explicit] if b in places}
     if not overlapping:
         pairs |= {(a, b) for a, b in _neighbours_in_loops(program) if a is not b and b in places}
-    program.apart = frozenset((min(p), max(p)) for p in ((places[a], places[b]) for a, b in pairs))
+    program.apart |= frozenset((min(p), max(p)) for p in ((places[a], places[b]) for a, b in pairs))
     atomic = [buffer for buffer in updates if plain[buffer] is not True and buffer not in explicit]
     program.updated = frozenset(places[buffer] for buffer in atomic)
     program.root.body[:0] = preamble.block

@@ -13,8 +13,9 @@ from typing import Any
 
 from cubelet import language as cb
 from cubelet.frontend import func
+from cubelet.language.arithmetic import nonzero
 from cubelet.language.memory import refuse_under_forall
-from cubelet.language.scalar import nonzero, typed
+from cubelet.language.scalar import typed
 
 Combine = Callable[[Any, Any], Any]
 

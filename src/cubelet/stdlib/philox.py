@@ -39,9 +39,19 @@ def _words(number: Any, name: str) -> tuple[Any, Any]:
 @func
 def philox(seed: Any, counter: Any) -> tuple[Any, Any, Any, Any]:
     """The four words of one block."""
-    first, second = counter if isinstance(counter, tuple) else (counter, 0)
+    parts = tuple(counter) if isinstance(counter, (tuple, list)) else (counter,)
+    key = _words(seed, "seed")
+    # A block takes two parts. Those of a longer counter choose the key for the parts after them.
+    for k in unroll(range(0, len(parts) - 2, 2)):
+        key = _block(key, parts[k], parts[k + 1])[:2]
+    first, second = (*parts[max(len(parts) - 1, 0) // 2 * 2 :], 0, 0)[:2]
+    return _block(key, first, second)
+
+
+@func
+def _block(key: tuple[Any, Any], first: Any, second: Any) -> tuple[Any, Any, Any, Any]:
     (a, b), (c, d) = _words(first, "counter"), _words(second, "counter")
-    key_low, key_high = _words(seed, "seed")
+    key_low, key_high = key
     m, n = _MULTIPLIERS
     for _ in unroll(range(_ROUNDS)):
         a, b, c, d = mul_hi(c, n) ^ b ^ key_low, c * n, mul_hi(a, m) ^ d ^ key_high, a * m
@@ -69,8 +79,8 @@ def _fraction(high: Any, low: Any, dtype: Any) -> Any:
 def random_u32(seed: Any, counter: Any) -> Any:
     """32 random bits, the same on every device.
 
-    `seed` is an integer of up to 64 bits. `counter` is one such integer or a pair of them, such as
-    `(cb.ABSOLUTE_POS, step)`. Use a new counter for each number.
+    `seed` is an integer of up to 64 bits. `counter` is one such integer or a tuple of them, such as
+    `(cb.ABSOLUTE_POS, step)` or `cb.grid_index()`. Use a new counter for each number.
     """
     return philox(seed, counter)[0]
 

@@ -30,6 +30,7 @@ def kernel_of(
     """The working float is pinned, so that every pass of one reduction computes alike."""
     made = kernel(checked=checked, float_type=float_type)(body)
     made.name = name or made.name
+    made._has_weak_floats = True  # It was not the user who pinned the working float.
     return made
 
 

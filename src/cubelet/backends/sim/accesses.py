@@ -110,7 +110,12 @@ class Visit:
         access, grid = self.access, self.clock.batch.grid
         other_lane, other = self.clock.read_stamp(race.stamp)
         alias = "" if other.buffer is access.buffer else f" (through {other.buffer.name})"
-        if other_lane // grid.cube_lanes != self._lane(race.item) // grid.cube_lanes:
+        if self.plan.program.is_forall:
+            advice = (
+                "Nothing orders the units of a forall: let each write only elements that no other "
+                "uses, as by writing to a second array. Or use atomics, or two launches."
+            )
+        elif other_lane // grid.cube_lanes != self._lane(race.item) // grid.cube_lanes:
             advice = "Nothing orders two cubes: use atomics on both sides, or two launches."
         elif other is access:
             advice = "Let only one unit write each element, or use atomics."

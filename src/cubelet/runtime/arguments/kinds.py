@@ -7,16 +7,22 @@ A value may be a symbol, whose type is guarded already. Each `register` reads it
 from __future__ import annotations
 
 import enum
+import functools
+import inspect
 import numbers
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from types import FunctionType, NoneType
 from typing import Any
 
 import numpy as np
 
-from cubelet.dtypes import DType, as_dtype, bool_, isize, usize
+from cubelet.dtypes import DType, as_dtype, bool_, i32, isize, usize
+from cubelet.frontend.values import Unusable
 from cubelet.language.annotations import Annotation, field_annotations
+from cubelet.language.arguments import number_argument
+from cubelet.language.guards import MISSING, same
 from cubelet.language.scalar import Scalar
-from cubelet.language.structs import build_struct, is_struct_type
+from cubelet.language.structs import build_struct, extra_attributes, is_struct_type
 from cubelet.language.vector import VectorType
 from cubelet.runtime.arguments.array import ArrayArg, Vectorized
 from cubelet.runtime.arguments.comptime import freeze, thaw
@@ -29,6 +35,9 @@ from cubelet.runtime.arguments.launch_arg import (
     LaunchArg,
 )
 from cubelet.runtime.trace import Symbol, apply, attribute, exact_type, example, greatest, items
+
+_NAMES = (enum.Enum, str, DType, np.dtype, type)
+"""Arguments of these types are always compiled in."""
 
 
 def blame(error: Exception, what: str) -> None:
@@ -56,7 +65,7 @@ class ScalarArg:
         self.dtype = dtype
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Scalar:
-        return Scalar(builder.scalar(self.dtype or builder.working_float))
+        return number_argument(builder.scalar(self.dtype or builder.working_float), self.dtype)
 
 
 class BoolArg(ScalarArg):
@@ -173,27 +182,89 @@ class TupleArg:
         return tuple(builder.build(item, f"{name}[{k}]") for k, item in enumerate(compilation_arg))
 
 
+class VariadicArg:
+    """A kernel's `*args` or `**kwargs`. Those at the places in `comptime` are compiled in."""
+
+    def __init__(self, comptime: frozenset[int | str]) -> None:
+        self.comptime = comptime
+
+    def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+        parts = []
+        for place, item in value.items() if type(value) is dict else enumerate(value):
+            # A wrapper may have moved the arguments about, and an array is never compiled in.
+            is_comptime = place in self.comptime and not is_array(example(item))
+            parts.append((place, launcher.add_nested(item, _COMPTIME if is_comptime else None)))
+        return type(value) is dict, tuple(parts)
+
+    def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
+        are_keywords, parts = compilation_arg
+        values = {place: builder.build(part, f"{builder.name}[{place!r}]") for place, part in parts}
+        return values if are_keywords else tuple(values.values())
+
+
 class StructArg:
-    """A `NamedTuple` or a dataclass, field by field."""
+    """A `NamedTuple` or a dataclass, field by field, and then its other attributes."""
 
     def __init__(self, cls: type) -> None:
         self.cls = cls
         self.fields = [(name, kind_for(note)) for name, note in field_annotations(cls).items()]
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
-        parts = []
+        parts: list[Hashable] = []
         for name, kind in self.fields:
             try:
                 parts.append(launcher.add_nested(attribute(value, name), kind))
             except Exception as error:
                 blame(error, f"field {name!r}")
                 raise
+        if self.cls.__dictoffset__:
+            held = attribute(value, "__dict__")
+            if isinstance(held, Symbol):
+                held.length().fixed()
+            for name in extra_attributes(example(value)):
+                item = held.item(name) if isinstance(held, Symbol) else held[name]
+                parts.append((name, self._register_extra(name, item, launcher)))
         return tuple(parts)
 
+    def _register_extra(self, name: str, item: Any, launcher: KernelLauncher) -> Hashable:
+        """An attribute that is no field. Most are never read, so none may fail or slow a launch."""
+        cls, hidden = exact_type(item), getattr(self.cls, name, MISSING)
+        if isinstance(hidden, functools.cached_property):
+            return None  # The kernel computes it from the fields.
+        if issubclass(cls, (float, np.floating)):
+            return launcher.add(item, scalar_arg(None))
+        if hidden is not MISSING and issubclass(cls, (*_NAMES, FunctionType)):
+            return launcher.add(item, _COMPTIME)
+        if hidden is not MISSING and apply(same, item, hidden):
+            return ()
+        if cls in (bool, np.bool_, NoneType):
+            return launcher.add(item)
+        if issubclass(cls, numbers.Integral) and apply(_is_small, item):
+            return launcher.add(item, scalar_arg(isize))
+        return None
+
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
-        parts = zip(self.fields, compilation_arg, strict=True)
-        values = [builder.build(part, f"{builder.name}.{name}") for (name, _), part in parts]
-        return build_struct(self.cls, values)
+        count, prefix = len(self.fields), builder.name
+        parts = zip(self.fields, compilation_arg[:count], strict=True)
+        values = [builder.build(part, f"{prefix}.{name}") for (name, _), part in parts]
+        extras = {
+            name: builder.build(part, f"{prefix}.{name}") if part else _not_passed(name)
+            for name, part in compilation_arg[count:]
+            if part != ()  # The class's own value is the same.
+        }
+        return build_struct(self.cls, values, extras)
+
+
+def _is_small(number: Any) -> bool:
+    """Whether `isize` holds it on every device."""
+    return bool(i32.min < number <= i32.max)
+
+
+def _not_passed(name: str) -> Unusable:
+    return Unusable(
+        "is no field, and only a number is passed with a struct's fields.\n"
+        f"Declare it, as in `{name}: object = dataclasses.field(init=False)`."
+    )
 
 
 _NONE, _ARRAY, _COMPTIME, _TUPLE = NoneArg(), ArrayArg(Annotation()), ComptimeArg(), TupleArg()
@@ -203,7 +274,7 @@ def _built_in_kind(value: Any) -> LaunchArg | None:
     """The order matters: an enum member may be an `int`, and a NumPy scalar a `float`."""
     if value is None:
         return _NONE
-    if isinstance(value, (enum.Enum, str, DType, np.dtype, type)):
+    if isinstance(value, _NAMES):
         return _COMPTIME
     if isinstance(value, np.generic):
         return scalar_arg(as_dtype(value.dtype))
@@ -238,3 +309,14 @@ def kind_for(annotation: Annotation) -> LaunchArg | None:
             if dtype is not None and annotation.vector_size is not None:
                 kind = VectorArg(dtype, annotation.vector_size)
     return OptionalArg(kind) if annotation.optional else kind
+
+
+def parameter_kind(
+    parameter: inspect.Parameter, annotation: Annotation, beneath: Mapping[str, Annotation]
+) -> LaunchArg | None:
+    """As `kind_for`. If the kernel is a wrapper, `beneath` annotates the function that it wraps."""
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    if not is_variadic or annotation.kind == "comptime":
+        return kind_for(annotation)
+    places = [place for place in enumerate(beneath) if beneath[place[1]].kind == "comptime"]
+    return VariadicArg(frozenset(key for place in places for key in place))

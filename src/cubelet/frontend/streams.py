@@ -1,0 +1,98 @@
+"""Iterators whose items are computed as they are drawn, as in Python.
+
+That matters when computing an item has an effect, or reads what the consumer writes. A `Stream`
+lives only from the expression that makes it to the one that takes it. Anywhere else, as in a
+variable, its items are drawn at once.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from cubelet.frontend.calls import call
+from cubelet.frontend.effects import made_within
+from cubelet.frontend.frame import Flow
+from cubelet.frontend.iteration import Counted, Span, counted
+from cubelet.frontend.python_calls import Args, Keywords
+from cubelet.frontend.values import Dynamic, Generated, OneShot, is_run_time, is_static
+from cubelet.language.array import Array
+from cubelet.language.unrolling import unroll
+
+Lazy = Callable[[], Any]
+
+
+@dataclass(eq=False, repr=False)
+class Stream(Dynamic):
+    steps: Iterator[Lazy]
+    """A function for each item, which a consumer may call under a condition."""
+    is_generator: bool = False
+    """It is a generator or a `map`, or draws from one."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return (step() for step in self.steps)
+
+
+def drawn(value: Any) -> Any:
+    """`value`; or if it is a stream, its items."""
+    if not isinstance(value, Stream):
+        return value
+    return (Generated if value.is_generator else OneShot)(unroll(value))
+
+
+def counting(flow: Flow, iterable: Iterable[Any]) -> Iterator[Any]:
+    """The items, each of which counts as an unrolled iteration."""
+    for item in iterable:
+        flow.unroll(1)
+        yield item
+
+
+def makes_stream(callee: Any) -> bool:
+    if any(callee is maker for maker in (map, filter, zip, enumerate)):
+        return True
+    maker = callee if isinstance(callee, type) else getattr(callee, "__self__", None)
+    return isinstance(maker, type) and maker.__module__ == itertools.__name__
+
+
+def stream_of(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
+    """Call something that `makes_stream`. Its arguments may be streams too."""
+    is_generator = any(isinstance(arg, Stream) and arg.is_generator for arg in args)
+    if callee is map and len(args) > 1 and not kwargs:
+        rows = walk_lazily(flow, stream_of(flow, zip, args[1:], {}))
+        return Stream((partial(call, flow, args[0], row, {}) for row in rows), True)
+    if callee is zip or callee is enumerate:
+        count = None if callee is zip else 1
+        parts = args[:count]
+        if not any(isinstance(part, Stream) for part in parts) or any(
+            _is_counted_at_run_time(flow, part) for part in parts
+        ):
+            return call(flow, callee, list(map(drawn, args)), kwargs)
+        if callee is enumerate:
+            start = [*args[1:], kwargs.get("start", 0)][0]
+            iterator: Iterable[Any] = ((start + k, item) for k, item in enumerate(parts[0]))
+        else:
+            iterator = zip(*[walk_lazily(flow, part) for part in parts], **kwargs)  # noqa: B905
+    elif is_static((args, kwargs)) and not made_within(flow, args):
+        return call(flow, callee, args, kwargs)  # Nothing can change it, and it may be endless.
+    else:
+        flow.expose(*args, *kwargs.values())
+        iterator = callee(*args, **kwargs)
+        is_generator = False
+    return Stream((partial(flow.admit, flow.adopt(item)) for item in iterator), is_generator)
+
+
+def _is_counted_at_run_time(flow: Flow, iterable: Any) -> bool:
+    sequence = counted(flow, iterable) if isinstance(iterable, (Array, Span)) else iterable
+    return isinstance(sequence, Counted) and is_run_time(sequence.length)
+
+
+def walk_lazily(flow: Flow, iterable: Any) -> Iterator[Any]:
+    """The items of anything whose length is known now, each read when it is asked for."""
+    if isinstance(iterable, Stream):
+        return iter(iterable)
+    if isinstance(iterable, range):
+        return iter(unroll(iterable))
+    return iter(counted(flow, iterable))
