@@ -13,6 +13,7 @@ from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar, cast
 
 from cubelet.frontend.carried import find_by_name, texts_around, unpack_texts
+from cubelet.frontend.reloading import follow_autoreload
 from cubelet.frontend.source import Texts, source_of
 from cubelet.language.annotations import (
     Annotation,
@@ -33,6 +34,7 @@ class Function:
 
     def __init__(self, python: FunctionType, scope: dict[str, Any] | None = None) -> None:
         functools.update_wrapper(self, python, updated=())
+        follow_autoreload()
         self.python = python
         self.name: str = python.__name__
         self.source = source_of(python)

@@ -18,6 +18,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from cubelet.errors import KernelCompileError, Location
+from cubelet.frontend.reloading import patched_definition
 from cubelet.language.libraries import codes_within, package_of
 
 FunctionNode = ast.FunctionDef | ast.Lambda
@@ -57,6 +58,8 @@ class Source:
     def node(self) -> FunctionNode:
         code = self._code()
         assert code is not None
+        if self.suspect and (patched := patched_definition(_parse("".join(self.lines)), code)):
+            return patched
         if self.suspect and not _compiles_to(self.lines, code):
             if os.path.exists(self.file) and not self._was_pickled:
                 raise KernelCompileError(
