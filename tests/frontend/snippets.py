@@ -4,6 +4,7 @@ import itertools
 import linecache
 import math
 import textwrap
+import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -80,3 +81,23 @@ def assert_as_python(device, *functions):
     names = [f.__name__ for f in functions for _ in flatten(f(1, 1))]
     for name, actual, wanted in zip(names, out.T, np.float32(expected).T, strict=True):
         np.testing.assert_array_equal(actual, wanted, err_msg=name)
+
+
+X = np.array([3, -1, 2.5, 0, 7, 2, 1, 4], np.float32)
+
+
+@cb.kernel
+def one_row_each(functions, x, n, out):
+    for k, function in enumerate(functions):
+        function(x, out[k], n)
+
+
+def assert_writes_as_python(device, *functions):
+    """Each function of `(X, out, 1)` writes in a kernel what it does in Python, with no warning."""
+    out = np.zeros((len(functions), 8), np.float32)
+    expected = out.copy()
+    with warnings.catch_warnings(action="error", category=cb.KernelWarning):
+        run(device, one_row_each.forall(1), functions, X, 1, out)
+    for function, actual, wanted in zip(functions, out, expected, strict=True):
+        function(X, wanted, 1)
+        np.testing.assert_allclose(actual, wanted, rtol=1e-6, err_msg=function.__name__)

@@ -83,7 +83,7 @@ def test_floats_have_their_distributions_and_the_working_floats_precision(device
     [
         (lambda i: cb.random_u32(1.5, i), "seed must be an integer"),
         (lambda i: cb.random_normal(1, i / 2), "counter must be an integer"),
-        (lambda i: cb.random_u32(1, (i, i, i)), "integer or a pair"),
+        (lambda i: cb.random_u32(1, (i, i, i / 2)), "counter must be an integer"),
         (lambda i: cb.random_u32(2**64, i), "at most 64 bits"),
         (lambda i: cb.random_uniform(1, i, cb.f16), "f32 or f64, not f16"),
     ],

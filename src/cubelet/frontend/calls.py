@@ -106,14 +106,14 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
         raise KernelCompileError(
             "A kernel cannot call a kernel.\nMake the one it calls a @cb.func."
         )
+    beneath = _beneath(callee)
     method = user_method(flow, callee, "__call__")
-    if method is not None and not isinstance(callee, type):
+    if method is not None and beneath is None and not isinstance(callee, type):
         return call(flow, method, (callee, *args), kwargs)
     if not callable(callee):
         raise KernelCompileError(f"This is {describe(callee)}, which cannot be called.")
     if is_static(args) and is_static(kwargs) and is_static(callee):
         return run_python(flow, callee, args, kwargs)
-    beneath = _beneath(callee)
     if beneath is not None:
         return call(flow, beneath, args, kwargs)
     return _call_library(flow, callee, args, kwargs)

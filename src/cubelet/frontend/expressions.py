@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import partial, reduce
+from types import BuiltinMethodType
 from typing import Any
 
 from cubelet.errors import KernelCompileError
@@ -24,6 +25,7 @@ from cubelet.frontend.streams import (
     Stream,
     counting,
     drawn,
+    extend,
     makes_stream,
     stream_of,
     walk_lazily,
@@ -149,14 +151,30 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
 @rule(ast.Compare)
 def _comparison(frame: Frame, node: ast.Compare) -> Any:
     def link(left: Any, k: int) -> Any:
-        right = frame.evaluate(node.comparators[k])
+        right, kind = lazily(frame, node.comparators[k]), type(node.ops[k])
         frame.at(node)
-        result = compare(frame.flow, type(node.ops[k]), left, right)
+        if isinstance(right, Stream) and kind in (ast.In, ast.NotIn):
+            found = _search(frame, node, right, partial(compare, frame.flow, ast.Eq, left), True)
+            result = found if kind is ast.In else negate(found)
+        else:
+            result = compare(frame.flow, kind, left, right := drawn(frame.flow, right))
         if k + 1 == len(node.ops):
             return result
         return _short_circuit(frame, node, False, [lambda: result, lambda: link(right, k + 1)])
 
     return link(frame.evaluate(node.left), 0)
+
+
+def _search(
+    frame: Frame, node: ast.expr, stream: Stream, asked: Callable[[Any], Any], stop_at: bool
+) -> Any:
+    """Draw items until the truth of what is `asked` of one is `stop_at`."""
+
+    def answer(step: Lazy) -> Any:
+        return truth(frame.flow, asked(step()))
+
+    tests = (partial(answer, step) for step in counting(frame.flow, stream.steps))
+    return _short_circuit(frame, node, stop_at, itertools.chain([lambda: not stop_at], tests))
 
 
 # Containers
@@ -235,7 +253,7 @@ def _unrolled(frame: Frame, node: Comprehension) -> tuple[Frame, Iterable[None]]
 @rule(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 def _comprehension(frame: Frame, node: Comprehension) -> Any:
     if isinstance(node, ast.GeneratorExp):
-        return drawn(lazily(frame, node))
+        return drawn(frame.flow, lazily(frame, node))
     inner, steps = _unrolled(frame, node)
     if isinstance(node, ast.DictComp):
         return frame.flow.make(
@@ -267,7 +285,7 @@ def _f_string(frame: Frame, node: ast.JoinedStr) -> Any:
 
 @rule(ast.Call)
 def _call(frame: Frame, node: ast.Call) -> Any:
-    return drawn(lazily(frame, node))
+    return drawn(frame.flow, lazily(frame, node))
 
 
 def lazily(frame: Frame, node: ast.expr) -> Any:
@@ -280,8 +298,14 @@ def lazily(frame: Frame, node: ast.expr) -> Any:
     callee = frame.evaluate(node.func)
     if (callee is any or callee is all) and len(node.args) == 1 and not node.keywords:
         return _quantify(frame, node, callee)
+    owner = callee.__self__ if type(callee) is BuiltinMethodType else None
+    if type(owner) is list and callee.__name__ == "extend" and len(node.args) == 1:
+        (iterable,) = _spread(frame, node.args, partial(lazily, frame))
+        frame.at(node)
+        return extend(frame.flow, owner, iterable)
     is_lazy = makes_stream(callee)
-    args = _spread(frame, node.args, partial(lazily, frame) if is_lazy else frame.evaluate)
+    takes_streams = is_lazy or callee is reduce
+    args = _spread(frame, node.args, partial(lazily, frame) if takes_streams else frame.evaluate)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = frame.evaluate(keyword.value)
@@ -297,15 +321,13 @@ def _quantify(frame: Frame, node: ast.Call, callee: Any) -> Any:
     (argument,), stop_at = node.args, callee is any
     if isinstance(argument, ast.GeneratorExp):
         frame, steps = _unrolled(frame, argument)
-        tests: Iterable[Lazy] = (partial(test, frame, argument.elt) for _ in steps)
-    else:
-        (iterable,) = _spread(frame, node.args, partial(lazily, frame))
-        frame.at(node)
-        if not isinstance(iterable, Stream):
-            return call(frame.flow, callee, [iterable], {})
-        steps_ahead = counting(frame.flow, iterable.steps)
-        tests = (partial(lambda step: truth(frame.flow, step()), step) for step in steps_ahead)
-    return _short_circuit(frame, node, stop_at, itertools.chain([lambda: not stop_at], tests))
+        tests = (partial(test, frame, argument.elt) for _ in steps)
+        return _short_circuit(frame, node, stop_at, itertools.chain([lambda: not stop_at], tests))
+    (iterable,) = _spread(frame, node.args, partial(lazily, frame))
+    frame.at(node)
+    if isinstance(iterable, Stream):
+        return _search(frame, node, iterable, lambda item: item, stop_at)
+    return call(frame.flow, callee, [iterable], {})
 
 
 @rule(ast.Lambda)

@@ -153,6 +153,7 @@ class Flow:
         name, birth = type(container).__name__, self.births.get(id(container))
         if id(container) in self.picks:
             raise picked_row()
+        self.expansion.writes.append(container)
         if birth is None or birth in self.frozen:
             outside = self.captures.holds(container)
             why = "it comes from outside the kernel" if outside else "it was chosen at run time"

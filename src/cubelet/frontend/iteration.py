@@ -11,7 +11,7 @@ from typing import Any
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.lookups import pick
-from cubelet.frontend.values import Dynamic, OneShot, as_scalar, is_run_time
+from cubelet.frontend.values import Dynamic, Generated, OneShot, as_scalar, is_run_time
 from cubelet.ir import Value
 from cubelet.language.arithmetic import nonzero
 from cubelet.language.array import Array
@@ -180,6 +180,11 @@ def _note_walk(flow: Flow, iterator: Any) -> None:
             "starts again.\nMake it a tuple."
         )
     flow.walked[id(iterator)] = iterator, block
+    if isinstance(iterator, Generated) and iterator.is_too_early and iterator.is_too_early():
+        flow.expansion.warn(
+            "This generator's items were all computed where it was made, but Python would compute "
+            "each as it is drawn, and the order matters here.\nMake it a list, or write a loop."
+        )
 
 
 def enumerated(flow: Flow, iterable: Any, start: Any = 0) -> Counted:

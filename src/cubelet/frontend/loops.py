@@ -48,10 +48,12 @@ from cubelet.language.promotion import (
 from cubelet.language.scalar import (
     Scalar,
     Weak,
+    as_element,
     carried,
     cast,
     common_kind,
     common_type,
+    has_data,
     is_number,
     is_numeric,
     kind_of,
@@ -237,7 +239,7 @@ class _Loop:
             expansion = self.flow.expansion
             probe = expansion.probe = expansion.probe or object()
             self.trials.repeat = True
-        head = self.heads[path] = Scalar(Value(settle(kind, literal_integers(numbers))), probe)
+        head = self.heads[path] = _like(numbers, settle(kind, literal_integers(numbers)), probe)
         return head
 
     def _close(self, slots: dict[Slot, Any], exits: Join, repeats: Join) -> dict[str, Any]:
@@ -306,12 +308,17 @@ class _Loop:
             self.lessons.kinds[path, kind_of(entering)] = kind
             trials.repeat = True
             trials.surprised |= head is None or dtype is not head.stored.type or kind is WeakFloat
-        end = Value(dtype)
+        probe = None if isinstance(kind, DType) else self.flow.expansion.probe
+        end = Weak(Value(dtype)) if kind is WeakFloat else _like(numbers, dtype, probe)
         if head is not None:
-            self.ends[path], self.columns[path] = end, numbers[1:]
-        if kind is WeakFloat:
-            return Weak(end)
-        return Scalar(end, None if isinstance(kind, DType) else self.flow.expansion.probe)
+            self.ends[path], self.columns[path] = end.stored, numbers[1:]
+        return end
+
+
+def _like(numbers: Sequence[Any], dtype: DType, probe: object | None) -> Scalar:
+    """A new scalar to carry `numbers`. If one of them is 64-bit data, so is it."""
+    is_data = probe is None and has_data(numbers)
+    return as_element(Value(dtype)) if is_data else Scalar(Value(dtype), probe)
 
 
 def _surely_runs(span: Sequence[Value]) -> bool:

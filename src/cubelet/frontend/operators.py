@@ -201,7 +201,8 @@ def _contains(flow: Flow, container: Any, item: Any) -> Any:
         return truth(flow, call(flow, method, (container, item), {}))
     if is_static(item) and (is_static(container) or isinstance(container, dict)):
         return compute(flow, operator.contains, container, stored_key(container, item))
-    if isinstance(container, (range, Span)) and is_run_time(item) and item.dtype.is_integer:
+    is_integer = type(item) is int or (is_run_time(item) and item.dtype.is_integer)
+    if isinstance(container, (range, Span)) and is_integer:
         start, stop, step = map(as_scalar, loop_span(flow, container)[0])
         inside = select(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
         return inside & (item % step == start % step)

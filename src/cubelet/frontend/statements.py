@@ -14,12 +14,12 @@ from cubelet.frontend.calls import call, user_method
 from cubelet.frontend.expressions import annotation_of, lazily, make_closure, test
 from cubelet.frontend.frame import Frame, rule
 from cubelet.frontend.function import func
-from cubelet.frontend.iteration import Counted, counted, items, loop_span, runs_at_run_time
+from cubelet.frontend.iteration import Counted, counted, loop_span, runs_at_run_time
 from cubelet.frontend.joins import Join, branch, leavable
 from cubelet.frontend.loops import run_time_loop
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.operators import BINARY, binary
-from cubelet.frontend.streams import Stream, counting
+from cubelet.frontend.streams import Stream, counting, extend
 from cubelet.frontend.values import Generated, conform, is_static, widen_to_float
 from cubelet.language.indexing import require
 from cubelet.language.scalar import Scalar, cast, is_numeric, starting
@@ -87,7 +87,8 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     target = place(frame, node.target)
     old = target.read()
     update = begin_update(target.view, BINARY[kind][1])
-    operand = frame.evaluate(node.value)
+    is_extension = type(old) is list and kind is ast.Add
+    operand = lazily(frame, node.value) if is_extension else frame.evaluate(node.value)
     frame.at(node)
     if update is not None and is_numeric(operand):
         update(old, operand)
@@ -96,9 +97,10 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     method = user_method(flow, old, name)
     if method is not None:
         new = call(flow, method, (old, operand), {})
+    elif isinstance(old, list) and kind is ast.Add:
+        extend(flow, new := old, operand)
     elif isinstance(old, (list, dict, set)) and hasattr(old, name):
-        is_extension = isinstance(old, list) and kind is ast.Add
-        new = binary(flow, kind, old, list(items(flow, operand)) if is_extension else operand)
+        new = binary(flow, kind, old, operand)
         flow.changing(old, old)
         old.clear()
         (old.extend if isinstance(old, list) else old.update)(new)

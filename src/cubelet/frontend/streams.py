@@ -16,7 +16,7 @@ from typing import Any
 from cubelet.frontend.calls import call
 from cubelet.frontend.effects import made_within
 from cubelet.frontend.frame import Flow
-from cubelet.frontend.iteration import Counted, Span, counted
+from cubelet.frontend.iteration import Counted, Span, counted, items
 from cubelet.frontend.python_calls import Args, Keywords
 from cubelet.frontend.values import Dynamic, Generated, OneShot, is_run_time, is_static
 from cubelet.language.array import Array
@@ -36,11 +36,28 @@ class Stream(Dynamic):
         return (step() for step in self.steps)
 
 
-def drawn(value: Any) -> Any:
+def drawn(flow: Flow, value: Any) -> Any:
     """`value`; or if it is a stream, its items."""
     if not isinstance(value, Stream):
         return value
-    return (Generated if value.is_generator else OneShot)(unroll(value))
+    if not value.is_generator:
+        return OneShot(unroll(value))
+    reads, writes = flow.expansion.reads, flow.expansion.writes
+    first_read, first_write, depth, made = len(reads), len(writes), len(flow.calls), len(flow.made)
+    buffers = set(map(id, flow.builder.program.buffers))
+    generated = Generated(unroll(value))
+    read, last_write = set(map(id, reads[first_read:])), len(writes)
+
+    def changes(written: list[Any], watched: set[int]) -> bool:
+        return any(id(w) in watched or flow.births.get(id(w), made) < made for w in written)
+
+    def is_too_early() -> bool:
+        # A helper may stop early, or work between the items. A built-in takes them all at once.
+        has_effects = len(flow.calls) > depth and changes(writes[first_write:last_write], buffers)
+        return has_effects or changes(writes[last_write:], read)
+
+    generated.is_too_early = is_too_early
+    return generated
 
 
 def counting(flow: Flow, iterable: Iterable[Any]) -> Iterator[Any]:
@@ -63,13 +80,16 @@ def stream_of(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     if callee is map and len(args) > 1 and not kwargs:
         rows = walk_lazily(flow, stream_of(flow, zip, args[1:], {}))
         return Stream((partial(call, flow, args[0], row, {}) for row in rows), True)
+    if callee is itertools.starmap and len(args) == 2 and not kwargs:
+        rows = walk_lazily(flow, args[1])
+        return Stream((partial(call, flow, args[0], items(flow, row), {}) for row in rows), True)
     if callee is zip or callee is enumerate:
         count = None if callee is zip else 1
         parts = args[:count]
         if not any(isinstance(part, Stream) for part in parts) or any(
             _is_counted_at_run_time(flow, part) for part in parts
         ):
-            return call(flow, callee, list(map(drawn, args)), kwargs)
+            return call(flow, callee, [drawn(flow, arg) for arg in args], kwargs)
         if callee is enumerate:
             start = [*args[1:], kwargs.get("start", 0)][0]
             iterator: Iterable[Any] = ((start + k, item) for k, item in enumerate(parts[0]))
@@ -96,3 +116,10 @@ def walk_lazily(flow: Flow, iterable: Any) -> Iterator[Any]:
     if isinstance(iterable, range):
         return iter(unroll(iterable))
     return iter(counted(flow, iterable))
+
+
+def extend(flow: Flow, container: list[Any], iterable: Any) -> None:
+    """As `list.extend`, so that a generator sees the items that it has added so far."""
+    flow.changing(container, container)
+    for item in iterable if isinstance(iterable, Stream) else list(items(flow, iterable)):
+        container.append(item)

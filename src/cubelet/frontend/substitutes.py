@@ -6,6 +6,7 @@ import ast
 import builtins
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -34,6 +35,7 @@ from cubelet.frontend.operators import (
 )
 from cubelet.frontend.printing import emit_print
 from cubelet.frontend.python_calls import run_python
+from cubelet.frontend.streams import walk_lazily
 from cubelet.frontend.values import Generated, is_static
 from cubelet.ir import Op
 from cubelet.language import maths
@@ -47,6 +49,7 @@ from cubelet.language.scalar import (
     Constant,
     Exact,
     Numeric,
+    Power,
     Rounded,
     Scalar,
     Weak,
@@ -157,6 +160,8 @@ def _whole(op: Op, value: Any) -> Any:
     kind_of(value)  # Refuses what is not a number.
     if isinstance(value, Constant):
         return _ROUNDINGS[op](value.known())
+    if type(value) is Power:
+        return cast(apply(op, value), value.dtype)
     if not value.dtype.is_float:
         return cast(value, index_type()) if value.dtype.is_bool else value
     return Rounded(apply(op, cast(value, f32) if value.dtype.is_half else value))
@@ -321,7 +326,7 @@ def _map(flow: Flow, function: Any, *iterables: Any) -> Any:
 
 @_replaces(functools.reduce)
 def _reduce(flow: Flow, function: Any, iterable: Any, *initial: Any) -> Any:
-    values = [*initial, *items(flow, iterable)]
+    values = itertools.chain(initial, walk_lazily(flow, iterable))
     return functools.reduce(lambda a, b: call(flow, function, (a, b), {}), values)
 
 

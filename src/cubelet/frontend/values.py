@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
+import numpy as np
+
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Value, bits_of
@@ -58,6 +60,9 @@ class OneShot(tuple[Any, ...]):
 class Generated(OneShot):
     """Those of a generator or a `map`, which Python would have computed only as they were drawn."""
 
+    is_too_early: Callable[[], bool] | None = None
+    """Says whether computing them now, and one at a time, could have another outcome."""
+
 
 @dataclass(eq=False, repr=False)
 class Unusable:
@@ -103,15 +108,18 @@ def is_run_time(value: Any) -> bool:
 
 def stored_key(container: Any, key: Any) -> Any:
     """The key in a dict or a set that `key` equals, where an element type stands for NumPy's."""
-    if isinstance(container, (Mapping, Set)) and _names_a_type(key) and key not in container:
-        return next(
-            (other for other in container if not isinstance(other, str) and other == key), key
-        )
+    if (
+        isinstance(container, (Mapping, Set))
+        and _has(key, DType, np.dtype)
+        and key not in container
+    ):
+        keys = (other for other in container if _has(key, DType) or _has(other, DType))
+        return next((other for other in keys if not isinstance(other, str) and other == key), key)
     return key
 
 
-def _names_a_type(key: Any) -> bool:
-    return isinstance(key, DType) or (type(key) is tuple and any(map(_names_a_type, key)))
+def _has(key: Any, *classes: type) -> bool:
+    return isinstance(key, classes) or (type(key) is tuple and any(_has(k, *classes) for k in key))
 
 
 def as_scalar(value: Value) -> Scalar:

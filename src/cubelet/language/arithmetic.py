@@ -38,6 +38,7 @@ from cubelet.language.scalar import (
     kind_of,
     literal_integers,
     probe_of,
+    stays_exact,
     typed,
     whole,
 )
@@ -56,7 +57,7 @@ def apply(op: Op, *args: Any) -> Any:
     if any(type(arg) is Power for arg in args) and isinstance(kind, DType) and kind.is_integer:
         if f32 not in op.types:
             args = tuple(map(whole, args))
-        elif u8 in op.types:
+        elif u8 in op.types or op in _KEEPS_INTEGERS:
             return _on_powers(lambda *row: apply(op, *row), args)
     if isinstance(kind, DType):
         if op.form is Form.TEST and kind.is_half and any(type(arg) is Weak for arg in args):
@@ -101,7 +102,7 @@ def apply(op: Op, *args: Any) -> Any:
         return Scalar(result.value, probe)
     if op is Op.POW and dtype.is_integer and _may_be_fraction(*args):
         return _power(result, *args)
-    if dtype.is_integer and not isinstance(result, Constant) and are_weak(args):
+    if not isinstance(result, Constant) and stays_exact(dtype, args):
         return Exact(result.value, has_data(args))
     return cast(result, dtype)
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Const, Op, Space, Value
-from cubelet.language.context import emitter
+from cubelet.ir.ops import WRITES
+from cubelet.language.context import current, emitter
 from cubelet.language.indexing import (
     compute,
     from_the_end,
@@ -168,6 +169,7 @@ class Array(Generic[Element]):
             op, self.buffer, self.start, self.bounds, values, width=width, name=self.name
         )
         report_true_indices(self.bounds)
+        (current().writes if op in WRITES else current().reads).append(self.buffer)
         wrap = Scalar if self.buffer.space is Space.CONSTANT else as_element
         return [wrap(result) for result in results]
 

@@ -49,6 +49,10 @@ class Expansion:
         self.wrapped_indices: dict[Value, int] = {}
         """For an index that `isize` cannot hold, what to add to it, if negative, for a message."""
         self.in_loop = False
+        self.reads: list[Any] = []
+        """The buffer of each access so far."""
+        self.writes: list[Any] = []
+        """The buffer or the container of each change so far."""
         self.identities = Identities()
         self.warnings: list[tuple[str, Location | None]] = []
         self._outer: Expansion | None = None

@@ -308,9 +308,14 @@ def joined(values: Sequence[Any]) -> tuple[DType, Callable[[Value], Scalar]]:
     if common_kind(values) is WeakFloat:
         return f64, Weak
     dtype, probe = common_type(values)
-    if probe is None and dtype.is_integer and are_weak(values):
+    if probe is None and stays_exact(dtype, values):
         return dtype, lambda value: Exact(value, has_data(values))
     return dtype, lambda value: Scalar(value, probe)
+
+
+def stays_exact(dtype: DType, values: Sequence[Any]) -> bool:
+    """Whether a result of this type, made from `values`, is `Exact`."""
+    return dtype.is_integer and (has_data(values) or are_weak(values))
 
 
 def has_data(values: Sequence[Any]) -> bool:
