@@ -29,10 +29,11 @@ OPERATIONS = [*EXACT, *ROUNDED, *SCANS, "topk"]
 
 @functools.cache
 def posing_sim(kind):
-    """`sim` with a CPU's routines, which it checks for races, or as a very small adapter."""
+    """`sim` with a CPU's routines, which it checks for races, or as another kind of GPU."""
     target, limits = {
         "threads": (TargetProperties(planes_run_in_turn=True, load_bytes=0), {}),
         "narrow planes": (TargetProperties(plane_dim_min=8, plane_dim_max=8), {}),
+        "large GPU": (TargetProperties(), {"processors": 132}),
         "small": (TargetProperties(), {"max_buffer_size": 12_000, "has_plane_ops": False}),
     }[kind]
 

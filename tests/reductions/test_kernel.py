@@ -136,6 +136,8 @@ def test_a_kernel_that_does_not_fit_its_arrays_is_refused(options, message):
         (lambda: ReduceBlueprint("unit", unroll=0), "power of two"),
         (lambda: ReduceBlueprint("unit", tile=100), "multiple of cube_dim"),
         (lambda: ReduceBlueprint("plane", tile=256), "needs the unit routine"),
+        (lambda: ReduceBlueprint("plane", lanes=6), "lanes must be 0 or a power of two"),
+        (lambda: ReduceBlueprint("cube", lanes=8), "needs the plane routine"),
         (lambda: ReduceSettings(run_length=0), "run_length must be"),
         (lambda: ReduceOperationConfig("median"), "no operation is named"),
     ],

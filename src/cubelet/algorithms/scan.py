@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,17 +11,19 @@ from cubelet import language as cb
 from cubelet.algorithms.layout import Problem, index_view, repeated
 from cubelet.algorithms.reduce import heuristics
 from cubelet.algorithms.reduce.accumulation import kernel_of
+from cubelet.algorithms.reduce.alignment import widest_vector
 from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.algorithms.reduce.lowering import lower, operand_of
+from cubelet.algorithms.reduce.lowering import lower, operand_of, vectors_of
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.algorithms.reduce.routines import powers_of_two_below
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy, halves
 from cubelet.algorithms.reduce.work import Work
-from cubelet.runtime import BufferView
+from cubelet.runtime import BufferView, ComputeClient
 
 _STEPS_IF_DRIFTING = 256
 _STEPS_IN_LOCKSTEP = 2048
+_WIDEST_VECTOR = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Scan:
     """For each place, the accumulator of elements that come before this launch's."""
     totals: Any
     """For each place and part, the accumulator of everything up to that part's end."""
+    vectors: Any
+    """The outputs again, as vectors that lie as the inputs' do."""
+    is_ragged: cb.Comptime[bool]
+    """Whether a run may have elements outside its whole vectors."""
 
     def start(self, place: Any, part: Any) -> Any:
         accumulator = self.work.stage.accumulation.identity
@@ -99,23 +106,86 @@ def _scan_plane(job: Scan, mine: Any) -> Any:
     return mine
 
 
+def _from_last_lane(accumulator: Any) -> Any:
+    return tuple([cb.plane_broadcast(scalar, cb.PLANE_DIM - 1) for scalar in accumulator])
+
+
+def _scan_step(job: Scan, carry: Any, place: Any, row: Any, base: Any, stop: Any) -> Any:
+    """One element for each unit, from `base`."""
+    accumulation = job.work.stage.accumulation
+    i, mine = base + cb.UNIT_POS_PLANE, accumulation.identity
+    if i < stop:
+        mine = job.lift(place, row, i)
+    mine = accumulation.combine(carry, _scan_plane(job, mine))
+    if i < stop:
+        job.work.write(place, (*row, i), (mine,))
+    return _from_last_lane(mine)
+
+
+def _scan_part_of_a_vector(
+    job: Scan, carry: Any, place: Any, row: Any, start: Any, stop: Any
+) -> Any:
+    for turn in range(-(-job.work.input_vector_size // cb.PLANE_DIM_MIN)):
+        carry = _scan_step(job, carry, place, row, start + turn * cb.PLANE_DIM, stop)
+    return carry
+
+
+def _scan_vectors(job: Scan, carry: Any, place: Any, row: Any, first: Any, last: Any) -> Any:
+    """Each unit scans its own vector, so the plane has only their totals to shuffle."""
+    work, size = job.work, job.work.input_vector_size
+    accumulation = work.stage.accumulation
+    for base in range(first, last, cb.PLANE_DIM):
+        point = (*place, *row, base + cb.UNIT_POS_PLANE)
+        mine = (accumulation.identity,) * size
+        if point[-1] < last:
+            loaded = work.load(work.vectors, point, size, len(point) - 1)
+            mine = _running(job, [work.stage.lift(values, 0) for values in loaded])
+        through = accumulation.combine(carry, _scan_plane(job, mine[-1]))
+        below = [cb.plane_shuffle_up(scalar, 1) for scalar in through]
+        leads = cb.UNIT_POS_PLANE == 0
+        before = tuple([cb.where(leads, carry[k], below[k]) for k in range(len(below))])
+        if point[-1] < last:
+            each = [*[accumulation.combine(before, own) for own in mine[:-1]], through]
+            results = [work.results(point, accumulator) for accumulator in each]
+            for j, output in enumerate(job.vectors):
+                output.store(point, cb.Vector(*[result[j] for result in results]))
+        carry = _from_last_lane(through)
+    return carry
+
+
+def _running(job: Scan, accumulators: Any) -> Any:
+    if len(accumulators) == 1:
+        return tuple(accumulators)
+    earlier = _running(job, accumulators[:-1])
+    return (*earlier, job.work.stage.accumulation.combine(earlier[-1], accumulators[-1]))
+
+
+def _scan_run(job: Scan, carry: Any, place: Any, run: Any) -> Any:
+    (row, start, stop), size = job.work.grid.locate(run), job.work.input_vector_size
+    if size == 1:
+        for base in range(start, stop, cb.PLANE_DIM):
+            carry = _scan_step(job, carry, place, row, base, stop)
+        return carry
+    shift = job.work.shift(place, row)
+    first, last = job.work.whole_vectors(start, stop, shift)
+    if job.work.peeled is not None:
+        head = min(first * size - shift, stop)
+        carry = _scan_part_of_a_vector(job, carry, place, row, start, head)
+    carry = _scan_vectors(job, carry, place, row, first, last)
+    if job.is_ragged:
+        carry = _scan_part_of_a_vector(job, carry, place, row, last * size - shift, stop)
+    return carry
+
+
 def _by_planes(job: Scan) -> None:
-    grid, accumulation = job.work.grid, job.work.stage.accumulation
+    grid = job.work.grid
     outer, part, first, last = grid.claim()
     first_run, last_run = grid.runs_of(part)
     for column in range(first + cb.PLANE_POS, last, cb.CUBE_DIM // cb.PLANE_DIM):
         place = grid.place(outer, column)
         carry = job.start(place, part)
         for run in range(first_run, last_run):
-            row, start, stop = grid.locate(run)
-            for base in range(start, stop, cb.PLANE_DIM):
-                i, mine = base + cb.UNIT_POS_PLANE, accumulation.identity
-                if i < stop:
-                    mine = job.lift(place, row, i)
-                mine = accumulation.combine(carry, _scan_plane(job, mine))
-                if i < stop:
-                    job.work.write(place, (*row, i), (mine,))
-                carry = tuple([cb.plane_broadcast(scalar, cb.PLANE_DIM - 1) for scalar in mine])
+            carry = _scan_run(job, carry, place, run)
 
 
 def _choose(problem: Problem, recipe: Recipe, routine: str | None) -> ReduceBlueprint:
@@ -132,24 +202,34 @@ def _choose(problem: Problem, recipe: Recipe, routine: str | None) -> ReduceBlue
     return blueprint
 
 
+def _vector_size(problem: Problem, client: ComputeClient, written: Sequence[BufferView]) -> int:
+    """Vectors pay where a row has enough of them for most of a plane."""
+    axis = len(problem.shape) - 1
+    most = min(heuristics.widest_load(problem, client, axis), _WIDEST_VECTOR)
+    if most == 1 or problem.spacing(axis) == math.inf or problem.reduced[-1] < 24 * most:
+        return 1
+    return widest_vector((*problem.inputs, *written), axis, most, peels=True)
+
+
 def _settle(
     problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint, split: bool
 ) -> ReduceSettings:
     client, length, count = recipe.client, problem.reduced[-1], problem.count
     strip, cubes = heuristics.strips_of(problem, blueprint, client)
     team, wanted = blueprint.team(32), heuristics.cubes_wanted(problem, blueprint, client)
-    in_turn = client.target.planes_run_in_turn
+    in_turn, size = client.target.planes_run_in_turn, blueprint.vector_size
     # A split reads everything twice, so it pays only if most of the device would stand idle.
     part = -(-count * cubes // wanted) if 16 * cubes <= wanted else count
     if recipe.drifts or not in_turn:
         steps = _STEPS_IF_DRIFTING if recipe.drifts else _STEPS_IN_LOCKSTEP
-        part = min(part, steps * min(blueprint.team(client.properties.plane_dim_min), length))
+        step = blueprint.team(client.properties.plane_dim_min) * size
+        part = min(part, steps * min(step, length))
     part = max(part, heuristics.shortest_part(problem, recipe))
     if split:
         part = min(part, -(-count // 2))
     if part >= length:
         return ReduceSettings(length, min(part // length, count // length), strip)
-    return ReduceSettings(heuristics.ceil_to(part, team) if part > team else part, 1, strip)
+    return ReduceSettings(heuristics.ceil_to(part, team * size if part > team else size), 1, strip)
 
 
 def schedule_scan(
@@ -167,20 +247,28 @@ def schedule_scan(
     blueprint = _choose(problem, recipe, routine)
     if blueprint.owner == "unit":
         problem = heuristics.arrange(problem, blueprint, client)
-    settings = _settle(problem, recipe, blueprint, split=routine in ("cube", "split"))
     written, before = _outputs(recipe, problem, steps)
+    size = 1
+    if blueprint.owner == "plane" and not (blueprint.perpendicular or steps.reads_accumulators):
+        size = _vector_size(problem, client, written)
+    blueprint = replace(blueprint, vector_size=size)
+    settings = _settle(problem, recipe, blueprint, split=routine in ("cube", "split"))
     totals = None
     if (parts := settings.parts(problem.reduced)) > 1:
         sums = scheduler.partials(problem, parts, blueprint.perpendicular)
-        reducer = replace(blueprint, unroll=recipe.accumulation.hints.unroll)
+        reducer = replace(blueprint, unroll=min(recipe.accumulation.hints.unroll, 16 // size))
         scheduler.launch(problem, sums, replace(steps, writes_accumulators=True), reducer, settings)
         totals = scheduler.partials(problem, parts, blueprint.perpendicular)
         _scan_accumulators(scheduler, problem, sums, totals, before)
-    work, cube_count = lower(recipe, replace(problem, outputs=written), steps, blueprint, settings)
+    problem = replace(problem, outputs=written)
+    work, cube_count = lower(recipe, problem, steps, blueprint, settings, size)
+    vectors = vectors_of(client, written, len(problem.shape) - 1, size) if size > 1 else ()
     job = Scan(
         replace(work, grid=replace(work.grid, has_one_run=False)),
         tuple(operand_of(client, view) for view in before) or None,
         totals and tuple(operand_of(client, view) for view in totals),
+        vectors,
+        work.peeled is not None or bool(problem.reduced[-1] % size),
     )
     kernel = kernel_of(scan, recipe.float_type, recipe.runs_users_code)
     scheduler.builder.add(kernel[cube_count, blueprint.cube_dim], job)

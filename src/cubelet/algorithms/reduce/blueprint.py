@@ -26,6 +26,8 @@ class ReduceBlueprint:
     tile: int = 0
     """If not 0, a cube takes up to this many outputs, keeps their accumulators in shared memory,
     and reads one row after another. For units only."""
+    lanes: int = 0
+    """If not 0, a team of this many of a plane's units owns an output. For planes only."""
 
     def __post_init__(self) -> None:
         if self.routine not in ROUTINES:
@@ -38,6 +40,10 @@ class ReduceBlueprint:
             raise ValueError(f"tile must be a multiple of cube_dim, not {self.tile!r}")
         if self.tile and (self.owner != "unit" or self.vector_size > 1):
             raise ValueError("a tile needs the unit routine and a vector_size of 1")
+        if type(self.lanes) is not int or self.lanes < 0 or self.lanes & (self.lanes - 1):
+            raise ValueError(f"lanes must be 0 or a power of two, not {self.lanes!r}")
+        if self.lanes and self.owner != "plane":
+            raise ValueError("a team of lanes needs the plane routine")
 
     @property
     def owner(self) -> str:
@@ -53,7 +59,8 @@ class ReduceBlueprint:
 
     def team(self, plane_dim: int) -> int:
         """How many units share one accumulator's elements."""
-        sizes = {"unit": 1, "plane": plane_dim, "cube": self.cube_dim // self.outputs_per_cube}
+        lanes = min(self.lanes or plane_dim, plane_dim)
+        sizes = {"unit": 1, "plane": lanes, "cube": self.cube_dim // self.outputs_per_cube}
         return sizes[self.owner]
 
     def check_device(self, client: ComputeClient) -> None:

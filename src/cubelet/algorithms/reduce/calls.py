@@ -161,6 +161,8 @@ def _keeps_best_in_registers(source: Source, axis: int, k: int, strategy: Any) -
     """Each element then costs about `k` steps, against the two reads of a selection."""
     if not 1 <= k <= MOST_IN_REGISTERS:
         return False
+    if not source.client.target.planes_run_in_turn:
+        return True  # There, a selection's dozen launches and its read-back cost more.
     view = source.views[0]
     densest = min(
         (abs(s) for n, s in zip(view.shape, view.strides, strict=True) if n > 1), default=0

@@ -10,6 +10,7 @@ import math
 from dataclasses import replace
 
 from cubelet.algorithms.layout import Problem
+from cubelet.algorithms.reduce.alignment import widest_vector
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
 from cubelet.algorithms.reduce.lowering import (
     LONGEST_FIXED_STRIDE,
@@ -18,8 +19,7 @@ from cubelet.algorithms.reduce.lowering import (
 )
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.runtime import ComputeClient
-from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, common_power_of_two
-from cubelet.runtime.memory.views import first_byte
+from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT
 from cubelet.runtime.trace import greatest, least
 
 # Each link in a chain of f32 additions may lose 6e-8, and a sum has 1e-5 to spend on all passes.
@@ -37,6 +37,8 @@ _TILE_BYTES = 16 << 10
 _CUBES_PER_PROCESSOR = 32
 """So many that the last wave of them, which leaves the device part idle, is a small share."""
 _ELEMENTS_PER_UNIT = 16
+_FEWEST_LANES = 4
+"""Their vectors fill two of a GPU's 32-byte sectors."""
 
 
 def ceil_to(number: int, multiple: int) -> int:
@@ -117,10 +119,16 @@ def _for_lockstep(problem: Problem, recipe: Recipe, routine: str | None) -> Redu
         else:
             routine = "cube"
     unroll = accumulation.hints.unroll
-    size = min(_widest_vector(problem, client, across), unroll * unroll)
+    axis = problem.rank_kept - 1 if across else len(problem.shape) - 1
+    # Absorbing an element takes far less code than a `combine` does.
+    absorbs = accumulation.hints.absorb is not None and len(problem.inputs) == 1 and not across
+    most = min(widest_load(problem, client, axis), max(unroll * unroll, 4 if absorbs else 1))
+    size = widest_vector(problem.inputs, axis, most, peels=not across)
     if routine != "unit" and problem.reduced[-1] < 16 and not across:
         size = 1
     blueprint = ReduceBlueprint(routine, across, cube_dim, min(unroll, 16 // size), size)
+    if blueprint.owner == "plane" and not across:
+        return replace(blueprint, lanes=_team(problem, recipe, blueprint.unroll * size))
     if blueprint.owner == "cube":
         held = accumulation.size * (size if across else 1)
         most = properties.max_shared_memory // held
@@ -130,21 +138,21 @@ def _for_lockstep(problem: Problem, recipe: Recipe, routine: str | None) -> Redu
     return blueprint
 
 
-def _widest_vector(problem: Problem, client: ComputeClient, across: bool) -> int:
-    """The most elements in one aligned load."""
-    axis = problem.rank_kept - 1 if across else len(problem.shape) - 1
+def _team(problem: Problem, recipe: Recipe, step: int) -> int:
+    """The most lanes that each get a whole step of a row; 0 if a whole plane does."""
+    length = problem.reduced[-1] if problem.reduced[-1] >= 8 else max(problem.reduced)
+    # A large accumulator takes as long to merge as many elements take to read.
+    share = max(step, recipe.accumulation.size)
+    if length >= share * recipe.client.properties.plane_dim_max:
+        return 0
+    return 1 << (greatest(length // share, _FEWEST_LANES).bit_length() - 1)
+
+
+def widest_load(problem: Problem, client: ComputeClient, axis: int) -> int:
+    """The most elements in one load along an axis, if it is aligned."""
+    sizes = [view.dtype.itemsize for view in problem.inputs if view.strides[axis]]
     size = 16 if problem.shape[axis] >= 16 else int(problem.shape[axis])
-    for view in problem.inputs:
-        if view.strides[axis] not in (0, 1):
-            return 1
-        if view.strides[axis]:
-            others = view.strides[:axis] + view.strides[axis + 1 :]
-            width = (
-                common_power_of_two(client.target.load_bytes, first_byte(view))
-                // view.dtype.itemsize
-            )
-            size = common_power_of_two(math.gcd(size, max(width, 1)), *others)
-    return size if any(view.strides[axis] for view in problem.inputs) else 1
+    return math.gcd(size, max(client.target.load_bytes // max(sizes, default=1), 1))
 
 
 def arrange(problem: Problem, blueprint: ReduceBlueprint, client: ComputeClient) -> Problem:
@@ -254,4 +262,5 @@ def alternatives(problem: Problem, recipe: Recipe) -> list[ReduceBlueprint]:
         found += [replace(unit, tile=tile, vector_size=1) for tile in tiles]
     else:
         found += [replace(usual, vector_size=1), replace(usual, cube_dim=usual.cube_dim // 2)]
+        found += [replace(usual, lanes=n) for n in (usual.lanes // 2, usual.lanes * 2) if n]
     return list(dict.fromkeys(found))

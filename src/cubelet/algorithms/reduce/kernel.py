@@ -174,9 +174,11 @@ def _check_vectors(
         raise ValueError(
             f"vectors {where} the reduced axis need a stride of 1, not {strides.pop()}"
         )
+    # A run that is the whole row may end inside a vector.
+    run = settings.run_length if settings.runs((problem.reduced[-1],)) > 1 else None
     for what, length, size in (
         ("output_axis", problem.kept[-1], across),
-        ("run_length", settings.run_length or along, along),
+        ("run_length", run or along, along),
     ):
         if length % size:
             raise ValueError(f"the {what} of {length} is not a multiple of the vector size, {size}")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from cubelet.algorithms.layout import Problem, restrided
+from cubelet.algorithms.reduce.alignment import can_peel, first_element, is_aligned
 from cubelet.algorithms.reduce.args import ReduceArgs, for_kernel
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
 from cubelet.algorithms.reduce.recipe import Recipe
-from cubelet.algorithms.reduce.work import Grid, Indexing, Operand, Stage, Work
+from cubelet.algorithms.reduce.work import Grid, Indexing, Operand, PeeledOperand, Stage, Work
 from cubelet.array import DeviceArray
 from cubelet.runtime import BufferView, ComputeClient
 from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, vectorized
@@ -42,6 +44,30 @@ def operand_of(
     below, span = span_of(shape[outer:], steps)
     flat = restrided(view, (*shape[:outer], span), (*strides[:outer], 1), -below)
     return Operand(DeviceArray(client, flat), tuple(axes), False, steps, below or None)
+
+
+def _peeled(client: ComputeClient, view: BufferView, size: int) -> PeeledOperand:
+    below, span = span_of(view.shape, view.strides)
+    skip = (size - (first_element(view) - below) % size) % size
+    flat = restrided(view, ((span - skip) // size * size,), (1,), skip - below)
+    axes = tuple(a for a, stride in enumerate(view.strides[:-1]) if stride)
+    array, strides = vectorized(DeviceArray(client, flat), size), [view.strides[a] for a in axes]
+    return PeeledOperand(array, axes, True, (), below - skip, tuple(strides), size)
+
+
+def vectors_of(
+    client: ComputeClient, views: Sequence[BufferView], lanes: int, size: int
+) -> tuple[Operand, ...]:
+    """Vectors along the last axis. Where wide loads must be aligned, rows are peeled to suit."""
+    last = len(views[0].shape) - 1 if views else 0
+    peels = bool(client.target.load_bytes) and not is_aligned(views, last, size)
+    peels = peels and can_peel(views, last, size)
+    return tuple(
+        _peeled(client, view, size)
+        if peels and view.strides[last]
+        else operand_of(client, view, lanes, last, size)
+        for view in views
+    )
 
 
 def stage_of(recipe: Recipe, steps: ReduceArgs, absorbs: bool) -> Stage:
@@ -120,11 +146,9 @@ def lower(
     grid = _grid(problem, client, blueprint, settings, output_vector_size)
     if grid.short_length % input_vector_size:
         input_vector_size = 1
-    vectors = None
+    vectors: tuple[Operand, ...] = ()
     if input_vector_size > 1:
-        vectors = tuple(
-            operand_of(client, v, lanes, last, input_vector_size) for v in problem.inputs
-        )
+        vectors = vectors_of(client, problem.inputs, lanes, input_vector_size)
     indexing = None
     if indexed:
         indexing = Indexing(problem.index.offset, tuple(None if s == 1 else s for s in strides))
@@ -144,6 +168,8 @@ def lower(
         output_vector_size,
         whole_planes and not blueprint.perpendicular,
         spreads,
+        not client.target.planes_run_in_turn and input_vector_size > 1,
+        next((k for k, operand in enumerate(vectors) if type(operand) is PeeledOperand), None),
         axes,
         for_kernel(steps, recipe.function),
         grid,

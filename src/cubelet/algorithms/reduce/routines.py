@@ -16,6 +16,8 @@ def reduce(work: Work) -> None:
         _by_tiles(work)
     elif work.blueprint.owner == "unit":
         _by_units(work)
+    elif work.blueprint.lanes:
+        _by_teams(work)
     elif work.blueprint.owner == "plane":
         _by_planes(work)
     else:
@@ -27,14 +29,14 @@ def powers_of_two_below(limit: int) -> tuple[int, ...]:
 
 
 def _read_steps(
-    work: Work, place: Any, row: Any, first: Any, steps: Any, member: Any, team: Any
+    work: Work, head: Any, place: Any, row: Any, first: Any, steps: Any, member: Any, team: Any
 ) -> Any:
     """The part of a run in which every member makes `unroll` loads a step."""
     unroll = work.blueprint.unroll
     gap, stride = (steps * team, team) if work.spreads_loads else (team, unroll * team)
     # To meet its indices in order, an accumulator that absorbs must keep to one stretch.
     chains = unroll if work.spreads_loads and work.stage.absorbs else 1
-    each = (work.identities(),) * chains
+    each = (head,) + (work.identities(),) * (chains - 1)
     for i in range(first, first + steps * stride, stride):
         positions = [i + u * gap + member for u in range(unroll)]
         shares = [positions[k::chains] for k in range(chains)]
@@ -45,6 +47,32 @@ def _read_steps(
     return accumulators
 
 
+def _read_vectors(
+    work: Work, place: Any, row: Any, start: Any, stop: Any, member: Any, team: Any
+) -> Any:
+    """A run as whole vectors, but for the elements before the first and after the last."""
+    size, unroll, shift = work.input_vector_size, work.blueprint.unroll, work.shift(place, row)
+    first, last = work.whole_vectors(start, stop, shift)
+    turns = -(-(size - 1) // work.blueprint.team(cb.PLANE_DIM_MIN))
+
+    def read_few(take: Any, accumulators: Any, begin: Any, end: Any, most: int) -> Any:
+        # A GPU's compiler unrolls a loop of unknown length many times, at a cost to every row.
+        for turn in cb.unroll(range(most)):
+            if turn * team + member < end - begin:
+                accumulators = take(accumulators, place, row, [begin + turn * team + member])
+        return accumulators
+
+    accumulators = work.identities()
+    if work.peeled is not None:
+        head = min(first * size - shift, stop)
+        accumulators = read_few(work.take, accumulators, start, head, turns)
+    steps = max(last - first, 0) // (unroll * team)
+    accumulators = _read_steps(work, accumulators, place, row, first, steps, member, team)
+    done = first + steps * unroll * team
+    accumulators = read_few(work.take_vectors, accumulators, done, last, unroll)
+    return read_few(work.take, accumulators, last * size - shift, stop, turns)
+
+
 def _read_run(work: Work, place: Any, run: Any, member: Any, team: Any) -> Any:
     """What one member of a team accumulates of a run. Neighbours read neighbouring elements."""
     row, start, stop = work.grid.locate(run)
@@ -52,9 +80,11 @@ def _read_run(work: Work, place: Any, run: Any, member: Any, team: Any) -> Any:
     size, unroll = work.input_vector_size, work.blueprint.unroll
     if work.grid.short_length:
         return work.take_vectors(accumulators, place, row, range(work.grid.short_length // size))
+    if work.has_vector_tail:
+        return _read_vectors(work, place, row, start, stop, member, team)
     if size * unroll > 1:
         first, steps = start // size, max(stop - start, 0) // (size * unroll * team)
-        accumulators = _read_steps(work, place, row, first, steps, member, team)
+        accumulators = _read_steps(work, accumulators, place, row, first, steps, member, team)
         start = (first + steps * unroll * team) * size
     for i in range(start + member, stop, team):
         accumulators = work.take(accumulators, place, row, [i])
@@ -76,7 +106,9 @@ def _write(work: Work, place: Any, part: Any, accumulators: Any) -> None:
 
 
 def _merge_plane(work: Work, accumulators: Any) -> Any:
-    for distance in powers_of_two_below(cb.PLANE_DIM_MAX)[::-1]:
+    """Or each team of it, if the blueprint has teams."""
+    lanes = min(work.blueprint.lanes or cb.PLANE_DIM_MAX, cb.PLANE_DIM_MAX)
+    for distance in powers_of_two_below(lanes)[::-1]:
         if distance < cb.PLANE_DIM_MIN or distance < cb.PLANE_DIM:
             others = [tuple([cb.plane_shuffle_xor(x, distance) for x in a]) for a in accumulators]
             accumulators = work.combine(accumulators, others)
@@ -123,6 +155,19 @@ def _by_planes(work: Work) -> None:
         mine = _read_part(work, place, part, cb.UNIT_POS_PLANE, cb.PLANE_DIM)
         merged = _merge_plane(work, mine)
         if cb.UNIT_POS_PLANE == 0:
+            _write(work, place, part, merged)
+
+
+def _by_teams(work: Work) -> None:
+    """A team with no output left repeats the last one, so that its plane shuffles as a whole."""
+    outer, part, first, last = work.grid.claim()
+    team = min(work.blueprint.lanes, cb.PLANE_DIM)
+    member = cb.UNIT_POS_PLANE % team
+    for base in range(first + cb.PLANE_POS * (cb.PLANE_DIM // team), last, cb.CUBE_DIM // team):
+        column = base + cb.UNIT_POS_PLANE // team
+        place = work.grid.place(outer, min(column, last - 1))
+        merged = _merge_plane(work, _read_part(work, place, part, member, team))
+        if member == 0 and column < last:
             _write(work, place, part, merged)
 
 

@@ -23,6 +23,13 @@ def unravel(flat: Any, extents: Any) -> Any:
     return (*unravel(flat // extent, extents[:-1]), flat % extent)
 
 
+def _block(number: Any, size: Any, total: Any) -> Any:
+    """The bounds of one block of a range. The clamps show that they fit wherever `total` does."""
+    size, total = max(size, 1), max(total, 0)
+    start = min(number * size, total)
+    return start, min(start + size, total)
+
+
 @dataclass(frozen=True)
 class Operand:
     """An array with only the axes that it varies along, so that a broadcast is one load."""
@@ -54,6 +61,27 @@ class Operand:
 
     def store(self, point: Any, value: Any) -> None:
         self.array[self._index(point)] = value
+
+
+@dataclass(frozen=True)
+class PeeledOperand(Operand):
+    """All of an array's memory as aligned vectors, for rows that may start inside one.
+
+    A row's vector 0 is the one that holds its first element. `axes` leaves out the row's own.
+    """
+
+    strides: Any = ()
+    size: cb.Comptime[int] = 1
+
+    def row_start(self, point: Any) -> Any:
+        """In elements from the first vector."""
+        start = self.origin
+        for k, axis in enumerate(self.axes):
+            start = start + point[axis] * self.strides[k]
+        return start
+
+    def _index(self, point: Any) -> Any:
+        return (self.row_start(point) // self.size + point[-1],)
 
 
 def read(operands: Any, point: Any, size: int) -> Any:
@@ -126,21 +154,18 @@ class Grid:
     def claim(self) -> Any:
         """This cube's outer coordinates, its part, and the bounds of its columns."""
         *outer, part, strip = unravel(cb.CUBE_POS, (*self.outer, self.parts, self.strips))
-        first = strip * max(self.strip, 1)
-        return tuple(outer), part, first, min(first + self.strip, self.columns)
+        return tuple(outer), part, *_block(strip, self.strip, self.columns)
 
     def place(self, outer: Any, column: Any) -> Any:
         return (*outer, *unravel(column, self.across))
 
     def runs_of(self, part: Any) -> Any:
-        first = part * max(self.runs_per_part, 1)
-        return first, min(first + self.runs_per_part, self.runs)
+        return _block(part, self.runs_per_part, self.runs)
 
     def locate(self, run: Any) -> Any:
         """A run's row, and its bounds on the last axis."""
         *row, block = unravel(run, (*self.rows, self.runs_per_row))
-        start = block * max(self.run_length, 1)
-        return tuple(row), start, min(start + self.run_length, self.length)
+        return tuple(row), *_block(block, self.run_length, self.length)
 
 
 @dataclass(frozen=True)
@@ -168,6 +193,10 @@ class Work:
     """Whether the cube routine may use plane operations."""
     spreads_loads: cb.Comptime[bool]
     """Whether each load of a step follows a stretch of the run of its own."""
+    has_vector_tail: cb.Comptime[bool]
+    """Whether what is left of a run after its whole steps is read in vectors too."""
+    peeled: cb.Comptime[int | None]
+    """Which of `vectors` is a `PeeledOperand`, if any is. Their rows all start alike."""
     axes: cb.Comptime[tuple[int, ...]]
     """Which coordinate of a point each of the caller's axes is, if `args` is to be told."""
     args: Any
@@ -182,13 +211,25 @@ class Work:
     def index(self, row: Any, position: Any) -> Any:
         return 0 if self.indexing is None else self.indexing.at((*row, position))
 
-    def load(self, operands: Any, point: Any, size: int, axis: int) -> Any:
+    def shift(self, place: Any, row: Any) -> Any:
+        """How many elements of a row's vector 0 lie before the row."""
+        if self.peeled is None:
+            return 0
+        return self.vectors[self.peeled].row_start((*place, *row)) % self.input_vector_size
+
+    def whole_vectors(self, start: Any, stop: Any, shift: Any) -> Any:
+        """The bounds of the input vectors that lie wholly inside a run."""
+        size = self.input_vector_size
+        first = start // size + min(shift, 1)
+        return first, max((stop + shift) // size, first)
+
+    def load(self, operands: Any, point: Any, size: int, axis: int, shift: Any = 0) -> Any:
         """`size` elements or accumulators, from a point that counts vectors along `axis`."""
         loaded = read(operands, point, size)
         if self.stage.reads_accumulators:
             return loaded
         indices = [
-            tuple([point[a] * size + k if a == axis else point[a] for a in self.axes])
+            tuple([point[a] * size + k - shift if a == axis else point[a] for a in self.axes])
             for k in range(size)
         ]
         return [self.args.read(loaded[k], indices[k]) for k in range(size)]
@@ -215,25 +256,30 @@ class Work:
         size = self.input_vector_size
         if size == 1:
             return self.take(accumulators, place, row, positions)
+        shift = self.shift(place, row)
         items = [
-            (values, self.index(row, i * size + k))
+            (values, self.index(row, i * size + k - shift))
             for i in positions
             for k, values in enumerate(
-                self.load(self.vectors, (*place, *row, i), size, len(place) + len(row))
+                self.load(self.vectors, (*place, *row, i), size, len(place) + len(row), shift)
             )
         ]
         return (self.stage.take(accumulators[0], items),)
 
     def write(self, place: Any, reduced: Any, accumulators: Any) -> None:
         """Store at the output's point that has the coordinates `reduced` after `place`."""
-        stage, size = self.stage, self.output_vector_size
         for k, accumulator in enumerate(accumulators):
-            point, results = (*place[:-1], place[-1] * size + k, *reduced), accumulator
-            if not stage.writes_accumulators:
-                results = stage.accumulation.finish(accumulator, self.count)
-                results = self.args.write(results, tuple([point[a] for a in self.axes]))
+            point = (*place[:-1], place[-1] * self.output_vector_size + k, *reduced)
+            results = self.results(point, accumulator)
             for j, output in enumerate(self.outputs):
                 output.store(point, results[j])
+
+    def results(self, point: Any, accumulator: Any) -> Any:
+        """What each output gets at a point."""
+        if self.stage.writes_accumulators:
+            return accumulator
+        results = self.stage.accumulation.finish(accumulator, self.count)
+        return self.args.write(results, tuple([point[a] for a in self.axes]))
 
     def slots(self, count: int) -> Slots:
         """Shared memory for `count` units' accumulators."""
