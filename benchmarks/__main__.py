@@ -24,6 +24,7 @@ MODULES = [
     "kmeans",
     "reductions",
     "latency",
+    "calls",
     "compile_time",
     "first_calls",
     "tuning",
