@@ -78,11 +78,11 @@ plan:
   %me = call $ULONG @PyThread_get_thread_ident()
   %main = load $ULONG, ptr %pool->main_thread
   %is_main = icmp eq $ULONG %me, %main
-  call void @for_workers(ptr @invite, ptr %job)
+  %borrowed = call i64 @recruit(ptr %job)
   %state = call ptr @PyEval_SaveThread()
   %polled = select i1 %is_main, ptr %state, ptr null
   call void @work(ptr %job, i64 0, ptr %scratch, ptr %polled)
-  call void @for_workers(ptr @dismiss, ptr %job)
+  call void @disband(ptr %job, i64 %borrowed)
   %shared = icmp ugt i64 %threads, 1
   br i1 %shared, label %release, label %resume
 

@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from functools import cache
 
 from cubelet import config
-from cubelet.backends.cpu import float_mode, native
+from cubelet.backends.cpu import float_mode, native, openmp
 from cubelet.backends.cpu.machine import find_machine
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.threads import thread_count
@@ -83,7 +83,10 @@ class Pool:
         self._resize()
         records = {"pool": _State, "worker": _Worker, "job": _Job, "share": _Share, "code": Code}
         imports = {"pool": ctypes.addressof(self._state), "printer": id(_print)}
-        self.library = native.load(["pool.ll", "workers.ll"], 0, records, _constants(), imports)
+        self._team = openmp.new_team()
+        records["team"], imports["team"] = openmp.Team, ctypes.addressof(self._team)
+        files = ["pool.ll", "workers.ll", "openmp.ll"]
+        self.library = native.load(files, 0, records, _constants(), imports)
         signature = ctypes.PYFUNCTYPE(
             ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
         )
@@ -115,6 +118,7 @@ def _print(site: int, operands: int) -> None:
 def _constants() -> dict[str, object]:
     return {
         **_TIMES,
+        **openmp.CONSTANTS,
         **{name: number for number, name in enumerate(_STATUSES)},
         **float_mode.constants(find_machine("host").architecture),
         "STACK_BYTES": _STACK_BYTES,

@@ -7,15 +7,38 @@ declare $ULONG @PyThread_start_new_thread(ptr, ptr)
 declare i64 @PyThread_get_stacksize()
 declare i32 @PyThread_set_stacksize(i64)
 
-; Calls `action(worker, job, number)` for each of the job's threads but the caller.
-define internal void @for_workers(ptr %action, ptr %job) {
+; Calls for the job's other threads. Give the result to `disband`.
+define internal i64 @recruit(ptr %job) {
+  %borrowed = call i64 @borrow_team(ptr %job)
+  call void @for_workers(ptr @invite, ptr %job, i64 %borrowed)
+  ret i64 %borrowed
+}
+
+; Returns once no other thread is using the job.
+define internal void @disband(ptr %job, i64 %borrowed) {
 start:
+  call void @for_workers(ptr @dismiss, ptr %job, i64 %borrowed)
+  %none = icmp eq i64 %borrowed, 0
+  br i1 %none, label %done, label %close
+
+close:
+  call void @return_team()
+  br label %done
+
+done:
+  ret void
+}
+
+; Calls `action(worker, job, number)` for each of the job's threads but the caller and the borrowed.
+define internal void @for_workers(ptr %action, ptr %job, i64 %borrowed) {
+start:
+  %first = call i64 @llvm.umax.i64(i64 %borrowed, i64 1)
   %pool = getelementptr i8, ptr @pool, i64 0
   %threads = load i64, ptr %job->threads
   br label %test
 
 test:
-  %number = phi i64 [1, %start], [%number.next, %act]
+  %number = phi i64 [%first, %start], [%number.next, %act]
   %more = icmp ult i64 %number, %threads
   br i1 %more, label %act, label %done
 
@@ -109,22 +132,11 @@ sleep:
 
 accept:
   %joined = call i1 @change(ptr %worker, i64 $INVITED, i64 $WORKING)
-  br i1 %joined, label %prepare, label %wait
-
-prepare:
-  %job = load ptr, ptr %worker->job
-  %code = load ptr, ptr %job->code
-  %scratch_bytes = load i64, ptr %code->scratch_bytes
-  %scratch = call ptr @take_scratch(i64 %scratch_bytes)
-  %no_scratch = icmp eq ptr %scratch, null
-  br i1 %no_scratch, label %leave, label %help
+  br i1 %joined, label %help, label %wait
 
 help:
-  call void @work(ptr %job, i64 %number, ptr %scratch, ptr null)
-  call void @drop_scratch(ptr %scratch)
-  br label %leave
-
-leave:
+  %job = load ptr, ptr %worker->job
+  call void @help(ptr %job, i64 %number)
   %old = atomicrmw xchg ptr %worker->status, i64 $IDLE acq_rel
   %awaited = icmp eq i64 %old, $AWAITED
   br i1 %awaited, label %signal, label %wait
@@ -132,6 +144,24 @@ leave:
 signal:
   call void @PyThread_release_lock(ptr %left)
   br label %wait
+}
+
+; A thread's part in another's job. One with no scratch memory leaves it to the others.
+define internal void @help(ptr %job, i64 %number) {
+start:
+  %code = load ptr, ptr %job->code
+  %scratch_bytes = load i64, ptr %code->scratch_bytes
+  %scratch = call ptr @take_scratch(i64 %scratch_bytes)
+  %no_scratch = icmp eq ptr %scratch, null
+  br i1 %no_scratch, label %leave, label %work
+
+work:
+  call void @work(ptr %job, i64 %number, ptr %scratch, ptr null)
+  call void @drop_scratch(ptr %scratch)
+  br label %leave
+
+leave:
+  ret void
 }
 
 ; Spins while a worker's status is `status`. If it stays so for too long, changes it to `tired` and
