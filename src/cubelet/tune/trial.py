@@ -15,7 +15,7 @@ from cubelet.tune.agreement import Outputs
 from cubelet.tune.keys import digest
 
 LAUNCH_ALLOWANCE = 200e-6
-"""The host's time for each launch that is not counted: a watched launch takes no shortcut."""
+"""The host's time for each launch that is not counted: a watched launch goes the long way."""
 
 
 class Trial(Watcher):
