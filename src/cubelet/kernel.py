@@ -22,13 +22,13 @@ from cubelet.dtypes import (
     integer_type,
 )
 from cubelet.errors import LaunchError
-from cubelet.frontend import FORALL_CUBE_DIM, Function, expand_kernel, forall_units
-from cubelet.frontend.forall import LONGEST_FLAT_ROW
+from cubelet.frontend import Function, expand_kernel
 from cubelet.frontend.function import published
 from cubelet.ir import Builder, Program, TargetProperties
 from cubelet.ir.program import LANE_COUNTS
 from cubelet.language.context import Expansion
 from cubelet.language.scalar import Scalar
+from cubelet.passes.forall import FORALL_CUBE_DIM, LONGEST_FLAT_ROW, forall_units
 from cubelet.passes.ranges import MAX_UNITS
 from cubelet.passes.updates import resolve_updates
 from cubelet.runtime.arguments.grid import CountOnDevice, extents_of, parse_grid
@@ -48,7 +48,7 @@ from cubelet.runtime.graph.dispatch import Dispatcher, guard_entry, is_watched, 
 from cubelet.runtime.graph.graph import Graph, Node
 from cubelet.runtime.memory.overlap import are_apart
 from cubelet.runtime.memory.views import BufferView
-from cubelet.runtime.trace import Integer, Op, Trace, greatest
+from cubelet.runtime.trace import Integer, Op, Trace, example, greatest
 
 _U32_LIMIT = AddressType.U32.limit
 _MOST_DISPATCHERS = 16
@@ -281,9 +281,9 @@ class Launch:
         widths = [view.dtype.bits for view in launcher.arrays if view.dtype.is_float]
         widest = max([launcher.float_bits, *widths])
         inferred = None if not widest else f64 if widest == 64 else f32
-        return KernelTask(
-            _Specialisation(self._kernel, kernel_id, self._kernel._float_type or inferred)
-        )
+        working_float = self._kernel._float_type or inferred
+        scalars = tuple(map(example, launcher.scalars))
+        return KernelTask(_Specialisation(self._kernel, kernel_id, working_float, scalars))
 
 
 def _launch(kernel: Kernel, form: _Form, numbers: tuple[int, ...] | CountOnDevice) -> Launch:
@@ -331,6 +331,7 @@ class _Specialisation:
     kernel: Kernel
     id: KernelId
     working_float: DType | None
+    example: tuple[Any, ...]
 
     @property
     def name(self) -> str:
@@ -350,6 +351,7 @@ class _Specialisation:
             integer_type(target.index_bits, signed=True),
             AddressType(min(address_type.value, target.index_bits)),
             request.mode or kernel_id.mode,
+            example=self.example,
             lanes=self.kernel._lanes,
             fastmath=self.kernel._fastmath,
             fuse=self.kernel._fuse,
@@ -368,11 +370,7 @@ class _Specialisation:
             expand_kernel(
                 self.kernel.function, arguments, None if kernel_id.forall is None else forall
             )
-        if expansion.forall is not None:
-            position, index = expansion.forall
-            extents = [builder.ir.index(n) if isinstance(n, int) else n.value for n in forall]
-            axes = [(scalar.value, extent) for scalar, extent in zip(index, extents, strict=True)]
-            resolve_updates(program, target, position.value, axes, kernel_id.overlapping)
+        resolve_updates(program, target, kernel_id.overlapping)
         return KernelDefinition(program, expansion.captures)
 
 

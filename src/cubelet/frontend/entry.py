@@ -13,14 +13,14 @@ from cubelet.errors import KernelCompileError, LocatedError
 from cubelet.frontend import statements, substitutes  # noqa: F401 - they enter their rules
 from cubelet.frontend.calls import call
 from cubelet.frontend.effects import within
-from cubelet.frontend.forall import enter_forall
 from cubelet.frontend.frame import Flow, Frame
 from cubelet.frontend.function import Function
 from cubelet.frontend.mistakes import warn_of_lost_results
 from cubelet.frontend.names import assigned_in
-from cubelet.ir import Builder, TargetProperties, Value
+from cubelet.ir import Builder, Forall, TargetProperties, Value
 from cubelet.language.arguments import widen_float_arguments
 from cubelet.language.context import Expansion, current
+from cubelet.language.indexing import to_index
 from cubelet.language.scalar import Scalar, typed
 
 # Helpers and blocks may each nest 64 deep, and every level takes a dozen of Python's frames.
@@ -42,15 +42,22 @@ def expand_kernel(
         warn_of_lost_results(frame, node)
         frame.at(node)
         if forall is not None:
-            position, index = enter_forall(forall or [1])
-            flow.builder.program.is_forall = True
-            expansion.forall = position, index[: len(forall)]
+            _enter_forall(expansion, forall)
         if not isinstance(node.body, list):
             frame.evaluate(node.body)
         if not isinstance(node.body, list) or frame.execute(node.body):
             frame.at(node)
             flow.builder.jump(flow.builder.program.root.end)
         widen_float_arguments()
+
+
+def _enter_forall(expansion: Expansion, shape: Sequence[int | Scalar]) -> None:
+    builder = expansion.builder
+    extents = tuple(to_index(extent) for extent in shape or [1])
+    index = tuple(Value(extent.type) for extent in extents)
+    position = index[0] if len(index) == 1 else Value(index[0].type)
+    builder.program.forall = Forall(extents, index, position, builder.location)
+    expansion.forall = Scalar(position), tuple(map(Scalar, index[: len(shape)]))
 
 
 def inline(builder: Builder, function: Callable[..., Any], args: Sequence[Value]) -> Value:

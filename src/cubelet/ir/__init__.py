@@ -25,7 +25,7 @@ from cubelet.ir.nodes import (
 )
 from cubelet.ir.ops import ATOMICS, WRITES, Form, Op
 from cubelet.ir.printer import format_program
-from cubelet.ir.program import Parameter, Program, Site
+from cubelet.ir.program import Forall, Parameter, Program, Site
 from cubelet.ir.target import TargetProperties
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "Builder",
     "Const",
     "Construct",
+    "Forall",
     "Form",
     "If",
     "Inst",

@@ -67,6 +67,8 @@ class Buffer:
     data: tuple[Any, ...] = ()
     alignment: int = 0
     """If not 0, every access of several elements starts on a multiple of this many bytes."""
+    axes: tuple[tuple[Value, Value], ...] | None = None
+    """For an argument, the extent and the stride of each axis, which say what memory it spans."""
 
 
 @dataclass(eq=False, slots=True)
@@ -180,6 +182,8 @@ class Loop:
     head: Label = field(default_factory=Label)
     end: Label = field(default_factory=Label)
     location: Location | None = None
+    is_edge: bool = False
+    """It runs the few iterations that a faster copy of it leaves, so small code suits it best."""
 
     @property
     def span(self) -> list[Value]:

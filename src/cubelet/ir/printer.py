@@ -44,6 +44,10 @@ class _Printer:
         for parameter in program.parameters:
             bounds = f" in {list(parameter.bounds)}" if parameter.bounds else ""
             self.lines.append(f"  {self.definitions([parameter.value])} = parameter{bounds}")
+        if forall := program.forall:
+            self.lines.append(
+                f"  {self.definitions(forall.values)} = forall {self.uses(forall.shape)}"
+            )
         self.block([program.root], "  ")
         return "\n".join(self.lines) + "\n"
 

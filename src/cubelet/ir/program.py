@@ -76,6 +76,23 @@ def _format(operand: Any, spec: str) -> str:
     return format(operand.item(), spec) if spec else str(operand)
 
 
+@dataclass(frozen=True, slots=True)
+class Forall:
+    """A launch of one unit for each index in a shape. Its values are visible everywhere."""
+
+    shape: tuple[Value, ...]
+    """Parameters and constants."""
+    index: tuple[Value, ...]
+    position: Value
+    """The index as one number, in C order. With one axis, it is that axis's index itself."""
+    location: Location | None = None
+
+    @property
+    def values(self) -> list[Value]:
+        """Those that differ from unit to unit."""
+        return list(dict.fromkeys([*self.index, self.position]))
+
+
 @dataclass(eq=False)
 class Program:
     """One specialisation of a kernel.
@@ -95,8 +112,11 @@ class Program:
     sites: list[Site] = field(default_factory=list)
     root: Scope = field(default_factory=Scope)
     """A `return` from the kernel is a jump to its end."""
-    is_forall: bool = False
-    """Whether `forall` launches it, so that it cannot see its cubes."""
+    forall: Forall | None = None
+    """Set until a back end lays the units out: see `passes/forall.py`."""
+    example: tuple[Any, ...] = ()
+    """The parameters' values in the launch that asked for it. They guide guesses at speed, and
+    decide no result."""
     lanes: int | None = None
     """How many units must run side by side on `cpu`, or None to let the compiler choose."""
     fastmath: bool = False

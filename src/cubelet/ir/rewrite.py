@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from cubelet.ir.builder import Builder
 from cubelet.ir.nodes import (
@@ -19,6 +19,7 @@ from cubelet.ir.nodes import (
     Value,
     blocks_of,
     results_of,
+    walk,
 )
 from cubelet.ir.program import Program
 
@@ -51,6 +52,12 @@ def rewrite(program: Program, rule: Rule) -> Program:
 
     visit(program.root.body)
     return program
+
+
+def substitute(block: Block, replaced: Mapping[Value, Value]) -> None:
+    """Make the statements in `block`, at any depth, use other values."""
+    for statement in walk(block):
+        statement.args = [replaced.get(arg, arg) for arg in statement.args]
 
 
 def redefine(old: Value, computed: Value) -> None:
@@ -97,7 +104,8 @@ class Copier:
             case Loop():
                 head, end = self._label(old.head), self._label(old.end)
                 counter = old.counter and self._fresh([old.counter])[0]
-                return Loop(args, counter, self.block(old.body), head, end, old.location)
+                body = self.block(old.body)
+                return Loop(args, counter, body, head, end, old.location, old.is_edge)
             case Scope():
                 end = self._label(old.end)
                 return Scope(self.block(old.body), end, old.location)

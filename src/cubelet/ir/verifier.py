@@ -34,6 +34,7 @@ class InvalidProgramError(Exception):
 def verify(program: Program) -> None:
     verifier = _Verifier(program)
     verifier.define([parameter.value for parameter in program.parameters])
+    verifier.define(program.forall.values if program.forall else [])
     verifier.statement(program.root)
 
 

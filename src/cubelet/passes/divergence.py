@@ -49,7 +49,7 @@ class Divergence(ABC, Generic[Shape]):
     varying: Shape
 
     def __init__(self, program: Program) -> None:
-        self.shapes: dict[Value, Shape] = {}
+        self.shapes: dict[Value, Shape] = self._given(program)
         self.split: set[Label] = set()
         """The labels that units reach at different times."""
         self.indirect: set[Jump] = set()
@@ -79,6 +79,9 @@ class Divergence(ABC, Generic[Shape]):
 
     @abstractmethod
     def _join(self, a: Shape, b: Shape) -> Shape: ...
+
+    def _given(self, program: Program) -> dict[Value, Shape]:
+        return dict.fromkeys(program.forall.values if program.forall else (), self.varying)
 
     def is_lossy(self, construct: Construct) -> bool:
         """Whether only some of the units that enter it may come out at its end."""

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from cubelet.ir import Op, Program, Update, Value
+from cubelet.ir import Op, Program, Update
 from cubelet.passes.polynomials import Monomial, Polynomial, Polynomials, Variable
 
 _ZERO = Polynomial()
@@ -29,8 +29,10 @@ class _Digit:
 
 
 class Ownership:
-    def __init__(self, program: Program, position: Value, index: Sequence[tuple[Value, Value]]):
-        """`index` has the unit's index on each axis, with that axis's extent."""
+    def __init__(self, program: Program) -> None:
+        assert program.forall is not None
+        position = program.forall.position
+        index = list(zip(program.forall.index, program.forall.shape, strict=True))
         self.polynomials = known = Polynomials()
         for parameter in program.parameters:
             known.declare(Variable(parameter.value, uniform=True))

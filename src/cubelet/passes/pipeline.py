@@ -15,6 +15,7 @@ from cubelet.passes.counted_loops import normalize_counted_loops
 from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.divisions import recombine_divisions
 from cubelet.passes.fastmath import regroup, relax
+from cubelet.passes.forall import lay_over_cubes
 from cubelet.passes.fusing import fuse_products
 from cubelet.passes.half_atomics import lower_half_atomics
 from cubelet.passes.hardening import harden_floats
@@ -57,8 +58,8 @@ def settle(program: Program, is_native: IsNative) -> Program:
 
 def finish(program: Program, target: TargetProperties, is_native: IsNative) -> Program:
     """The second half of `optimize`, which changes `program` in place."""
-    program = run_passes(program, recombine_divisions)
-    return run_passes(_lower(program, target, is_native), simplify, remove_dead_code)
+    program = use_ranges(run_passes(program, lay_over_cubes, simplify, recombine_divisions), target)
+    return run_passes(lower(program, target, is_native), simplify, remove_dead_code)
 
 
 def run_passes(program: Program, *passes: Pass) -> Program:
@@ -70,20 +71,22 @@ def run_passes(program: Program, *passes: Pass) -> Program:
     return program
 
 
-def _lower(program: Program, target: TargetProperties, is_native: IsNative) -> Program:
-    def use_ranges(program: Program) -> Program:
+def use_ranges(program: Program, target: TargetProperties) -> Program:
+    """Drop the checks and the fix-ups that the ranges of integers make needless."""
+
+    def narrow(program: Program) -> Program:
         ranges = Ranges(program, target)
         program = drop_bounds_checks(program, ranges)
         program = normalize_counted_loops(program, ranges)
         return reduce_strength(program, ranges)
 
+    return run_passes(program, lower_half_atomics, narrow)
+
+
+def lower(program: Program, target: TargetProperties, is_native: IsNative) -> Program:
+    """Spell out each operation that the target lacks."""
     template = functools.partial(_template, target, is_native)
-    return run_passes(
-        program,
-        lower_half_atomics,
-        use_ranges,
-        lambda program: lower_operations(program, is_native, template),
-    )
+    return run_passes(program, lambda program: lower_operations(program, is_native, template))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -100,4 +103,4 @@ def _template(
     program = settle(define(op, operand, result, index_type, relaxed, has_fma), is_native)
     if not target.strict_floats:
         program = run_passes(program, harden_floats)
-    return _lower(program, target, is_native)
+    return lower(use_ranges(program, target), target, is_native)

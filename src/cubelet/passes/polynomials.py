@@ -45,6 +45,21 @@ class Polynomial(dict[Monomial, int]):
     def key(self) -> Hashable:
         return frozenset(self.items())
 
+    @property
+    def variables(self) -> set[int]:
+        return {number for monomial in self for number in monomial}
+
+    def split(self, variable: int) -> tuple[Polynomial, Polynomial]:
+        """`(a, b)` such that it is `a * variable + b`, where `b` lacks the variable."""
+        factor, rest = Polynomial(), Polynomial()
+        for monomial, coefficient in self.items():
+            if variable in monomial:
+                place = monomial.index(variable)
+                factor[monomial[:place] + monomial[place + 1 :]] = coefficient
+            else:
+                rest[monomial] = coefficient
+        return factor, rest
+
     def __add__(self, other: Polynomial | int) -> Polynomial:
         terms = [((), other)] if isinstance(other, int) else other.items()
         return Polynomial.of_terms([*self.items(), *terms])

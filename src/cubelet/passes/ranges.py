@@ -43,6 +43,10 @@ class Ranges:
         self.in_bounds: dict[Access, list[bool]] = {}
         """For each axis of an access, whether its check must pass."""
         self._defined = {p.value: p.bounds for p in program.parameters if p.bounds}
+        if program.forall:
+            self._defined.update(
+                dict.fromkeys(program.forall.values, (0, largest_extent(program) - 1))
+            )
         self._positions = _positions(program, target)
         # What the conditions so far imply: a value's interval, or a pair that is in order.
         self._known: dict[_Fact, Interval] = {}
@@ -207,9 +211,14 @@ class Ranges:
         self._forget(mark)
 
 
+def largest_extent(program: Program) -> int:
+    """The most elements that an array, or units that a launch, can have."""
+    return min(program.address_type.limit, int(program.index_type.max), MAX_UNITS)
+
+
 def _positions(program: Program, target: TargetProperties) -> dict[Op, Interval]:
     units = program.units
-    cubes = min(program.address_type.limit, program.index_type.max, MAX_UNITS) // units
+    cubes = largest_extent(program) // units
     return {
         Op.UNIT_POS: (0, units - 1),
         Op.UNIT_POS_PLANE: (0, min(units, target.plane_dim_max) - 1),

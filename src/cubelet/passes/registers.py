@@ -33,15 +33,14 @@ from cubelet.ir import (
     const,
     exits_of,
     labels_of,
-    results_of,
     walk,
 )
 from cubelet.passes.addresses import Addresses
+from cubelet.passes.invariants import Invariants
 from cubelet.passes.loads import BARRIERS, merge_loads
 
 _MOST_ELEMENTS = 16
 """For one loop. More would only move from the array to the stack."""
-_DEEPEST_INDEX = 16
 _SUMS = {Op.ATOMIC_ADD: Op.ADD, Op.ATOMIC_SUB: Op.SUB}
 
 
@@ -73,7 +72,7 @@ class _Keeper:
         inside = list(walk(loop.body))
         if any(isinstance(s, Inst) and s.op in BARRIERS for s in inside):
             return
-        invariants = _Invariants(loop, self.builder)
+        invariants = Invariants(loop, self.builder)
         accesses = [s for s in inside if isinstance(s, Access) and s.op is not Op.CHECK]
         writes = [access for access in accesses if access.op in WRITES]
         sums = {a for a in writes if a.op in _SUMS and a.buffer in self.updated}
@@ -106,7 +105,7 @@ class _Keeper:
         self,
         loop: Loop,
         group: list[Access],
-        invariants: _Invariants,
+        invariants: Invariants,
         after: Block,
         replaced: dict[Value, Value],
     ) -> None:
@@ -144,38 +143,6 @@ def _when(b: Builder, condition: Value, otherwise: Sequence[Value]) -> Iterator[
         b.jump(branch.end, otherwise)
     with b.inside(branch.then):
         yield branch.end
-
-
-class _Invariants:
-    """The values that are the same in every iteration of a loop."""
-
-    def __init__(self, loop: Loop, builder: Builder) -> None:
-        self.builder = builder
-        self.depths: dict[Value, int] = {}
-        """For each value that the loop defines, how many operations inside it lead to it."""
-        varying = [*loop.head.values, *filter(None, [loop.counter])]
-        self.depths.update(dict.fromkeys(varying, _DEEPEST_INDEX))
-        for statement in walk(loop.body):
-            depth, values = _DEEPEST_INDEX, results_of(statement)
-            if isinstance(statement, Inst) and statement.op.pure:
-                depth = 1 + max((self.depths.get(arg, 0) for arg in statement.args), default=0)
-            elif isinstance(statement, Loop):
-                values = [*values, *statement.head.values, *filter(None, [statement.counter])]
-            self.depths.update(dict.fromkeys(values, depth))
-        self.copies: dict[Value, Value] = {}
-
-    def holds(self, value: Value) -> bool:
-        return self.depths.get(value, 0) < _DEEPEST_INDEX
-
-    def hoisted(self, value: Value) -> Value:
-        """The same value, computed before the loop."""
-        if value in self.depths and value not in self.copies:
-            inst = value.source
-            assert inst is not None
-            self.copies[value] = self.builder.op(
-                inst.op, *map(self.hoisted, inst.args), to=value.type, relaxed=inst.relaxed
-            )
-        return self.copies.get(value, value)
 
 
 class _Threader:

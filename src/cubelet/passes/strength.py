@@ -52,4 +52,4 @@ def _cheaper(b: Builder, inst: Inst, left: Interval, right: Interval) -> Value |
         return b.op(truncating, x, y)
     zero = const(x.type, 0)
     safe = b.op(truncating, x, b.op(Op.MAX, y, const(x.type, 1)))
-    return b.op(Op.SELECT, b.op(Op.EQ, y, zero), zero, safe)
+    return safe if op is Op.MOD else b.op(Op.SELECT, b.op(Op.EQ, y, zero), zero, safe)

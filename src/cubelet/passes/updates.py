@@ -33,14 +33,8 @@ from cubelet.ir.rewrite import rewrite
 from cubelet.passes.ownership import Ownership
 
 
-def resolve_updates(
-    program: Program,
-    target: TargetProperties,
-    position: Value,
-    index: Sequence[tuple[Value, Value]],
-    overlapping: bool,
-) -> None:
-    """`index` is as for `Ownership`. With `overlapping`, any arrays may share elements."""
+def resolve_updates(program: Program, target: TargetProperties, overlapping: bool) -> None:
+    """With `overlapping`, any arrays may share elements."""
     updates: defaultdict[Buffer, list[Update]] = defaultdict(list)
     atomics: set[Access] = set()
     for statement in program.statements():
@@ -53,7 +47,7 @@ def resolve_updates(
     atomics.difference_update(s for us in updates.values() for u in us for s in walk(u.orelse))
     explicit = {access.buffer for access in atomics}
 
-    ownership = Ownership(program, position, index)
+    ownership = Ownership(program)
     preamble = Builder(program, [])
     plain: dict[Buffer, Value | bool] = {}
     owned = []

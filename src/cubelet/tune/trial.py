@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from cubelet.ir import format_program
+from cubelet.ir.rewrite import copy_program
+from cubelet.passes.forall import lay_over_cubes
 from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
 from cubelet.runtime.contract.compiler import KernelDefinition, program_of
 from cubelet.runtime.contract.watchers import Watcher, watching
@@ -62,7 +64,8 @@ class Trial(Watcher):
             code = kernel.code
             if isinstance(code, KernelDefinition):
                 # These are worked out from the rest, and older stored results lack them.
-                program = replace(program_of(code), apart=frozenset(), updated=frozenset())
+                program = lay_over_cubes(copy_program(program_of(code)))
+                program = replace(program, apart=frozenset(), updated=frozenset())
                 parts.add((fingerprint, format_program(program)))
             else:
                 parts.add((fingerprint, repr(code)))

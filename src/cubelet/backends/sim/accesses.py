@@ -110,7 +110,7 @@ class Visit:
         access, grid = self.access, self.clock.batch.grid
         other_lane, other = self.clock.read_stamp(race.stamp)
         alias = "" if other.buffer is access.buffer else f" (through {other.buffer.name})"
-        if self.plan.program.is_forall:
+        if self.plan.is_forall:
             advice = (
                 "Nothing orders the units of a forall: let each write only elements that no other "
                 "uses, as by writing to a second array. Or use atomics, or two launches."

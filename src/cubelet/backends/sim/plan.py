@@ -22,6 +22,8 @@ from cubelet.ir import (
     blocks_of,
     results_of,
 )
+from cubelet.ir.rewrite import copy_program
+from cubelet.passes.forall import lay_over_cubes
 
 _BATCH_LANES = 1 << 14
 """Enough to hide the cost of a NumPy call, and few enough for the values to stay in cache."""
@@ -33,7 +35,8 @@ _BATCH_ELEMENTS = 1 << 21
 
 class Plan:
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.is_forall = program.forall is not None
+        self.program = program = lay_over_cubes(copy_program(program))
         statements = list(program.statements())
         self.accesses = [s for s in statements if isinstance(s, Access)]
         self.access_numbers = {access: number for number, access in enumerate(self.accesses)}

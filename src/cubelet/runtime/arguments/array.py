@@ -178,6 +178,8 @@ class ArrayArg:
             builder.stride(f"{name}.strides[{axis}]") if stride is None else constant(stride)
             for axis, stride in enumerate(form.strides)
         )
+        components = [(constant(form.vector_size), constant(1))] if form.vector_size else []
+        buffer.axes = (*zip(shape, strides, strict=True), *components)
         return Array(buffer, name, shape, strides, form.vector_size)
 
 

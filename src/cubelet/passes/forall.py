@@ -1,0 +1,78 @@
+"""Lay a `forall`'s shape over cubes, and return early from the units past its end.
+
+Afterwards `Program.forall` is None, and a unit computes its index from its position.
+
+Each row is padded to whole segments of 32 units. The units of a plane then share their outer
+indices, and their columns are consecutive. A last axis that is fixed, and so short, makes one row
+together with the axis before it, as an image's channels do with its width.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from cubelet.ir import Builder, Const, Jump, Label, Op, Program, Value
+from cubelet.ir.rewrite import substitute
+
+FORALL_CUBE_DIM = 256
+SEGMENT = 32
+LONGEST_FLAT_ROW = 4
+
+
+def forall_units(shape: Sequence[int]) -> int:
+    """How many units a launch over `shape` needs, padding included."""
+    outer = len(shape) - (2 if shape[-1] <= LONGEST_FLAT_ROW else 1)
+    if outer <= 0:
+        return math.prod(shape)
+    return math.prod(shape[:outer]) * -(-math.prod(shape[outer:]) // SEGMENT) * SEGMENT
+
+
+def lay_over_cubes(program: Program) -> Program:
+    if program.forall is None:
+        return program
+    forall, b, end = program.forall, Builder(program, []), program.root.end
+    shape, b.location = forall.shape, forall.location
+    first = b.op(Op.MUL, b.op(Op.CUBE_POS), b.index(program.units))
+    position = b.op(Op.ADD, first, b.op(Op.UNIT_POS))
+    split = max(len(shape) - (2 if isinstance(shape[-1], Const) else 1), 0)
+    outer, inner = shape[:split], shape[split:]
+    width = product(b, inner)
+    if not outer:
+        go_on_if(b, b.op(Op.LT, position, width), end)
+        index = unravel(b, position, shape)
+    else:
+        size = b.index(SEGMENT)
+        segments = b.op(Op.FLOOR_DIV, b.op(Op.ADD, width, b.index(SEGMENT - 1)), size)
+        row, segment = unravel(b, b.op(Op.FLOOR_DIV, position, size), [size, segments])
+        lane = b.op(Op.MOD, b.op(Op.UNIT_POS), size)
+        column = b.op(Op.ADD, b.op(Op.MUL, segment, size), lane)
+        go_on_if(b, b.op(Op.LT, row, product(b, outer)), end)
+        go_on_if(b, b.op(Op.LT, column, width), end)
+        position = b.op(Op.ADD, b.op(Op.MUL, row, width), column)
+        index = [*unravel(b, row, outer), *unravel(b, column, inner)]
+    replaced = dict(zip(forall.index, index, strict=True))
+    substitute(program.root.body, {forall.position: position, **replaced})
+    program.root.body[:0] = b.block
+    program.forall = None
+    return program
+
+
+def product(b: Builder, extents: Sequence[Value]) -> Value:
+    return reduce(partial(b.op, Op.MUL), extents) if extents else b.index(1)
+
+
+def unravel(b: Builder, position: Value, extents: Sequence[Value]) -> list[Value]:
+    """The index of a flat position, in C order. The first extent is not read."""
+    index = []
+    for extent in reversed(extents[1:]):
+        index.append(b.op(Op.MOD, position, extent))
+        position = b.op(Op.FLOOR_DIV, position, extent)
+    return [position, *reversed(index)] if extents else []
+
+
+def go_on_if(b: Builder, condition: Value, otherwise: Label, args: Sequence[Value] = ()) -> None:
+    guard = b.branch(condition)
+    guard.then = [Jump(guard.end, [], b.location)]
+    guard.orelse = [Jump(otherwise, list(args), b.location)]

@@ -1,0 +1,42 @@
+"""Find the values that a loop does not change, and compute them before it."""
+
+from __future__ import annotations
+
+from cubelet.ir import Builder, Inst, Loop, Value, results_of, walk
+
+_DEEPEST_INDEX = 16
+
+
+class Invariants:
+    """The values that are the same in every iteration of a loop."""
+
+    def __init__(self, loop: Loop, builder: Builder) -> None:
+        self.builder = builder
+        self.depths: dict[Value, int] = {}
+        """For each value that the loop defines, how many operations inside it lead to it."""
+        varying = [*loop.head.values, *filter(None, [loop.counter])]
+        self.depths.update(dict.fromkeys(varying, _DEEPEST_INDEX))
+        for statement in walk(loop.body):
+            depth, values = _DEEPEST_INDEX, results_of(statement)
+            if isinstance(statement, Inst) and statement.op.pure:
+                depth = 1 + max((self.depths.get(arg, 0) for arg in statement.args), default=0)
+            elif isinstance(statement, Loop):
+                values = [*values, *statement.head.values, *filter(None, [statement.counter])]
+            self.depths.update(dict.fromkeys(values, depth))
+        self.copies: dict[Value, Value] = {}
+
+    def holds(self, value: Value) -> bool:
+        return self.depths.get(value, 0) < _DEEPEST_INDEX
+
+    def is_inside(self, value: Value) -> bool:
+        return value in self.depths
+
+    def hoisted(self, value: Value) -> Value:
+        """The same value, computed before the loop."""
+        if value in self.depths and value not in self.copies:
+            inst = value.source
+            assert inst is not None
+            self.copies[value] = self.builder.op(
+                inst.op, *map(self.hoisted, inst.args), to=value.type, relaxed=inst.relaxed
+            )
+        return self.copies.get(value, value)
