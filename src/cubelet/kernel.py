@@ -39,6 +39,7 @@ from cubelet.runtime.arguments.launch_arg import (
     KernelLauncher,
     LaunchArg,
 )
+from cubelet.runtime.arguments.sharing import is_private
 from cubelet.runtime.cache.loaded import SpecialisationTable
 from cubelet.runtime.cache.task import KernelId, KernelTask, current_request
 from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
@@ -228,7 +229,9 @@ class Launch:
 
         loaded = load(kernel_id)
         if loaded.apart and not are_apart(launcher.arrays, loaded.apart):
-            loaded = load(kernel_id._replace(overlapping=True))
+            loaded = load(kernel_id := kernel_id._replace(overlapping=True))
+        if not all(is_private(launcher.arrays[k].memory) for k in loaded.private):
+            loaded = load(kernel_id._replace(shared=True))
         return client, Node(loaded, cube_count, launcher.arrays, launcher.scalars)
 
     def task(self, /, *args: Any, **kwargs: Any) -> KernelTask:
@@ -355,6 +358,7 @@ class _Specialisation:
             lanes=self.kernel._lanes,
             fastmath=self.kernel._fastmath,
             fuse=self.kernel._fuse,
+            shared=kernel_id.shared,
         )
         builder = KernelBuilder(Builder(program), self.working_float or target.default_float)
         expansion = Expansion(builder.ir, target, builder.working_float)

@@ -34,6 +34,7 @@ class _Printer:
         self.lines[0] += " fastmath" * program.fastmath + " unfused" * (not program.fuse)
         self.lines[0] += f" apart={sorted(program.apart)}" if program.apart else ""
         self.lines[0] += f" updated={sorted(program.updated)}" if program.updated else ""
+        self.lines[0] += " shared" * program.shared
         for buffer, number in self.buffers.items():
             line = f"  @{number}: {buffer.space.value} {buffer.type}[{buffer.length or ''}]"
             if buffer.alignment:

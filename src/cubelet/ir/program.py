@@ -10,7 +10,7 @@ from typing import Any
 from cubelet.dtypes import AddressType, DType, ExecutionMode, i32, i64
 from cubelet.errors import KernelAssertionError, KernelIndexError, LocatedError, Location
 from cubelet.ir.nodes import Access, Buffer, Scope, Space, Statement, Value, walk
-from cubelet.ir.ops import WRITES
+from cubelet.ir.ops import ATOMICS, WRITES
 
 LANE_COUNTS = (1, 4, 8, 16, 32)
 """What `Program.lanes` may be."""
@@ -129,6 +129,8 @@ class Program:
     updated: frozenset[int] = frozenset()
     """The places in `arguments` whose atomics all stand for `+=` and `-=`. Those need to be atomic
     only among the units of one launch."""
+    shared: bool = False
+    """Whether another process may map an array of `explicit_atomics`, and race for its elements."""
 
     @property
     def units(self) -> int:
@@ -147,6 +149,12 @@ class Program:
 
     def statements(self) -> Iterator[Statement]:
         return walk(self.root.body)
+
+    def explicit_atomics(self) -> tuple[int, ...]:
+        """The places in `arguments` with atomics that do not stand for `+=` or `-=`."""
+        found = {s.buffer for s in self.statements() if isinstance(s, Access) and s.op in ATOMICS}
+        places = enumerate(self.arguments)
+        return tuple(k for k, buffer in places if buffer in found and k not in self.updated)
 
     def written(self) -> set[Buffer]:
         """The buffers that the kernel may change."""

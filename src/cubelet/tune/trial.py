@@ -65,7 +65,7 @@ class Trial(Watcher):
             if isinstance(code, KernelDefinition):
                 # These are worked out from the rest, and older stored results lack them.
                 program = lay_over_cubes(copy_program(program_of(code)))
-                program = replace(program, apart=frozenset(), updated=frozenset())
+                program = replace(program, apart=frozenset(), updated=frozenset(), shared=False)
                 parts.add((fingerprint, format_program(program)))
             else:
                 parts.add((fingerprint, repr(code)))

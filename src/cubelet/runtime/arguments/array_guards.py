@@ -59,7 +59,7 @@ def guard_memory(memory: Symbol) -> Memory:
     handle = memory.attribute("handle")
     if isinstance(handle.example, int):  # All of one client's handles are of one type.
         handle = handle.integer()
-    found = Memory(handle, memory.attribute("size").integer(), None, on_write)
+    found = Memory(handle, memory.attribute("size").integer(), memory.attribute("owner"), on_write)
     memory.trace.origins[id(found)] = found, memory
     return found
 
@@ -73,7 +73,7 @@ def new_numpy_memory(array: Symbol, size: int) -> Memory:
         )
     else:
         address = trace.call(host.address_of, array).integer()
-    found = Memory(address, size)
+    found = Memory(address, size, array)
     trace.origins[id(found)] = found, trace.call(Memory, address, size, array)
     return found
 
@@ -98,7 +98,7 @@ def _guard_numpy(array: Symbol, like: BufferView) -> BufferView | None:
     shape, strides = _layout(start, fields, rank)
     address = trace.number(Op.WORD, start, fields.data.offset)
     strides = host.element_strides(like.dtype, address, shape, strides)
-    return _view(like, address, shape, strides, flags // host.WRITEABLE % 2)
+    return _view(array, like, address, shape, strides, flags // host.WRITEABLE % 2)
 
 
 def _guard_tensor(tensor: Symbol, exporter: int, like: BufferView) -> BufferView | None:
@@ -115,7 +115,7 @@ def _guard_tensor(tensor: Symbol, exporter: int, like: BufferView) -> BufferView
     if data < 1 << 20 or (data + offset) % like.dtype.itemsize:
         return None
     shape, strides = _layout(start, Tensor, rank)
-    view = _view(like, data + offset, shape, strides, True)
+    view = _view(tensor, like, data + offset, shape, strides, True)
     view.memory.on_write = lambda: pytorch.raise_version(tensor)
     return view
 
@@ -128,9 +128,14 @@ def _layout(record: Any, fields: Any, rank: int) -> Iterator[tuple[int, ...]]:
 
 
 def _view(
-    like: BufferView, address: int, shape: tuple[int, ...], strides: Sequence[int], writable: Any
+    owner: Symbol,
+    like: BufferView,
+    address: int,
+    shape: tuple[int, ...],
+    strides: Sequence[int],
+    writable: Any,
 ) -> BufferView:
     below, span = (count * like.dtype.itemsize for count in span_of(shape, strides))
     assert example(address) - example(below) == like.memory.handle
-    memory = Memory(address - below, span)
+    memory = Memory(address - below, span, owner)
     return BufferView(memory, below, like.dtype, shape, tuple(strides), writable)

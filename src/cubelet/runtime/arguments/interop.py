@@ -69,6 +69,8 @@ def locate(array: Any, copy_misaligned: bool = False) -> tuple[ComputeClient | N
         array = pytorch.plain_tensor(array)
         client, view = _locate_foreign(array, copy_misaligned)
         view.memory.on_write = pytorch.version_raiser(array)
+        if client is None:
+            view.memory.owner = pytorch.BorrowedTensor(view.memory.owner, array)
         return client, view
     _refuse_tracer(array)
     if not is_array(array):

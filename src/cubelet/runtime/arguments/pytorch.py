@@ -10,7 +10,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ _AS_AN_OPERATOR = (
     "Make the call an operator with torch.library.custom_op, as examples/torch_operator.py does "
     "(a cb.torch_op for this is planned)"
 )
+
+
+class BorrowedTensor(NamedTuple):
+    """The owner of a CPU tensor's `Memory`."""
+
+    capsule: Any
+    tensor: Any
 
 
 def is_tensor(value: Any) -> bool:

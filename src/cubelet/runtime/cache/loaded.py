@@ -94,7 +94,7 @@ class SpecialisationTable:
             return "a new specialisation"
         pairs = enumerate(zip(new.arguments, old.arguments, strict=False), 1)
         changes = [f"argument {place}" for place, (a, b) in pairs if a != b]
-        fields = ("cube_dim", "mode", "address_type", "forall", "overlapping")
+        fields = ("cube_dim", "mode", "address_type", "forall", "overlapping", "shared")
         changes += [name for name in fields if getattr(new, name) != getattr(old, name)]
         return f"it differs from the last specialisation in {', '.join(changes) or 'its kernel'}"
 

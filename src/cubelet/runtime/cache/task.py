@@ -39,6 +39,8 @@ class KernelId(NamedTuple):
     """For a `forall` launch, each extent that is specialised, or `None` in its place."""
     overlapping: bool = False
     """Whether the arrays break `LoadedKernel.apart`, so that the kernel may assume nothing."""
+    shared: bool = False
+    """See `Program.shared`."""
 
     def __repr__(self) -> str:
         facts = f"cube_dim={self.cube_dim}, {self.mode.value}, {self.address_type.name}"

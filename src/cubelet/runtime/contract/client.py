@@ -81,6 +81,8 @@ class LoadedKernel:
     """The most cubes whose units its address type can number."""
     apart: tuple[tuple[int, int], ...] = ()
     """The pairs of a launch's arrays that it takes not to overlap: see `Program.apart`."""
+    private: tuple[int, ...] = ()
+    """Which of a launch's arrays it takes no other process to map: see `Program.shared`."""
 
 
 class ComputeClient:
@@ -183,6 +185,7 @@ class ComputeClient:
         arrays = [argument for argument in code.arguments if argument.is_array]
         scalars = code.arguments[len(arrays) :]
         max_units = min(address_type.limit, AddressType(self.target.index_bits).limit, MAX_UNITS)
+        on_host = self.properties.uses_host_memory
         return LoadedKernel(
             name,
             code,
@@ -194,6 +197,7 @@ class ComputeClient:
             tuple((k, _ROUNDING[s.dtype]) for k, s in enumerate(scalars) if s.dtype in _ROUNDING),
             max_units // math.prod(code.cube_dim),
             () if definition is None else tuple(sorted(program_of(definition).apart)),
+            program_of(definition).explicit_atomics() if definition and on_host else (),
         )
 
     def launch(

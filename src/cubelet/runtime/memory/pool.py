@@ -40,7 +40,7 @@ def block_size(size: int) -> int:
     return max(-(-size // step), 1) * step
 
 
-class _Lease:
+class Lease:
     """Returns a block when the last view of it is dropped."""
 
     __slots__ = ("block", "returned")
@@ -78,7 +78,7 @@ class MemoryPool:
                 self._server.recycle(block)
             else:
                 block = self._lend(size)
-            return Memory(block.handle, size, _Lease(block, self._returned))
+            return Memory(block.handle, size, Lease(block, self._returned))
 
     def usage(self) -> MemoryUsage:
         with POOL_LOCK:
