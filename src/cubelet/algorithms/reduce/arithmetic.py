@@ -12,7 +12,7 @@ from cubelet.stdlib.floats import bias, signed
 
 _PLAIN = Hints(reads_index=False)
 _COSTLY = Hints(reads_index=False, unroll=2)
-LARGEST_EXPONENT = 1 << 29
+_LARGEST_EXPONENT = 1 << 29
 _HEADROOM = 8
 
 
@@ -74,7 +74,7 @@ def _scaled(value: Any, index: Any) -> Any:
 
 def _multiply_scaled(a: Any, b: Any) -> Any:
     mantissa, carry = _scaled(a[0] * b[0], None)
-    return mantissa, cb.clip(a[1] + b[1] + carry, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+    return mantissa, cb.clip(a[1] + b[1] + carry, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
 
 
 def _unscaled(scaled: Any, count: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -170,10 +169,9 @@ def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any)
     if scaled:
         record = tasks.record_type(recipe.accumulation.form.dtypes)
         scanned, one = lazy.each("cumprod", work, record, {}), np.array((1, 0), record)[()]
-        carry = partial(_quietly, tasks.multiply_scaled)
-        products = cumreduction(_unchanged, carry, one, scanned, axis, record)
+        products = cumreduction(_unchanged, tasks.multiply_scaled, one, scanned, axis, record)
         meta = np.empty((0,) * products.ndim, result_type.dtype)
-        return products.map_blocks(partial(_quietly, tasks.unscaled), meta.dtype, meta=meta)
+        return products.map_blocks(tasks.unscaled, meta.dtype, meta=meta)
     scanned = lazy.each(f"cum{operation}", work, carried.dtype, {})
     combine, identity = _CARRIES[operation]
     carry = partial(_quietly, combine)
@@ -186,6 +184,6 @@ def _unchanged(chunk: Any, axis: int) -> Any:
     return chunk
 
 
-def _quietly(combine: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def _quietly(combine: np.ufunc, a: Any, b: Any) -> Any:
     with np.errstate(all="ignore"):
         return combine(a, b)

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from cubelet import language as cb
 from cubelet.algorithms.elementwise import Mapped, Source, source_of
 from cubelet.algorithms.graphs import Result
 from cubelet.algorithms.layout import index_strides, index_view
 from cubelet.algorithms.reduce import calls
 from cubelet.algorithms.reduce.args import ReduceArgs
-from cubelet.algorithms.reduce.arithmetic import LARGEST_EXPONENT
+from cubelet.algorithms.reduce.arithmetic import FLOAT_PROD
 from cubelet.algorithms.reduce.execution import compute
 from cubelet.algorithms.reduce.extrema import ALL_NAN
 from cubelet.algorithms.reduce.operations import ReduceOperationConfig, Types
@@ -29,6 +30,7 @@ from cubelet.algorithms.scan import schedule_scan
 from cubelet.dtypes import DType
 from cubelet.integrations.dask.chunks import Chunk, as_declared, check_shapes
 from cubelet.integrations.dask.parcel import Parcel
+from cubelet.kernel import kernel
 from cubelet.runtime import BufferView
 
 
@@ -175,14 +177,30 @@ class UnfinishedScan(Scan):
         schedule_scan(scheduler, self.problem(source, outputs), steps, strategy)
 
 
-def multiply_scaled(a: Chunk, b: Chunk) -> Chunk:
-    mantissa, carry = np.frexp(a["f0"] * b["f0"])
-    exponent = np.clip(a["f1"] + b["f1"] + carry, -LARGEST_EXPONENT, LARGEST_EXPONENT)
-    return records([mantissa, exponent])
+@kernel
+def _multiply(a: Any, b: Any, out: Any) -> None:
+    i = cb.grid_index()
+    out[0][i], out[1][i] = FLOAT_PROD.combine((a[0][i], a[1][i]), (b[0][i], b[1][i]))
 
 
-def unscaled(products: Chunk, dtype: np.dtype[Any]) -> Any:
-    return np.ldexp(products["f0"], products["f1"]).astype(dtype, copy=False)
+@kernel
+def _unscale(products: Any, out: Any) -> None:
+    finish: Any = FLOAT_PROD.finish
+    i = cb.grid_index()
+    out[i] = finish((products[0][i], products[1][i]), 0)
+
+
+def multiply_scaled(carry: Chunk, products: Chunk) -> Chunk:
+    out = np.empty(products.shape, products.dtype)
+    operands = np.broadcast_to(carry, out.shape), products, out
+    _multiply.forall(out.shape)(*[(operand["f0"], operand["f1"]) for operand in operands])
+    return out
+
+
+def unscaled(products: Chunk, result_type: np.dtype[Any]) -> Chunk:
+    out = np.empty(products.shape, result_type)
+    _unscale.forall(out.shape)((products["f0"], products["f1"]), out)
+    return out
 
 
 @dataclass(frozen=True)
