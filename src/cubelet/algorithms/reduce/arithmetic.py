@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cubelet import language as cb
 from cubelet.algorithms.reduce.reduction import HintedReduction, Hints
 from cubelet.dtypes import DType
-from cubelet.stdlib.floats import bias, signed
+from cubelet.stdlib.floats import bias, rounded_sum, signed
 
 _PLAIN = Hints(reads_index=False)
 _COSTLY = Hints(reads_index=False, unroll=2)
@@ -117,7 +117,8 @@ def _moments_unless_nan(value: Any, index: Any) -> Moments:
 def _merge_moments(a: Moments, b: Moments) -> Moments:
     size = a.size + b.size
     pivot = cb.where(a.size == 0, b.pivot, a.pivot)
-    gap = (b.pivot - pivot) - (a.shift - b.shift)
+    # A WebGPU driver would regroup a plain difference, and lose the shifts beside a pivot.
+    gap = rounded_sum(b.pivot, -pivot) - (a.shift - b.shift)
     move = gap * (b.size / max(size, 1))
     spread = move * (a.size * _HEADROOM**2) * gap
     return Moments(size, pivot, a.shift + move, a.squares + b.squares + spread)
