@@ -192,7 +192,7 @@ def _unscale(products: Any, out: Any) -> None:
 
 def multiply_scaled(carry: Chunk, products: Chunk) -> Chunk:
     out = np.empty(products.shape, products.dtype)
-    operands = np.broadcast_to(carry, out.shape), products, out
+    operands: list[Chunk] = [np.broadcast_to(carry, out.shape), products, out]
     _multiply.forall(out.shape)(*[(operand["f0"], operand["f1"]) for operand in operands])
     return out
 
