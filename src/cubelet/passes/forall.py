@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from cubelet.ir import Builder, Const, Jump, Label, Op, Program, Value
+from cubelet.ir.program import Forall
 from cubelet.ir.rewrite import substitute
 
 FORALL_CUBE_DIM = 256
@@ -32,31 +33,46 @@ def forall_units(shape: Sequence[int]) -> int:
 def lay_over_cubes(program: Program) -> Program:
     if program.forall is None:
         return program
-    forall, b, end = program.forall, Builder(program, []), program.root.end
-    shape, b.location = forall.shape, forall.location
+    forall, b = program.forall, Builder(program, [])
+    b.location = forall.location
     first = b.op(Op.MUL, b.op(Op.CUBE_POS), b.index(program.units))
     position = b.op(Op.ADD, first, b.op(Op.UNIT_POS))
+    substitute(program.root.body, enter(b, forall, position, None, program.root.end))
+    program.root.body[:0] = b.block
+    program.forall = None
+    return program
+
+
+def enter(
+    b: Builder,
+    forall: Forall,
+    position: Value,
+    unit: Value | None,
+    end: Label,
+    args: Sequence[Value] = (),
+) -> dict[Value, Value]:
+    """The `forall`'s values at a position in the grid. Where that is padding, jump to `end`.
+
+    `unit` has the same place in a segment as `position`. `None` stands for `UNIT_POS`.
+    """
+    shape = forall.shape
     split = max(len(shape) - (2 if isinstance(shape[-1], Const) else 1), 0)
     outer, inner = shape[:split], shape[split:]
     width = product(b, inner)
     if not outer:
-        go_on_if(b, b.op(Op.LT, position, width), end)
+        go_on_if(b, b.op(Op.LT, position, width), end, args)
         index = unravel(b, position, shape)
     else:
         size = b.index(SEGMENT)
         segments = b.op(Op.FLOOR_DIV, b.op(Op.ADD, width, b.index(SEGMENT - 1)), size)
         row, segment = unravel(b, b.op(Op.FLOOR_DIV, position, size), [size, segments])
-        lane = b.op(Op.MOD, b.op(Op.UNIT_POS), size)
+        lane = b.op(Op.MOD, unit or b.op(Op.UNIT_POS), size)
         column = b.op(Op.ADD, b.op(Op.MUL, segment, size), lane)
-        go_on_if(b, b.op(Op.LT, row, product(b, outer)), end)
-        go_on_if(b, b.op(Op.LT, column, width), end)
+        go_on_if(b, b.op(Op.LT, row, product(b, outer)), end, args)
+        go_on_if(b, b.op(Op.LT, column, width), end, args)
         position = b.op(Op.ADD, b.op(Op.MUL, row, width), column)
         index = [*unravel(b, row, outer), *unravel(b, column, inner)]
-    replaced = dict(zip(forall.index, index, strict=True))
-    substitute(program.root.body, {forall.position: position, **replaced})
-    program.root.body[:0] = b.block
-    program.forall = None
-    return program
+    return {forall.position: position, **dict(zip(forall.index, index, strict=True))}
 
 
 def product(b: Builder, extents: Sequence[Value]) -> Value:

@@ -11,12 +11,13 @@ from cubelet.backends.c_family.faults import add_fault_record
 from cubelet.backends.c_family.narrowing import narrow_integers
 from cubelet.backends.cuda import nvrtc
 from cubelet.backends.cuda.aliasing import pairs_apart, restrictable, start_loads_early
+from cubelet.backends.cuda.coarsening import Coarsened, coarsen
 from cubelet.backends.cuda.dialect import WIDEST_ACCESS, CudaPrinter, prelude
 from cubelet.backends.cuda.hoisting import hoist_bounds_checks
 from cubelet.backends.cuda.module import Extra
 from cubelet.backends.cuda.operations import Spelling
 from cubelet.ir import Inst, TargetProperties
-from cubelet.passes.pipeline import optimize, run_passes
+from cubelet.passes.pipeline import finish, run_passes, settle
 from cubelet.passes.ranges import Ranges
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -57,7 +58,7 @@ class CudaCompiler(Compiler):
         return f"{self.architecture} {nvrtc.version()} {text}"
 
     def compile(self, definition: KernelDefinition, options: Mapping[str, Any]) -> CompiledKernel:
-        """The one option, `overlapping`, is for launches whose arrays overlap."""
+        """The one option, `overlapping`, is for launches whose arrays overlap or are unaligned."""
         refuse_unknown_options("cuda", options, "overlapping")
         program, record = program_of(definition), None
         apart = not options.get("overlapping")
@@ -65,7 +66,9 @@ class CudaCompiler(Compiler):
         if any(isinstance(s, Inst) and s.op.collective for s in program.statements()):
             program = add_fault_record(program)
             record = program.arguments[-1]
-        program = optimize(program, TARGET, self._spelling)
+        program = settle(program, self._spelling)
+        coarsened = coarsen(program) if apart else Coarsened()
+        program = finish(program, TARGET, self._spelling)
         program = hoist_bounds_checks(program, TARGET)
         if apart:
             program = run_passes(program, start_loads_early)
@@ -78,6 +81,7 @@ class CudaCompiler(Compiler):
         metadata["extras"] = [extra.value for extra in Extra if extra in printer.extras]
         metadata["name"] = program.name
         metadata["apart"] = [list(pair) for pair in pairs_apart(program_of(definition)) if apart]
+        metadata["cubes"], metadata["aligned"] = coarsened.units, list(coarsened.aligned)
         metadata["shared"] = printer.shared_bytes
         return CompiledKernel(source, build.image, metadata)
 
@@ -104,6 +108,8 @@ def _metadata(
         "order": [],
         "extras": [],
         "apart": [],
+        "aligned": [],
+        "cubes": 1,
     }
 
 

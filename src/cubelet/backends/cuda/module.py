@@ -17,7 +17,7 @@ from cubelet.dtypes import ELEMENT_TYPES, DType, bf16, f16, f32, f64
 from cubelet.errors import LaunchError, OutOfMemoryError
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
 from cubelet.runtime.memory.overlap import are_apart
-from cubelet.runtime.memory.views import BufferView
+from cubelet.runtime.memory.views import BufferView, first_byte
 
 DEFAULT_SHARED_MEMORY = 48 << 10
 """A kernel must ask the driver for more than this."""
@@ -63,6 +63,9 @@ class Module:
         self.overlapping: Module | None = None
         """The version for the arrays that this one does not suit, once that is loaded."""
         self._apart: list[tuple[int, int]] = [(i, j) for i, j in metadata["apart"]]
+        self._aligned: list[int] = metadata["aligned"]
+        self._cubes: int = metadata["cubes"]
+        """How many cubes one block does the work of."""
         self.tag = next(_tags)
         self.extras = [Extra(extra) for extra in metadata["extras"]]
         self.faults, self.prints = Extra.FAULT in self.extras, Extra.LOG in self.extras
@@ -104,7 +107,10 @@ class Module:
             )
 
     def suits(self, arrays: Sequence[BufferView]) -> bool:
-        """Whether the arrays that it was compiled to take as apart are so."""
+        """Whether the arrays that it was compiled to take as apart, or as aligned, are so."""
+        for place in self._aligned:
+            if first_byte(arrays[place]) % 16:
+                return False
         for pair in self._apart:
             a, b = arrays[pair[0]].memory, arrays[pair[1]].memory
             if -a.size < a.handle - b.handle < b.size and not are_apart(arrays, [pair]):
@@ -121,7 +127,7 @@ class Module:
                 f"kernel {self.name!r} is launched with {x} cubes, but hand-written source can "
                 f"have only {most} along X"
             )
-        return [(cube_count, values)]
+        return [((-(-x // self._cubes), y, z), values)]
 
     def note_local_memory(self) -> None:
         if self._local > _DEFAULT_STACK:
