@@ -84,6 +84,15 @@ def test_a_lazy_function_keeps_its_loops_memory_and_checks(device, monkeypatch):
         total(1, 5)
 
 
+def test_a_lazy_function_computes_in_the_types_that_an_eager_one_does():
+    stamps, weights = np.array([1_700_000_001, 1_700_000_002]), np.float32([1, 2.5])
+    lazy = da.from_array(stamps, 1)
+    assert cb.sum(cb.map(lambda t, w: (t - 1.7e9) * w, lazy, weights)).compute() == 6
+    assert cb.sum(cb.map(lambda t: 2 ** -(t % 10), lazy)).compute() == 0.75
+    halved = cb.Reduction(0, lambda a, b: a + b, finish=lambda total, count: 2**-count)
+    assert cb.reduce(halved, lazy).compute() == 0.25
+
+
 def filtered():
     """It declares two chunks of three, and has two of two."""
     return da.from_array(X, 3).map_blocks(lambda chunk: chunk[chunk > 0])

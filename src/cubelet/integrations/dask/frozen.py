@@ -11,7 +11,12 @@ from typing import Any
 
 from cubelet import language as cb
 from cubelet.algorithms.elementwise import Source, working_float
-from cubelet.algorithms.reduce.accumulation import Accumulation, expand_for_types
+from cubelet.algorithms.reduce.accumulation import (
+    Accumulation,
+    Form,
+    element_type,
+    expand_for_types,
+)
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.dtypes import DType, integer_type
@@ -49,8 +54,9 @@ def _freeze(
     return found
 
 
-def _map(function: Any, scalars: Any) -> Any:
-    return function(*scalars)
+def _map(operand: Any, scalars: Any) -> Any:
+    function, form = operand
+    return form.pack(form.unpack(function(*scalars)))
 
 
 def _lift(operand: Any, scalars: Any) -> Any:
@@ -67,7 +73,7 @@ def _combine(accumulation: Accumulation, scalars: Any) -> Any:
 
 def _finish(accumulation: Accumulation, scalars: Any) -> Any:
     results = accumulation.finish(accumulation.form.unpack(scalars[:-1]), cb.isize(scalars[-1]))
-    return accumulation.results.pack(results)
+    return accumulation.results.pack(accumulation.results.unpack(results))
 
 
 def frozen_map(sample: Source) -> Frozen | None:
@@ -75,7 +81,10 @@ def frozen_map(sample: Source) -> Frozen | None:
     if sample.function is None:
         return None
     dtypes, target = sample.dtypes, sample.client.target
-    return _freeze(_map, sample.function, dtypes, target, working_float(dtypes, target))
+    float_type = working_float(dtypes, target)
+    element = element_type(sample.function, dtypes, target, float_type)
+    form = Form(tuple, element) if isinstance(element, tuple) else Form(None, (element,))
+    return _freeze(_map, (sample.function, form), dtypes, target, float_type)
 
 
 def _frozen_lift(recipe: Recipe) -> Frozen | None:
