@@ -111,7 +111,6 @@ def test_a_wrong_declared_length_is_harmless_where_it_is_not_used(name):
         lambda x: cb.topk(x, 1)[1],
         lambda x: cb.sum(cb.map(lambda a, b: a * b, x, X)),
         lambda x: cb.reduce(cb.Reduction(0, lambda a, b: a + b, lambda value, index: index), x),
-        lambda x: cb.max(x.map_blocks(lambda chunk: chunk[:0])),
         lambda x: cb.cumsum(x.map_blocks(lambda chunk: chunk[:0])),
         lambda x: cb.sum(x.map_blocks(lambda chunk: chunk[None], meta=X)),
     ],
@@ -119,6 +118,11 @@ def test_a_wrong_declared_length_is_harmless_where_it_is_not_used(name):
 def test_a_wrong_declared_shape_is_refused_where_it_would_be_used(function):
     with pytest.raises(ValueError, match=r"a chunk has the shape .* declares \(3,\)"):
         function(filtered()).compute()
+
+
+def test_a_maximum_warns_of_a_chunk_that_was_emptied():
+    with pytest.warns(cb.KernelWarning, match="A chunk is empty"):
+        assert cb.max(filtered().map_blocks(lambda chunk: chunk[chunk > 6])).compute() == 8
 
 
 def test_the_remedy_for_wrong_lengths_works():

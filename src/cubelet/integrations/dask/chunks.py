@@ -37,6 +37,15 @@ def as_declared(chunk: Any, dtype: np.dtype[Any]) -> Any:
     return converted
 
 
+def warn_if_emptied(chunk: Chunk, place: Sequence[slice]) -> None:
+    """For a reduction such as `max`. No task can tell whether the other chunks are empty too."""
+    if not chunk.size and all(part.stop > part.start for part in place):
+        warn(
+            "A chunk is empty, though its Dask array declares that it is not. If all are, the "
+            "result means nothing.\nCall x.compute_chunk_sizes()."
+        )
+
+
 def check_shapes(
     chunks: Sequence[Chunk],
     place: Sequence[slice],

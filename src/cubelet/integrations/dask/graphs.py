@@ -110,7 +110,7 @@ def reduce(
     given = replace(
         lazy.input,
         counted=axes if reads_lengths(recipe) else (),
-        filled=axes if is_built_in and OPERATIONS[operation].needs_elements else (),
+        needs_elements=is_built_in and OPERATIONS[operation].needs_elements,
     )
     work = Parcel(tasks.Reducing(given, step, strategy))
     first_type = tasks.record_type(accumulation.form.dtypes) if merges else result_type

@@ -28,7 +28,7 @@ from cubelet.algorithms.reduce.requests import Reduce, Scan
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
 from cubelet.algorithms.scan import schedule_scan
 from cubelet.dtypes import DType
-from cubelet.integrations.dask.chunks import Chunk, as_declared, check_shapes
+from cubelet.integrations.dask.chunks import Chunk, as_declared, check_shapes, warn_if_emptied
 from cubelet.integrations.dask.parcel import Parcel
 from cubelet.kernel import kernel
 from cubelet.runtime import BufferView
@@ -47,6 +47,8 @@ class Input:
     """The axes whose declared lengths go into the result."""
     filled: tuple[int, ...] = ()
     """The axes along which the result needs an element of each chunk that is said to have one."""
+    needs_elements: bool = False
+    """The result needs an element of some chunk."""
 
     def of(self, chunks: Sequence[Chunk]) -> Any:
         arrays = iter(chunks)
@@ -225,6 +227,8 @@ def start(work: Parcel[Reducing | Ranking | Scanning], place: Sequence[slice], *
     given = work.contents.input
     checked = list(map(as_declared, chunks, given.dtypes))
     check_shapes(checked, place, given.counted, given.filled)
+    if given.needs_elements:
+        warn_if_emptied(checked[0], place)
     return work.contents.start(given.of(checked), [part.start for part in place])
 
 
