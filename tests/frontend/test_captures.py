@@ -145,6 +145,12 @@ def assert_follows(setup, expression, change, **names):
 
 
 @pytest.mark.filterwarnings("error")
+def test_what_a_new_struct_holds_stays_guarded():
+    setup = "@dataclass\nclass Box: item: object\nT = memoryview(bytearray([3]))"
+    assert_follows(setup, "Box(T).item[0]", "T[0] = 4", dataclass=dataclass)
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("setup", "expression", "change"), SIBLINGS)
 def test_a_change_shows_whatever_holds_the_value(setup, expression, change):
     assert_follows(setup, expression, change)

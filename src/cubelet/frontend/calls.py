@@ -17,7 +17,7 @@ import numpy as np
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
-from cubelet.frontend.effects import draws_random_numbers, note_objects
+from cubelet.frontend.effects import draws_random_numbers, note_objects, within
 from cubelet.frontend.frame import CONTAINERS, MAX_DEPTH, Flow, Frame
 from cubelet.frontend.function import Function
 from cubelet.frontend.joins import Join, leavable, usable
@@ -228,7 +228,10 @@ def _construct(flow: Flow, cls: Any, args: Args, kwargs: Keywords) -> Any:
     struct = cast_fields(build_struct(cls, values))
     if hasattr(cls, "__post_init__"):
         call(flow, cls.__post_init__, [struct], {})
-    return struct if cls.__dataclass_params__.frozen else note_objects(flow, struct)
+    if cls.__dataclass_params__.frozen:
+        return struct
+    # Only the struct is new. What it holds may come from outside, and has to stay guarded.
+    return note_objects(flow, struct, outside=set(map(id, within(values))))
 
 
 def _default(flow: Flow, field: dataclasses.Field[Any]) -> Any:

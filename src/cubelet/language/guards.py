@@ -140,6 +140,8 @@ def contents_guard(container: Any) -> Guard:
 
 def fingerprint(value: Any) -> bytes | None:
     """The state of any library's object, as it would pickle it; or `None` if it keeps that back."""
+    if isinstance(value, memoryview):
+        return value.tobytes()
     file = io.BytesIO()
     try:
         _Fingerprinter(file, value).dump(value)
