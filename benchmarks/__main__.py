@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import sys
+import warnings
 from pathlib import Path
 
 from benchmarks import report, settings
@@ -70,6 +71,8 @@ def main(argv: list[str] | None = None) -> None:
     if args.haswell:
         os.environ.update(settings.HASWELL)
     groups = [g for name in MODULES for g in importlib.import_module(f"benchmarks.{name}").GROUPS]
+    # Nothing may load Cubelet or a peer before the environment above is set.
+    warnings.simplefilter("error", importlib.import_module("cubelet").KernelWarning)
     if args.list:
         for group in groups:
             print(f"{group.name}: {' '.join(row.name for row in group.rows)}")

@@ -8,6 +8,8 @@ import pytest
 from benchmarks import best, everyday, harness, report
 from benchmarks.best import native
 
+pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
+
 
 @pytest.mark.parametrize("race", everyday.RACES + best.RACES, ids=lambda race: race.name)
 def test_a_timed_program_is_right_at_a_tiny_size(race):

@@ -33,7 +33,9 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
         if used and not importlib.util.find_spec(package):
             pytest.skip(f"not installed: {package}")
     monkeypatch.chdir(tmp_path)
-    assert run_script(script + "\nprint('the end')").endswith("the end\n")
+    # It goes on the first line, which is a heading, so that the others keep their numbers.
+    strict = "import warnings, cubelet; warnings.simplefilter('error', cubelet.KernelWarning)"
+    assert run_script(strict + script + "\nprint('the end')").endswith("the end\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
