@@ -79,7 +79,11 @@ class DeviceArray(ResidentArray):
         """The only element, as a Python number."""
         if self.size != 1:
             raise ValueError(f"only an array of one element is a number, not shape {self.shape}")
-        return self.numpy().item()
+        self._announce_read()
+        view = self._view
+        element = np.empty(1, view.dtype.dtype)
+        self.client.server.read(view.memory, view.offset, element.view(np.uint8))
+        return element.item()
 
     def to(self, device: Device) -> DeviceArray:
         """This array if it is on `device`, and otherwise a copy there."""

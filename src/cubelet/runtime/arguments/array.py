@@ -16,6 +16,7 @@ import numpy as np
 from cubelet.dtypes import AddressType, DType, resolve
 from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
+from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.array_guards import guard_array
 from cubelet.runtime.arguments.interop import locate
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher
@@ -100,6 +101,8 @@ def vectorized(array: Any, size: int) -> Vectorized:
         raise ValueError(f"a vector size must be one of {VECTOR_SIZES}, not {size}")
     if type(array) is np.ndarray:
         _check_vectors(array.shape, array.strides, array.itemsize, size)
+    elif pytorch.is_dense(array):
+        _check_vectors(tuple(array.shape), array.stride(), 1, size)
     else:
         view = locate(array)[1]
         _check_vectors(view.shape, view.strides, 1, size)

@@ -83,6 +83,13 @@ def is_plain_on_host(value: Any) -> bool:
     )
 
 
+def is_dense(value: Any) -> bool:
+    """Whether it is a tensor, of no subclass, that has strides."""
+    if type(value) not in _plain_types():
+        return False
+    return value.layout is sys.modules["torch"].strided and not value.is_nested
+
+
 def _plain_types() -> tuple[type, ...]:
     torch = sys.modules.get("torch")
     return () if torch is None else (torch.Tensor, torch.nn.Parameter)
