@@ -411,3 +411,14 @@ def test_an_unknown_layout_of_numpys_arrays_is_never_read(monkeypatch):
     launch, source, target = copier().forall(8), np.arange(8, dtype=np.float32), ones(8)
     warm(launch, ones(8), ones(8))
     assert is_dispatched(launch, source, target) and np.array_equal(source, target)
+
+
+@pytest.mark.parametrize("shape", [lambda k: (20, 40 + k), lambda k: (3001, 41 + 2 * k)])
+def test_a_few_schedules_serve_columns_of_many_widths(shape):
+    warm(cb.sum, ones(shape(0)), axis=0)
+    scheduled = 0
+    for k in range(1, 10):
+        x = np.arange(np.prod(shape(k)), dtype=np.float32).reshape(shape(k)) % 7
+        scheduled += not is_dispatched(cb.sum, x, axis=0)
+        assert np.array_equal(cb.sum(x, axis=0), x.sum(0))
+    assert scheduled <= 3

@@ -29,7 +29,7 @@ from cubelet.runtime.trace import Trace, example
 
 _MOST_CLASSES = 64
 _dispatchers: Memo[tuple[Dispatcher, ...]] = Memo(1024)
-"""By `_key`, the newest first. A key only keeps each list short: the guards decide."""
+"""By `_key`, about in order of last use. A key only keeps each list short: the guards decide."""
 
 
 class Result(NamedTuple):
@@ -85,8 +85,11 @@ class GraphBuilder:
 
 def repeat(name: Hashable, options: tuple[Any, ...], x: Any, out: Any) -> Any:
     """The result of a call like an earlier one, or `None`."""
-    for dispatcher in _dispatchers.get(_key(name, x), ()):
+    known = _dispatchers.get(key := _key(name, x), ())
+    for dispatcher in known:
         if (result := dispatcher(options, x, out)) is not None:
+            if dispatcher is not known[0] and (place := known.index(dispatcher)) > 1:
+                _dispatchers[key] = (dispatcher, *known[:place], *known[place + 1 :])
             return result
     return None
 

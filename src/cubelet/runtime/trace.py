@@ -49,6 +49,8 @@ class Op(enum.Enum):
     LEAST = "{0} if {0} < {1} else {1}"
     GREATEST = "{0} if {0} > {1} else {1}"
 
+    __hash__ = object.__hash__  # An enum's own is in Python, and tracing looks up many.
+
     def python(self, *operands: str) -> str:
         return self.value.format(*operands, rest=", ".join(operands[1:]))
 
@@ -75,7 +77,9 @@ _MEANINGS: dict[Op, Any] = {
     op: eval(f"lambda a, b=0, c=0: {op.python(*'abc')}", dict(NAMES)) for op in Op
 }
 _MEANINGS[Op.CALL] = operator.call
-_ARITHMETIC = list(Op)[list(Op).index(Op.ADD) :]
+_NEUTRAL = {Op.ADD: 0, Op.SUBTRACT: 0, Op.MULTIPLY: 1, Op.DIVIDE: 1}
+_CHOICES = {Op.LEAST, Op.GREATEST}
+_ARITHMETIC = {*_NEUTRAL, *_CHOICES, Op.REMAINDER}
 
 
 class Trace:
@@ -113,7 +117,7 @@ class Trace:
         return Symbol(self, Op.CALL, (function, *boxed), result)
 
     def _step(self, cls: type[Symbol], op: Op, operands: tuple[Any, ...]) -> Any:
-        key = (op._name_, *[(a,) if type(a) is int else id(a) for a in operands])
+        key = (op, *[(a,) if type(a) is int else id(a) for a in operands])
         if key not in self._known:
             self._known[key] = cls(self, op, operands, _MEANINGS[op](*map(example, operands)))
         return self._known[key]
@@ -314,22 +318,22 @@ def _settled(number: Any) -> Any:
 
 def _fold(op: Op, a: Any, b: Any) -> Any:
     """The answer if the operands' ranges show it, and otherwise the pair of its bounds."""
-    (a_low, a_high), (b_low, b_high) = _bounds(a), _bounds(b)
+    meaning = _MEANINGS[op]
     if type(a) is type(b) is int:
-        return _MEANINGS[op](a, b)
-    if op is Op.SUBTRACT and a is b:
+        return meaning(a, b)
+    (a_low, a_high), (b_low, b_high) = _bounds(a), _bounds(b)
+    if a is b and op is Op.SUBTRACT:
         return 0
-    if op in (Op.LEAST, Op.GREATEST) and (a is b or a_high <= b_low or b_high <= a_low):
+    if op in _CHOICES and (a is b or a_high <= b_low or b_high <= a_low):
         return a if (a_high <= b_low) == (op is Op.LEAST) else b
-    neutral = 1 if op in (Op.MULTIPLY, Op.DIVIDE) else 0 if op in (Op.ADD, Op.SUBTRACT) else None
-    if b_low == b_high == neutral:
+    if b_low == b_high == _NEUTRAL.get(op):
         return a
-    if a_low == a_high == neutral and op in (Op.ADD, Op.MULTIPLY):
+    if a_low == a_high == _NEUTRAL.get(op) and op in (Op.ADD, Op.MULTIPLY):
         return b
     corners = [0, b_high - 1]
     if op is not Op.REMAINDER:
-        corners = [_MEANINGS[op](x, y) for x in (a_low, a_high) for y in (b_low, b_high)]
-    return corners[0] if min(corners) == max(corners) else (min(corners), max(corners))
+        corners = sorted(map(meaning, (a_low, a_low, a_high, a_high), (b_low, b_high) * 2))
+    return corners[0] if corners[0] == corners[-1] else (corners[0], corners[-1])
 
 
 def _compute(op: Op, a: Any, b: Any) -> Any:

@@ -19,7 +19,7 @@ from cubelet.algorithms.reduce.lowering import (
 )
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.runtime import ComputeClient
-from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT
+from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, common_power_of_two
 from cubelet.runtime.trace import greatest, least
 
 # Each link in a chain of f32 additions may lose 6e-8, and a sum has 1e-5 to spend on all passes.
@@ -168,11 +168,11 @@ def arrange(problem: Problem, blueprint: ReduceBlueprint, client: ComputeClient)
 def cubes_wanted(problem: Problem, blueprint: ReduceBlueprint, client: ComputeClient) -> int:
     elements = math.prod(problem.shape)
     if client.target.planes_run_in_turn:
-        wanted = min(elements * problem.element_size // _THREAD_BYTES, _MOST_THREAD_TASKS)
+        wanted = least(elements * problem.element_size // _THREAD_BYTES, _MOST_THREAD_TASKS)
     else:
         worthwhile = elements // (blueprint.cube_dim * _ELEMENTS_PER_UNIT)
-        wanted = min(worthwhile, client.properties.processors * _CUBES_PER_PROCESSOR)
-    return max(wanted, 1)
+        wanted = least(worthwhile, client.properties.processors * _CUBES_PER_PROCESSOR)
+    return greatest(wanted, 1)
 
 
 def strips_of(
@@ -187,10 +187,10 @@ def strips_of(
     if blueprint.tile:
         strip = ceil_to(-(-columns // -(-columns // strip)), blueprint.cube_dim)
     elif client.target.planes_run_in_turn and blueprint.owner != "cube":
-        bytes_each = max(problem.count, 1) * problem.element_size
-        strip = ceil_to(max(_THREAD_BYTES // 4 // bytes_each, 1), strip)
+        bytes_each = greatest(problem.count, 1) * problem.element_size
+        strip = ceil_to(greatest(_THREAD_BYTES // 4 // bytes_each, 1), strip)
         if blueprint.owner == "plane" and blueprint.perpendicular:
-            strip = max(strip, min(columns, 8))  # They share cache lines.
+            strip = greatest(strip, least(columns, 8))  # They share cache lines.
     elif blueprint.owner == "unit" and problem.count <= 8:
         strip *= 4  # Finding its place would otherwise be most of a unit's work.
     return strip, math.prod(problem.kept[:-inner]) * -(-columns // strip)
@@ -214,24 +214,26 @@ def settle(problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint) -> Redu
     vector = 1 if blueprint.perpendicular else blueprint.vector_size
     step, shortest = team * blueprint.unroll * vector, shortest_part(problem, recipe)
     wanted = cubes_wanted(problem, blueprint, client)
-    parts = min(wanted // cubes if 4 * cubes <= wanted or cubes < 8 else 1, count // shortest)
+    parts = least(wanted // cubes if 4 * cubes <= wanted or cubes < 8 else 1, count // shortest)
     if cubes >= 8 and parts < 4:
         parts = 1  # Not worth a second kernel.
-    parts = max(parts, 2 if blueprint.routine == "split" else 1)
+    parts = greatest(parts, 2 if blueprint.routine == "split" else 1)
 
     longest = _STEPS_IN_A_RUN * step * (1 if recipe.drifts else 4)
     if blueprint.tile:
-        longest = max(_LONGEST_CHAIN * step, shortest) if recipe.drifts else _STEPS_IN_A_PART * step
-    runs_per_row = -(-length // min(longest, -(-count // parts)))
+        longest = (
+            greatest(_LONGEST_CHAIN * step, shortest) if recipe.drifts else _STEPS_IN_A_PART * step
+        )
+    runs_per_row = -(-length // least(longest, -(-count // parts)))
     run = -(-length // runs_per_row)
     run = ceil_to(run, step if run > step else vector)
     runs = ReduceSettings(run).runs(problem.reduced)
-    chain = run // step + -(-min(length % step, run) // team) + (run < step)
+    chain = run // step + -(-least(length % step, run) // team) + (run < step)
     most = _STEPS_IN_A_PART // (chain + 1)
     if recipe.drifts:
-        most = min(most, _LONGEST_CHAIN // chain if blueprint.tile else _LONGEST_CHAIN - chain)
-    most = max(most, -(-shortest // run))
-    parts = max(parts, -(-runs // most))
+        most = least(most, _LONGEST_CHAIN // chain if blueprint.tile else _LONGEST_CHAIN - chain)
+    most = greatest(most, -(-shortest // run))
+    parts = greatest(parts, -(-runs // most))
     return ReduceSettings(run, -(-runs // parts), strip)
 
 
@@ -243,8 +245,10 @@ def rows_to_fold(problem: Problem, recipe: Recipe) -> int:
         return 1
     if any(view.strides[-1] != width * view.strides[kept] for view in problem.inputs):
         return 1
-    fold = ceil_to(-(-256 // width), 32 // math.gcd(width, 32))
-    roomy = rows // fold >= max(2 * shortest_part(problem, recipe) - 32, 8)
+    if rows * width < 8 * 256:  # Never roomy. Asking no more keeps such shapes in one class.
+        return 1
+    fold = ceil_to(-(-256 // width), 32 // common_power_of_two(32, width))
+    roomy = rows // fold >= greatest(2 * shortest_part(problem, recipe) - 32, 8)
     return fold if roomy and is_perpendicular(problem) else 1
 
 
