@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-# A fork takes the newest locks first. Code under ours logs, so `logging`'s lock must be the older.
+# Import logging first, so that a fork takes our locks before its lock: code that holds ours logs.
 import logging  # noqa: F401
 import os
 import threading

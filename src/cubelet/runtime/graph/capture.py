@@ -95,7 +95,20 @@ class Capture:
     def run(self, times: int = 1) -> None:
         """Make the recorded launches, in order, `times` times.
 
-        As with a launch, a GPU may still be running them when this returns.
+        As with a launch, a GPU may still be running them when this returns. A kernel's fault is
+        raised as that of a launch would be. `capture` has an example.
+
+        Parameters
+        ----------
+        times : int
+            0 runs nothing.
+
+        Raises
+        ------
+        CubeletError
+            If the `with` block has not ended, or ended with an error.
+        ValueError
+            If `times` is negative.
         """
         times = operator.index(times)
         if not 0 <= times <= _MOST_TIMES:
