@@ -93,7 +93,7 @@ def test_a_pinned_working_float_rounds_the_arguments(device):
 
 @pytest.mark.parametrize("half", [cb.f16, cb.bf16])
 def test_only_the_result_is_rounded_to_a_half(device, half):
-    needs(device, half)
+    needs(device, half, cb.f64)  # Without f64, a float argument is an f32 from the start.
 
     @cb.kernel
     def k(x, scale, n, out):
