@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from cubelet import language
 from cubelet.array import DeviceArray, asarray, empty, full, zeros
 from cubelet.config import set_num_threads
+from cubelet.constructors import empty_like, full_like, ones, ones_like, zeros_like
 from cubelet.errors import (
     CubeletError,
     DeviceError,
@@ -33,6 +34,7 @@ __version__ = "0.1.0"
 
 # These are loaded on first use, to keep `import cubelet` quick.
 if TYPE_CHECKING:
+    from cubelet.algorithms.ufuncs.ufunc import ufunc
     from cubelet.reductions import (
         Reduction,
         all,
@@ -97,6 +99,7 @@ _LAZY = {
     "random_": "stdlib.philox",
     "autotune": "tune",
     "bucket": "tune",
+    "ufunc": "algorithms.ufuncs.ufunc",
 }
 """The module of each name that starts so. The rest are in `reductions`."""
 
@@ -139,7 +142,9 @@ __all__ = [
     "cumsum",
     "devices",
     "empty",
+    "empty_like",
     "full",
+    "full_like",
     "func",
     "kernel",
     "launch_arg",
@@ -157,6 +162,8 @@ __all__ = [
     "nanstd",
     "nansum",
     "nanvar",
+    "ones",
+    "ones_like",
     "prod",
     "random_normal",
     "random_u32",
@@ -166,9 +173,11 @@ __all__ = [
     "std",
     "sum",
     "topk",
+    "ufunc",
     "var",
     "vectorized",
     "zeros",
+    "zeros_like",
 ]
 __all__ += language.__all__
 

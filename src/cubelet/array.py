@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from cubelet import language
 from cubelet.dtypes import DType, as_dtype, f32, integer_type, resolve
 from cubelet.kernel import kernel
-from cubelet.runtime.arguments.interop import ResidentArray, import_array, is_array, locate
+from cubelet.runtime.arguments.interop import (
+    ResidentArray,
+    import_array,
+    is_array,
+    locate,
+)
 from cubelet.runtime.contract import registry
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.registry import Device
@@ -25,6 +33,7 @@ from cubelet.runtime.contract.watchers import (
     launch_watchers,
     unwatched,
 )
+from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import numpy_of_view
 from cubelet.runtime.memory.layout import is_contiguous, reshaped_strides
@@ -35,10 +44,66 @@ _LARGEST_SHOWN = 1000
 """`repr` reads no more elements than this back from a device."""
 
 
-class DeviceArray(ResidentArray):
-    """A strided array on a device. It is a buffer, with views and copies but no arithmetic."""
+class Unevaluated:
+    """The base of what `cb.map` returns, which `asarray` computes."""
 
     __slots__ = ()
+
+
+@functools.cache
+def _operators() -> ModuleType:
+    """Arithmetic is made of ufuncs, which are built on this module, so it loads at first use."""
+    with SETUP_LOCK:
+        return importlib.import_module("cubelet.algorithms.ufuncs.operators")
+
+
+_Method = Callable[["DeviceArray", Any], "DeviceArray"]
+
+
+def _binary(ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
+    """An operator, its reflection and its in-place form. They leave NumPy's operands to NumPy."""
+
+    def forward(self: DeviceArray, other: Any) -> Any:
+        return _operators().compute(ufunc, (self, other)) if _is_operand(other) else NotImplemented
+
+    def reflected(self: DeviceArray, other: Any) -> Any:
+        return _operators().compute(ufunc, (other, self)) if _is_operand(other) else NotImplemented
+
+    def in_place(self: DeviceArray, other: Any) -> Any:
+        if not _is_operand(other):
+            return NotImplemented
+        return _operators().compute(ufunc, (self, other), self)
+
+    return forward, reflected, in_place
+
+
+def _is_operand(value: Any) -> bool:
+    is_ours = isinstance(value, (DeviceArray, int, float, complex))
+    return is_ours and not isinstance(value, np.generic)
+
+
+class DeviceArray(ResidentArray):
+    """A strided array on a device, with NumPy's views and arithmetic."""
+
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _binary(np.add)
+    __sub__, __rsub__, __isub__ = _binary(np.subtract)
+    __mul__, __rmul__, __imul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder)
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
+
+    def __neg__(self) -> DeviceArray:
+        return _operators().compute(np.negative, (self,))  # type: ignore[no-any-return]
+
+    def __pos__(self) -> DeviceArray:
+        return self.astype(self.dtype)
+
+    def __abs__(self) -> DeviceArray:
+        return _operators().compute(np.absolute, (self,))  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,6 +165,18 @@ class DeviceArray(ResidentArray):
         _copy(self, result)
         return result
 
+    def astype(self, dtype: Any, *, copy: bool = True) -> DeviceArray:
+        """A copy with another element type, in the same memory order. It casts as kernels do.
+
+        With `copy=False`, an array that has the type already is returned as it is.
+        """
+        if not copy and _element_type(dtype, self.client) is self.dtype:
+            return self
+        result = empty_in_order_of(self._view, dtype, self.client)
+        order = memory_order(result.strides)
+        _copy(self.transpose(order), result.transpose(order))
+        return result
+
     def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
         """A view if the layout allows one and otherwise a copy, as in NumPy."""
         new_shape = np.broadcast_to(False, self.shape).reshape(*shape).shape  # type: ignore[arg-type]
@@ -133,6 +210,8 @@ class DeviceArray(ResidentArray):
         target = self[index]
         if not self._view.writable:
             raise ValueError("assignment destination is read-only")
+        if isinstance(value, Unevaluated):
+            value = asarray(value)
         if is_deferred() and is_array(value) and not isinstance(value, np.generic):
             locate(value)  # A graph would not see what its library writes to it later.
         if isinstance(value, (np.ndarray, np.generic)) or not is_array(value):
@@ -140,6 +219,8 @@ class DeviceArray(ResidentArray):
             if not value.ndim:
                 return _fill(target, value)
         source = asarray(value, device=self.client)
+        if source._view == target._view:  # As `a[i] += b` ends.
+            return None
         if may_overlap(source._view, target._view):
             source = source.copy()
         return _copy(source._with(broadcast(source._view, target.shape)), target)
@@ -223,7 +304,10 @@ def asarray(data: Any, dtype: Any = None, *, device: Device = None) -> DeviceArr
     """`data` as a `DeviceArray`, copied only if its device or its element type must change.
 
     With no `device`, host data goes to the default device and any other array stays where it is.
+    A `cb.map` is computed.
     """
+    if isinstance(data, Unevaluated):
+        data = _operators().evaluate(data, dtype)
     if not isinstance(data, DeviceArray) and is_deferred():
         with unwatched():
             return asarray(data, dtype, device=device)
@@ -265,6 +349,19 @@ def full(
     array = empty(shape, dtype, device=device)
     array[...] = value
     return array
+
+
+def empty_in_order_of(view: BufferView, dtype: Any, client: ComputeClient) -> DeviceArray:
+    """A dense array with a view's shape and memory order. A broadcast view gives C order."""
+    is_broadcast = any(n > 1 and not s for n, s in zip(view.shape, view.strides, strict=True))
+    order = range(len(view.shape)) if is_broadcast else memory_order(view.strides)
+    array = empty([view.shape[axis] for axis in order], dtype, device=client)
+    return array.transpose(np.argsort(order).tolist())
+
+
+def memory_order(strides: Sequence[int]) -> list[int]:
+    """The axes, from the outermost in memory to the innermost."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def _element_type(dtype: Any, client: ComputeClient) -> DType:

@@ -134,10 +134,17 @@ def resolve(dtype: DType, index_bits: int = 64) -> DType:
     return dtype
 
 
+def is_torch_dtype(value: Any) -> bool:
+    return type(value).__name__ == "dtype" and type(value).__module__ == "torch"
+
+
 def as_dtype(spec: Any) -> DType:
-    """The element type that `spec` names: one of ours, or anything that `numpy.dtype` accepts."""
+    """The element type that `spec` names: ours, PyTorch's, or any that `numpy.dtype` accepts."""
     if isinstance(spec, DType):
         return spec
+    if is_torch_dtype(spec):
+        name = str(spec).removeprefix("torch.")
+        return bf16 if name == "bfloat16" else as_dtype(name)
     dtype = np.dtype(spec)
     found = _FROM_NUMPY.get(dtype)
     if found is not None:

@@ -21,17 +21,15 @@ from cubelet.dtypes import (
     f64,
     integer_type,
 )
-from cubelet.errors import LaunchError
 from cubelet.frontend import Function, expand_kernel
 from cubelet.frontend.function import published
 from cubelet.ir import Builder, Program, TargetProperties
 from cubelet.ir.program import LANE_COUNTS
 from cubelet.language.context import Expansion
-from cubelet.language.scalar import Scalar
-from cubelet.passes.forall import FORALL_CUBE_DIM, LONGEST_FLAT_ROW, forall_units
-from cubelet.passes.ranges import MAX_UNITS
+from cubelet.passes.forall import FORALL_CUBE_DIM
 from cubelet.passes.updates import resolve_updates
-from cubelet.runtime.arguments.grid import CountOnDevice, extents_of, parse_grid
+from cubelet.runtime.arguments.addressing import check_address_type, check_narrow_target
+from cubelet.runtime.arguments.grid import CountOnDevice, parse_grid
 from cubelet.runtime.arguments.kinds import blame, parameter_kind
 from cubelet.runtime.arguments.launch_arg import (
     KINDS_VERSION,
@@ -39,6 +37,8 @@ from cubelet.runtime.arguments.launch_arg import (
     KernelLauncher,
     LaunchArg,
 )
+from cubelet.runtime.arguments.methods import SelfArg, leaves_out_self
+from cubelet.runtime.arguments.shapes import Form, Ranged, declare_shape, forall_grid
 from cubelet.runtime.arguments.sharing import is_private
 from cubelet.runtime.cache.loaded import SpecialisationTable
 from cubelet.runtime.cache.task import KernelId, KernelTask, current_request
@@ -53,13 +53,8 @@ from cubelet.runtime.trace import Integer, Op, Trace, example, greatest
 
 _U32_LIMIT = AddressType.U32.limit
 _MOST_DISPATCHERS = 16
-_Form = tuple[Dim3, tuple[int | None, ...] | None]
-"""What is compiled in of a grid: `KernelId`'s `cube_dim` and `forall`."""
-_FORALL_DIM = (FORALL_CUBE_DIM, 1, 1)
-_FLAT_FORALL: _Form = (_FORALL_DIM, (None,))
-_FORALL_SIZE = "the size of a forall"
+_FLAT_FORALL: Form = ((FORALL_CUBE_DIM, 1, 1), (None,))
 _log = logging.getLogger("cubelet")
-_are_ints = frozenset({int}).issuperset
 
 
 class Kernel:
@@ -92,13 +87,14 @@ class Kernel:
         self._names = tuple(parameter.name for parameter in parameters)
         self._positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
 
-    def forall(self, shape: int | tuple[int, ...]) -> Launch:
-        """A launch of exactly one unit for each element of `shape`."""
+    def forall(self, shape: int | range | tuple[int | range, ...]) -> Launch:
+        """A launch of exactly one unit for each element of `shape`.
+
+        For an axis that is a `range`, `cb.grid_index()` gives the range's values.
+        """
         if type(shape) is int and shape >= 0:
             return _launch(self, _FLAT_FORALL, (-(-shape // FORALL_CUBE_DIM), 1, 1, shape))
-        if type(shape) is not tuple or not _are_ints(map(type, shape)):
-            shape = extents_of(shape, _FORALL_SIZE)
-        form, numbers = _forall_grid(shape)
+        form, numbers = forall_grid(shape)
         return _launch(self, form, numbers)
 
     def __getitem__(self, grid: tuple[Any, Any]) -> Launch:
@@ -115,6 +111,18 @@ class Kernel:
             f"kernel {self.name!r} needs a grid: write {self.name}.forall(n)(...) or "
             f"{self.name}[cube_count, cube_dim](...). To call it from a kernel, make it a @cb.func"
         )
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None or self._names[:1] != ("self",):
+            return self
+        return Method(self, instance)
+
+    @functools.cached_property
+    def _as_method(self) -> Kernel:
+        """The same kernel, for launches whose `self` is the object that it was looked up on."""
+        twin: Kernel = Kernel(*self.__reduce__()[1])
+        twin._kinds = (SelfArg(self.function), *self._kinds[1:])
+        return twin
 
     @functools.cached_property
     def _kinds(self) -> tuple[LaunchArg | None, ...]:
@@ -150,19 +158,9 @@ class Kernel:
 
 
 @functools.lru_cache(maxsize=256)
-def _flat_form(cube_dim: int) -> _Form:
+def _flat_form(cube_dim: int) -> Form:
     """The same object each time, which a dispatcher recognises sooner than an equal one."""
     return (cube_dim, 1, 1), None
-
-
-@functools.lru_cache(maxsize=256)
-def _forall_grid(shape: tuple[int, ...]) -> tuple[_Form, tuple[int, ...]]:
-    passed = extents_of(shape, _FORALL_SIZE)
-    cubes = -(-forall_units(shape or (1,)) // FORALL_CUBE_DIM)
-    fixed: tuple[int | None, ...] = (None,) * len(passed)
-    if len(passed) > 1 and 1 <= passed[-1] <= LONGEST_FLAT_ROW:
-        passed, fixed = passed[:-1], (*fixed[1:], passed[-1])
-    return (_FORALL_DIM, fixed), (cubes, 1, 1, *passed)
 
 
 def _restore(function: Function, *options: Any) -> Kernel:
@@ -177,7 +175,7 @@ class Launch:
     __slots__ = ("_form", "_kernel", "_numbers")
 
     _kernel: Kernel
-    _form: _Form
+    _form: Form
     _numbers: tuple[int, ...] | CountOnDevice
     """The cube count, and then a `forall`'s extents that are not in the form."""
 
@@ -218,11 +216,12 @@ class Launch:
         self, args: tuple[Any, ...], kwargs: dict[str, Any] | None
     ) -> tuple[ComputeClient, Node]:
         """Register the arguments, and find or load the code. `kwargs` is `None` once bound."""
-        launcher, table = KernelLauncher(), self._kernel._loaded
+        launcher = KernelLauncher()
+        table: SpecialisationTable = self._kernel._loaded
         kernel_id, cube_count = self._register(launcher, args, kwargs)
         client = launcher.client()
         if client.target.index_bits < 64:
-            _check_narrow_target(self._kernel.name, launcher, client.device)
+            check_narrow_target(self._kernel.name, launcher, client.device)
 
         def load(key: KernelId) -> LoadedKernel:
             return table.find(client, key) or table.load(client, self._task(key, launcher))
@@ -266,10 +265,12 @@ class Launch:
             x, y, z, *extents = self._numbers
             count = (x, y, z)
             launcher.scalars += extents
+            if forall and Ranged in map(type, forall):
+                launcher.largest_index = greatest(launcher.largest_index, *extents)
             needed = greatest(needed, x * y * z * dim[0] * dim[1] * dim[2], *extents)
         if needed > _U32_LIMIT or launcher.largest_index > _U32_LIMIT:
             address_type = address_type or AddressType.U64
-            _check_address_type(kernel.name, address_type, needed, launcher.largest_index)
+            check_address_type(kernel.name, address_type, needed, launcher.largest_index)
         kernel_id = KernelId(
             kernel.function,
             tuple(arguments),
@@ -289,42 +290,68 @@ class Launch:
         return KernelTask(_Specialisation(self._kernel, kernel_id, working_float, scalars))
 
 
-def _launch(kernel: Kernel, form: _Form, numbers: tuple[int, ...] | CountOnDevice) -> Launch:
+def _launch(kernel: Kernel, form: Form, numbers: tuple[int, ...] | CountOnDevice) -> Launch:
     """A function, since Python takes twice as long to call an `__init__`."""
     launch = Launch()
     launch._kernel, launch._form, launch._numbers = kernel, form, numbers
     return launch
 
 
+class Method:
+    """What `obj.step` is, where `step` is a kernel whose first parameter is `self`."""
+
+    __slots__ = ("__self__", "_kernel")
+
+    def __init__(self, kernel: Kernel, instance: Any) -> None:
+        self._kernel, self.__self__ = kernel, instance
+
+    def forall(self, shape: int | range | tuple[int | range, ...]) -> Launch:
+        """As `Kernel.forall`."""
+        return self._bound(self._kernel.forall(shape))
+
+    def __getitem__(self, grid: tuple[Any, Any]) -> Launch:
+        return self._bound(self._kernel[grid])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._kernel()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernel, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Method, (self._kernel, self.__self__)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._kernel.name} of a {type(self.__self__).__name__}>"
+
+    def _bound(self, unbound: Launch) -> Launch:
+        launch = _MethodLaunch()
+        launch._kernel, launch._form = self._kernel._as_method, unbound._form
+        launch._numbers, launch._unbound = unbound._numbers, unbound
+        launch._instance = self.__self__
+        return launch
+
+
+class _MethodLaunch(Launch):
+    __slots__ = ("_instance", "_unbound")
+
+    _instance: Any
+    _unbound: Launch
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        if leaves_out_self(self._kernel.function, self._instance, args, kwargs):
+            return Launch.__call__(self, self._instance, *args, **kwargs)
+        return self._unbound(*args, **kwargs)
+
+    def task(self, /, *args: Any, **kwargs: Any) -> KernelTask:
+        if leaves_out_self(self._kernel.function, self._instance, args, kwargs):
+            return Launch.task(self, self._instance, *args, **kwargs)
+        return self._unbound.task(*args, **kwargs)
+
+
 def node_of(launch: Launch, *args: Any) -> Node:
     """What `launch(*args)` would give the client. Nothing runs."""
     return launch._prepare(args, {})[1]
-
-
-def _check_address_type(name: str, address_type: AddressType, needed: int, index: int) -> None:
-    if address_type is AddressType.U32:
-        raise LaunchError(
-            f"kernel {name!r} has an array, grid or isize argument that reaches "
-            f"{max(needed, index)}, but its address type is pinned to U32, "
-            f"which allows {_U32_LIMIT}"
-        )
-    if needed > MAX_UNITS:
-        raise LaunchError(
-            f"kernel {name!r} has an array or grid that reaches {needed}; the limit is {MAX_UNITS}"
-        )
-
-
-def _check_narrow_target(name: str, launcher: KernelLauncher, device: str) -> None:
-    if launcher.largest_index > _U32_LIMIT:
-        raise OverflowError(
-            f"kernel {name!r} has an int argument of magnitude {launcher.largest_index}, but isize "
-            f"is 32 bits on {device}; annotate the parameter with a wider type"
-        )
-    if launcher.reach > _U32_LIMIT:
-        raise LaunchError(
-            f"kernel {name!r} has an array that reaches {launcher.reach} elements, "
-            f"but {device} can index only {_U32_LIMIT}"
-        )
 
 
 @dataclass(frozen=True)
@@ -367,13 +394,8 @@ class _Specialisation:
         with expansion:
             named = zip(self.kernel._names, kernel_id.arguments, strict=True)
             arguments = {name: builder.build(argument, name) for name, argument in named}
-            forall = [
-                fixed or Scalar(builder.extent(f"forall[{axis}]"))
-                for axis, fixed in enumerate(kernel_id.forall or ())
-            ]
-            expand_kernel(
-                self.kernel.function, arguments, None if kernel_id.forall is None else forall
-            )
+            forall = None if kernel_id.forall is None else declare_shape(kernel_id.forall, builder)
+            expand_kernel(self.kernel.function, arguments, forall)
         resolve_updates(program, target, kernel_id.overlapping)
         return KernelDefinition(program, expansion.captures)
 
@@ -433,8 +455,8 @@ def kernel(
     """
     options = (
         _checked_lanes(lanes),
-        _checked_flag("fastmath", fastmath),
-        _checked_flag("fuse", fuse),
+        checked_flag("fastmath", fastmath),
+        checked_flag("fuse", fuse),
     )
     mode = ExecutionMode.CHECKED if checked else ExecutionMode.UNCHECKED
     address_type = None if address_type is None else AddressType(address_type)
@@ -463,7 +485,7 @@ def _checked_lanes(lanes: Any) -> int | None:
     return int(lanes)
 
 
-def _checked_flag(name: str, flag: Any) -> bool:
+def checked_flag(name: str, flag: Any) -> bool:
     if not isinstance(flag, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {flag!r}")
     return bool(flag)

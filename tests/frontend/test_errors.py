@@ -92,7 +92,7 @@ CASES = {
     "x[0] = cached(i)": "`abs` cannot take run-time values",
     "x[0] = cb.sum(x)": "`cb.sum` runs on the host.*\n.*cb.cube_sum",
     "v = cb.zeros(3)": "`cb.zeros` runs on the host.*\n.*cb.local",
-    "v = np.zeros(3)": "cb.local",
+    "v = np.zeros(5000)": "cb.local",
     # Arrays
     "x[0] = TABLE[0]": "an array that it was not given.\nPass it as an argument",
     "x[0.5] = 1": r"must be an integer, but this is a float.\nConvert it with int\(",

@@ -138,8 +138,8 @@ def test_a_bad_argument_is_named_before_anything_runs(args, error, message):
 
 
 def test_an_unknown_type_says_how_to_pass_it():
-    with pytest.raises(TypeError, match=r"'value': cannot pass a dict.*@cb.launch_arg"):
-        put.forall(1)({}, X)
+    with pytest.raises(TypeError, match=r"'value': cannot pass a set.*@cb.launch_arg"):
+        put.forall(1)({1}, X)
     with pytest.raises(TypeError, match="'value': a compile-time value must be hashable"):
         constant.forall(1)([1])
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.array import DeviceArray, asarray
+from cubelet.array import DeviceArray, Unevaluated, asarray
 from cubelet.dtypes import DType, f32, f64, integer_type
 from cubelet.language.scalar import is_literal
 from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, TargetProperties
@@ -30,21 +30,24 @@ from cubelet.runtime.trace import Symbol, apply, attribute, exact_type, example,
 
 
 @dataclass(eq=False, slots=True)
-class Mapped:
+class Mapped(Unevaluated):
     """What `map` returns."""
 
     function: Callable[..., Any]
     operands: tuple[Any, ...]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise TypeError("cb.map computes nothing itself; pass it to a reduction such as cb.sum")
+        raise TypeError(
+            "cb.map computes nothing itself; pass it to a reduction such as cb.sum or to cb.asarray"
+        )
 
 
 def map(function: Callable[..., Any], /, *arrays: Any) -> Mapped:
     """`function` of the broadcast arrays, element by element, as the input of a reduction.
 
-    It is computed as the reduction reads it, with no temporary. `function` is kernel code. An
-    operand may also be another `map`, or a number, of which a new value compiles nothing.
+    It is computed as a reduction, a ufunc or `cb.asarray` reads it, with no temporary. `function`
+    is kernel code. An operand may also be another `map`, or a number, of which a new value
+    compiles nothing.
     """
     if not callable(function):
         raise TypeError(f"cb.map takes a function and then arrays, not a {type(function).__name__}")
@@ -128,19 +131,19 @@ def is_plain(array: np.ndarray[Any, Any]) -> bool:
     return array.dtype.isnative and array.flags.aligned
 
 
-def _is_number(value: Any) -> bool:
+def is_host_number(value: Any) -> bool:
     return is_literal(value) or isinstance(value, np.generic)
 
 
 def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
     """`x` with only NumPy arrays, `DeviceArray`s and numbers, and what gives results its kind."""
     converters = []
-    has_array = not all(_is_number(operand) for operand in flatten(x)[1])
+    has_array = not all(is_host_number(operand) for operand in flatten(x)[1])
 
     def visit(node: Any) -> Any:
         if type(node) is Mapped:
             return Mapped(node.function, tuple([visit(operand) for operand in node.operands]))
-        if has_array and _is_number(node):
+        if has_array and is_host_number(node):
             return node
         data = as_array(node)
         if isinstance(data, np.ndarray):
@@ -156,14 +159,20 @@ def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
 
 def has_host_tensors(operands: Sequence[Any]) -> bool:
     """Whether there are CPU tensors among them, and all can be guarded without `plain`."""
-    others = [x for x in operands if not (_is_number(x) or (type(x) is np.ndarray and is_plain(x)))]
+    others = [
+        x for x in operands if not (is_host_number(x) or (type(x) is np.ndarray and is_plain(x)))
+    ]
     return bool(others) and all(pytorch.is_plain_on_host(x) for x in others)
 
 
 def source_of(x: Any) -> Source:
     """The source of any input, or of the symbol of one that needs no copy or conversion."""
     function, operands = flatten(x if isinstance(x, Symbol) else plain(x)[0])
-    arrays = {k: _locate(item) for k, item in enumerate(operands) if not _is_number(example(item))}
+    arrays = {
+        k: locate_operand(item)
+        for k, item in enumerate(operands)
+        if not is_host_number(example(item))
+    }
     launcher = KernelLauncher()
     for own, _ in arrays.values():
         launcher.follow(own)
@@ -176,20 +185,20 @@ def source_of(x: Any) -> Source:
         array = apply(np.array, number, dtype)
         if WATCHERS or not client.properties.uses_host_memory:
             array = apply(partial(asarray, device=client), array)
-        return _locate(array)[1]
+        return locate_operand(array)[1]
 
     views = [arrays[k][1] if k in arrays else upload(item) for k, item in enumerate(operands)]
     if len(views) > 1:
-        shape = _common_shape([view.shape for view in views])
+        shape = common_shape([view.shape for view in views])
         views = [broadcast(view, shape) for view in views]
     return Source(client, tuple(views), function, not any(own for own, _ in arrays.values()))
 
 
-def _locate(array: Any) -> tuple[ComputeClient | None, BufferView]:
+def locate_operand(array: Any) -> tuple[ComputeClient | None, BufferView]:
     return guard_array(array) if isinstance(array, Symbol) else locate(array)
 
 
-def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+def common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
     """`np.broadcast_shapes`, which would fix every length."""
     common = []
     for extents in zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from cubelet.array import DeviceArray
 from cubelet.dtypes import DType
 from cubelet.kernel import Launch, node_of
 from cubelet.runtime import BufferView
+from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.array import WIDEST_ALIGNMENT
 from cubelet.runtime.arguments.array_guards import guard_memory, new_numpy_memory
 from cubelet.runtime.arguments.comptime import freeze
@@ -39,6 +41,18 @@ class Result(NamedTuple):
     shape: tuple[int, ...]
     order: tuple[int, ...]
     """Its axes, from the outermost in memory to the innermost."""
+
+
+def result_like(dtype: DType, source: Source, extents: dict[int, int]) -> Result:
+    """A result with some of the source's axes, which lie in the same order, as NumPy's do."""
+    shape, order = tuple(extents.values()), list(range(len(extents)))
+    for view in source.views:
+        long = {k: abs(view.strides[axis]) for k, axis in enumerate(extents) if shape[k] > 1}
+        if all(long.values()):
+            for place, k in zip(long, sorted(long, key=lambda k: -long[k]), strict=True):
+                order[place] = k
+            break
+    return Result(dtype, shape, tuple(order))
 
 
 class GraphBuilder:
@@ -82,6 +96,14 @@ class GraphBuilder:
         """Launch a kernel after those so far."""
         self.graph.nodes.append(node_of(launch, *arguments))
 
+    def run(self, finish: Call, keeps: bool) -> tuple[Callable[[], Any], Dispatcher | None]:
+        """Make the launches. Gives what makes the result, and if `keeps`, a dispatcher."""
+        self.graph.run(self.trace)
+        # With no kernel, nothing would notice a change in the code that decides a result's type.
+        keeps = keeps and bool(self.graph.nodes)
+        made = make_dispatcher(self.trace, self.graph, finish) if keeps else None
+        return partial(example(finish[0]), *map(example, finish[1:])), made
+
 
 def repeat(name: Hashable, options: tuple[Any, ...], x: Any, out: Any) -> Any:
     """The result of a call like an earlier one, or `None`."""
@@ -112,18 +134,23 @@ def run(
     with Trace(options, x, out) as trace:
         is_watched(trace)
         # Nothing is kept from a first call, which may well be the only one.
-        keeps = key in _dispatchers and _guard_options(trace.arguments[0])
+        keeps = key in _dispatchers and guard_options(trace.arguments[0])
         source = source_of(trace.arguments[1])
         builder = GraphBuilder(trace, source)
-        finish = schedule(builder, source, *trace.arguments[1:])
-        builder.graph.run(trace)
-        # With no kernel, nothing would notice a change in the code that decides a result's type.
-        keeps = keeps and bool(builder.graph.nodes)
-        made = make_dispatcher(trace, builder.graph, finish) if keeps else None
+        finish, made = builder.run(schedule(builder, source, *trace.arguments[1:]), keeps)
         known = _dispatchers.get(key, ())
         _dispatchers.put(key, (made, *known[:_MOST_CLASSES]) if made else known)
-        function, *arguments = map(example, finish)
-    return function(*arguments)
+    return finish()
+
+
+def results_as_tensors(finish: Callable[..., Any], *arrays: Any) -> Any:
+    return each_result(pytorch.from_numpy, finish(*arrays))
+
+
+def each_result(convert: Callable[[Any], Any], result: Any) -> Any:
+    if not isinstance(result, tuple):
+        return convert(result)
+    return tuple.__new__(type(result), map(convert, result))
 
 
 def _key(name: Hashable, x: Any) -> tuple[Any, ...]:
@@ -135,7 +162,7 @@ def _key(name: Hashable, x: Any) -> tuple[Any, ...]:
     return name, id(getattr(x.function, "__code__", None)) if cls is Mapped else cls
 
 
-def _guard_options(options: Any) -> bool:
+def guard_options(options: Any) -> bool:
     try:
         freeze(options)
     except TypeError:  # Such as an axis that is a 0-d array.

@@ -67,7 +67,7 @@ class Closure(Dynamic):
 
 def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     cls = type(callee)
-    if cls is Function or cls is Closure:
+    if isinstance(callee, (Function, Closure)):
         return _inline(flow, callee, args, kwargs)
     substitute = SUBSTITUTES.get(id(callee))
     if substitute is not None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from cubelet.dtypes import f32, f64
 from cubelet.errors import KernelCompileError, LocatedError
@@ -17,18 +17,26 @@ from cubelet.frontend.frame import Flow, Frame
 from cubelet.frontend.function import Function
 from cubelet.frontend.mistakes import warn_of_lost_results
 from cubelet.frontend.names import assigned_in
-from cubelet.ir import Builder, Forall, TargetProperties, Value
+from cubelet.ir import Builder, Forall, Op, TargetProperties, Value
 from cubelet.language.arguments import widen_float_arguments
 from cubelet.language.context import Expansion, current
-from cubelet.language.indexing import to_index
+from cubelet.language.indexing import compute, to_index
 from cubelet.language.scalar import Scalar, typed
 
 # Helpers and blocks may each nest 64 deep, and every level takes a dozen of Python's frames.
 _EXTRA_FRAMES = 3000
 
 
+class GridAxis(NamedTuple):
+    """An axis of a `forall`. If it is a `range`, that has a `start`."""
+
+    extent: int | Scalar
+    start: Scalar | None = None
+    step: int | Scalar = 1
+
+
 def expand_kernel(
-    function: Function, arguments: dict[str, Any], forall: Sequence[int | Scalar] | None = None
+    function: Function, arguments: dict[str, Any], forall: Sequence[GridAxis] | None = None
 ) -> None:
     """Emit a kernel's body into the current expansion. `forall` is the shape to launch over."""
     expansion = current()
@@ -49,15 +57,35 @@ def expand_kernel(
             frame.at(node)
             flow.builder.jump(flow.builder.program.root.end)
         widen_float_arguments()
+        if forall is not None:
+            frame.at(node)
+            _warn_of_unread_ranges(expansion, forall)
 
 
-def _enter_forall(expansion: Expansion, shape: Sequence[int | Scalar]) -> None:
+def _enter_forall(expansion: Expansion, shape: Sequence[GridAxis]) -> None:
     builder = expansion.builder
-    extents = tuple(to_index(extent) for extent in shape or [1])
+    extents = tuple(to_index(axis.extent) for axis in shape or [GridAxis(1)])
     index = tuple(Value(extent.type) for extent in extents)
     position = index[0] if len(index) == 1 else Value(index[0].type)
     builder.program.forall = Forall(extents, index, position, builder.location)
-    expansion.forall = Scalar(position), tuple(map(Scalar, index[: len(shape)]))
+    expansion.forall = Scalar(position), tuple(map(_value_on_axis, shape, index))
+
+
+def _value_on_axis(axis: GridAxis, index: Value) -> Scalar:
+    if axis.start is None:
+        return Scalar(index)
+    return Scalar(compute(Op.ADD, compute(Op.MUL, index, to_index(axis.step)), axis.start.value))
+
+
+def _warn_of_unread_ranges(expansion: Expansion, shape: Sequence[GridAxis]) -> None:
+    assert expansion.forall is not None
+    program, pairs = expansion.builder.program, zip(shape, expansion.forall[1], strict=True)
+    ranged = {scalar.value for axis, scalar in pairs if axis.start is not None}
+    if ranged and all(ranged.isdisjoint(getattr(s, "args", ())) for s in program.statements()):
+        expansion.warn(
+            "This kernel is launched over a range, but never reads the range's values.\n"
+            "They come from cb.grid_index(); cb.ABSOLUTE_POS counts the units from 0."
+        )
 
 
 def inline(builder: Builder, function: Callable[..., Any], args: Sequence[Value]) -> Value:

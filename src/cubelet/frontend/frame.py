@@ -24,9 +24,11 @@ from cubelet.language.array import Array
 from cubelet.language.context import Expansion
 from cubelet.language.guards import MISSING, is_atom, same
 from cubelet.language.libraries import is_users
+from cubelet.language.memory import dense
 from cubelet.language.positions import Position
 from cubelet.language.reach import is_opaque
 from cubelet.language.scalar import Scalar
+from cubelet.language.tables import captured_table
 from cubelet.language.unrolling import MAX_UNROLLED, too_many_iterations
 
 if TYPE_CHECKING:
@@ -187,11 +189,13 @@ class Flow:
             return value
         if cls is Position:
             return value.read()
-        if isinstance(value, np.ndarray) or hasattr(cls, "__dlpack__"):
+        if isinstance(value, np.ndarray):
+            return dense(*captured_table(value))
+        if hasattr(cls, "__dlpack__"):
             raise KernelCompileError(
                 "A kernel cannot use an array that it was not given.\n"
-                "Pass it as an argument. A constant table can be a tuple, and scratch memory "
-                "comes from cb.local."
+                "Pass it as an argument. A constant table can be a NumPy array or a tuple, and "
+                "scratch memory comes from cb.local."
             )
         return value
 

@@ -94,6 +94,8 @@ def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     # What existed before, was kept by the call, or comes back twice is not the kernel's to change.
     known = known | exposure.reach.objects | {id(value): value for value in within([again])}
     outside = {id(v): v for v in within([result]) if id(v) in known and id(v) not in flow.births}
+    if isinstance(result, np.ndarray):
+        return flow.admit(result)
     for value in result if isinstance(result, tuple) else [result]:
         flow.admit(value)
     flow.captures.watch(tuple(outside.values()))

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from cubelet.dtypes import DType, as_dtype, bool_
+from cubelet.dtypes import DType, as_dtype, bool_, is_torch_dtype
 from cubelet.language.array import Array
 from cubelet.language.structs import is_struct_type, struct_fields
 from cubelet.language.vector import VectorType
@@ -64,8 +64,8 @@ def parse_annotation(annotation: Any) -> Annotation:
 
 
 def names_dtype(value: Any) -> bool:
-    """Whether `value` is an element type, Cubelet's or NumPy's."""
-    if isinstance(value, (DType, np.dtype)):
+    """Whether `value` is an element type, Cubelet's, NumPy's or PyTorch's."""
+    if isinstance(value, (DType, np.dtype)) or is_torch_dtype(value):
         return True
     abstract = (np.generic, np.number, np.integer, np.floating, np.signedinteger, np.inexact)
     return isinstance(value, type) and issubclass(value, np.generic) and value not in abstract

@@ -187,8 +187,9 @@ class Array(Generic[Element]):
             )
         if self.buffer.space is Space.CONSTANT:
             raise KernelCompileError(
-                "This row of nested lists or tuples was picked with a run-time index, so it cannot "
-                "be changed.\nUse cb.local for a table."
+                "This table cannot be changed: it is a captured array, or a row of nested lists or "
+                "tuples that was picked with a run-time index.\n"
+                "Pass it as an argument, or use cb.local for a table."
             )
         size = self.vector_size or 1
         if is_number(value):

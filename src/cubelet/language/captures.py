@@ -133,6 +133,12 @@ class Captures:
             self.watch(tuple(guard.value))
         return value
 
+    def contents(self, array: np.ndarray[Any, Any]) -> None:
+        """Guard the elements of a NumPy array that has been read whole."""
+        if not self.holds(array):
+            guard = contents_guard(array)
+            self._guards[guard.place] = guard
+
     def holds(self, container: Any) -> bool:
         """Whether this container belongs to the program around the kernel."""
         return (id(container), contents_of) in self._guards

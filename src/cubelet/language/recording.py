@@ -11,7 +11,7 @@ from typing import Any
 from cubelet.ir import Access, Block, Inst, Site, Value, walk
 from cubelet.ir.rewrite import Copier
 from cubelet.language.context import emitter
-from cubelet.language.scalar import Scalar, cast, typed
+from cubelet.language.scalar import Scalar, Weak, cast, typed
 
 
 class Recording:
@@ -57,9 +57,14 @@ class Recording:
         return results if self._is_tuple else results[0]
 
 
+def on_its_own(scalar: Scalar) -> Scalar:
+    """An input for `begin`. A float argument has a rounded twin, which a replay would lack."""
+    return Weak(scalar.stored) if type(scalar) is Weak else scalar
+
+
 def begin(scalars: tuple[Scalar, ...]) -> Recording:
     """Start to record a call that reads no run-time values but these."""
-    return Recording([scalar.value for scalar in scalars], len(emitter().block))
+    return Recording([scalar.stored for scalar in scalars], len(emitter().block))
 
 
 def _with_sites(block: Block) -> list[Inst | Access]:

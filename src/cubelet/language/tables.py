@@ -1,23 +1,49 @@
-"""Constant memory: what a tuple of numbers becomes when it is indexed at run time."""
+"""Constant memory: a captured NumPy array, or a tuple of numbers that is indexed at run time."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from cubelet.dtypes import DType, u32
+import numpy as np
+
+from cubelet.dtypes import DType, as_dtype, i32, u32
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Op, Space
-from cubelet.language.context import emitter
+from cubelet.language.context import current, emitter
 from cubelet.language.guards import same
 from cubelet.language.indexing import number, report_true_indices, to_position
 from cubelet.language.scalar import Constant, Scalar, cast
 
+MAX_TABLE = 4096
+
 
 def constant_buffer(dtype: DType, numbers: Sequence[Any]) -> Buffer:
     """A table of these numbers, shared with an earlier one that holds the same."""
+    return _shared_buffer(dtype, tuple(cast(item, dtype).known() for item in numbers))
+
+
+def captured_table(array: np.ndarray[Any, Any]) -> tuple[Buffer, tuple[int, ...]]:
+    """The buffer and the shape of a NumPy array from outside the kernel, which is then guarded."""
+    if array.size > MAX_TABLE or hasattr(array, "_mask") or array.dtype.names:
+        raise KernelCompileError(
+            "A kernel cannot use an array that it was not given, unless that is a plain table of "
+            f"up to {MAX_TABLE:,} numbers.\nPass it as an argument."
+        )
+    expansion = current()
+    expansion.captures.contents(array)
+    values, target = np.asarray(array, array.dtype.newbyteorder("=")), expansion.target
+    # NumPy's default types serve on a device that lacks them, as a literal's would.
+    if values.dtype == np.float64 and not target.has_f64:
+        values = values.astype(np.float32)
+    if values.dtype == np.int64 and target.index_bits == 32 and (abs(values) <= i32.max).all():
+        values = values.astype(np.int32)
+    data = tuple(values.ravel().tolist() or [values.dtype.type(0).item()])
+    return _shared_buffer(as_dtype(values.dtype), data), values.shape
+
+
+def _shared_buffer(dtype: DType, data: tuple[Any, ...]) -> Buffer:
     buffers = emitter().program.buffers
-    data = tuple(cast(item, dtype).known() for item in numbers)
     for buffer in buffers:
         if buffer.space is Space.CONSTANT and buffer.type is dtype and same(buffer.data, data):
             return buffer

@@ -25,10 +25,10 @@ from cubelet.runtime.contract.compiler import KernelDefinition, captures_of
 
 @cache
 def kernel_of(
-    body: Callable[..., None], float_type: DType, checked: bool, name: str = ""
+    body: Callable[..., None], float_type: DType, checked: bool, name: str = "", **options: Any
 ) -> Kernel:
     """The working float is pinned, so that every pass of one reduction computes alike."""
-    made = kernel(checked=checked, float_type=float_type)(body)
+    made = kernel(checked=checked, float_type=float_type, **options)(body)
     made.name = name or made.name
     made._has_weak_floats = True  # It was not the user who pinned the working float.
     return made
@@ -54,7 +54,7 @@ def _scalars(value: Any) -> Any:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _form(value: Any) -> Form:
+def form_of(value: Any) -> Form:
     dtypes = tuple([typed(scalar).dtype for scalar in _scalars(value)])
     return Form(type(value) if isinstance(value, tuple) else None, dtypes)
 
@@ -69,12 +69,16 @@ _studies: Memo[Any] = Memo(1024)
 def expand_for_types(
     study: Callable[..., tuple[Any, ...]],
     subject: Hashable,
-    dtypes: tuple[DType, ...],
+    dtypes: tuple[DType | type, ...],
     target: TargetProperties,
     float_type: DType,
     conclude: Callable[..., Any],
+    name: str = "",
 ) -> Any:
-    """`conclude(*study(subject, scalars))`, where `study` is kernel code that gives a tuple."""
+    """`conclude(*study(subject, scalars))`, where `study` is kernel code that gives a tuple.
+
+    Among `dtypes`, Python's `int`, `float` and `bool` stand for arguments of those types.
+    """
     key = (study, freeze(subject), dtypes, target, float_type)
     found = _studies.get(key)
     if found is None or not found[1].unchanged():
@@ -84,7 +88,7 @@ def expand_for_types(
             forms.extend(seen)
 
         scalars = tuple(dtype(0) for dtype in dtypes)
-        launch = kernel_of(reduction, float_type, True).forall(1)
+        launch = kernel_of(reduction, float_type, True, name).forall(1)
         definition = launch.task(study, subject, scalars, note).define(Request(target))
         assert isinstance(definition, KernelDefinition)
         found = _studies.put(key, (conclude(*forms), captures_of(definition)))
@@ -92,7 +96,7 @@ def expand_for_types(
 
 
 def _study_call(function: Any, scalars: Any) -> tuple[Form, ...]:
-    return (_form(function(*scalars)),)
+    return (form_of(function(*scalars)),)
 
 
 def element_type(
@@ -147,7 +151,7 @@ class Accumulation:
 def _settled(like: Any, value: Any) -> Any:
     """`value` as an accumulator: typed, with halves widened, in the container of `like`."""
     scalars = [typed(scalar) for scalar in _scalars(value)]
-    return _form(like).pack([f32(s) if s.dtype.is_half else s for s in scalars])
+    return form_of(like).pack([f32(s) if s.dtype.is_half else s for s in scalars])
 
 
 def _study_reduction(subject: Any, scalars: Any) -> tuple[Form, ...]:
@@ -157,12 +161,12 @@ def _study_reduction(subject: Any, scalars: Any) -> tuple[Form, ...]:
     lifted = value if operation.lift is None else operation.lift(value, index)
     one = _settled(lifted, lifted)
     combined = operation.combine(one, one)
-    _require_alike(_form(one), _form(combined))
+    _require_alike(form_of(one), form_of(combined))
     # `combine` may widen, as when it adds two bools.
     pairs = tuple(zip(_scalars(one), _scalars(combined), strict=True))
     two = _settled(one, tuple([cb.where(index == 0, a, b) for a, b in pairs]))
     finished = two if operation.finish is None else operation.finish(two, cb.isize(index))
-    return _form(two), _form(finished)
+    return form_of(two), form_of(finished)
 
 
 def _describe(form: Form) -> str:

@@ -13,14 +13,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from cubelet.algorithms import containers, graphs
 from cubelet.algorithms.elementwise import Source, flatten, has_host_tensors, plain
-from cubelet.algorithms.graphs import GraphBuilder, repeat
+from cubelet.algorithms.graphs import GraphBuilder, each_result, repeat, results_as_tensors
 from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.execution import deliver, make
 from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConfig
 from cubelet.algorithms.reduce.requests import Reduce, Scan, TopFew, TopMany
 from cubelet.algorithms.topk.ranking import MOST_IN_REGISTERS
 from cubelet.algorithms.topk.selection import usual_capacity
-from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.contract.watchers import is_deferred
 from cubelet.runtime.graph.dispatch import Call
 from cubelet.runtime.trace import greatest, least
@@ -52,22 +51,12 @@ def _run(
         return result
     if in_kind is None:
         return containers.as_matrix(result, operands, options[1])
-    return _each(in_kind, result)
+    return each_result(in_kind, result)
 
 
 def _for_tensors(schedule: Callable[..., Call], *arguments: Any) -> Call:
     """The results become tensors within the graph's last call, so that `repeat` gives those."""
-    return _as_tensors, *schedule(*arguments)
-
-
-def _as_tensors(finish: Callable[..., Any], *arrays: Any) -> Any:
-    return _each(pytorch.from_numpy, finish(*arrays))
-
-
-def _each(convert: Callable[[Any], Any], result: Any) -> Any:
-    if not isinstance(result, tuple):
-        return convert(result)
-    return tuple.__new__(type(result), map(convert, result))
+    return results_as_tensors, *schedule(*arguments)
 
 
 def reduce(

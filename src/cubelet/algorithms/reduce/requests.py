@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cubelet.algorithms.elementwise import Source
-from cubelet.algorithms.graphs import Result
+from cubelet.algorithms.graphs import Result, result_like
 from cubelet.algorithms.layout import Problem, index_strides, index_view, restrided
 from cubelet.algorithms.reduce import heuristics
 from cubelet.algorithms.reduce.args import ReduceArgs
@@ -21,18 +21,6 @@ from cubelet.algorithms.topk.selection import Selection
 from cubelet.dtypes import DType, f32, f64, i32
 from cubelet.runtime import BufferView
 from cubelet.runtime.memory.layout import contiguous_strides
-
-
-def _result(dtype: DType, source: Source, extents: dict[int, int]) -> Result:
-    """A result with some of the source's axes, which lie in the same order, as NumPy's do."""
-    shape, order = tuple(extents.values()), list(range(len(extents)))
-    for view in source.views:
-        long = {k: abs(view.strides[axis]) for k, axis in enumerate(extents) if shape[k] > 1}
-        if all(long.values()):
-            for place, k in zip(long, sorted(long, key=lambda k: -long[k]), strict=True):
-                order[place] = k
-            break
-    return Result(dtype, shape, tuple(order))
 
 
 @dataclass(frozen=True)
@@ -83,7 +71,7 @@ class Reduce(Request):
         return {a: 1 if a in self.axes else source.shape[a] for a in axes}
 
     def results(self, source: Source, recipe: Recipe) -> list[Result]:
-        return [_result(dtype, source, self.extents(source)) for dtype in recipe.result_types]
+        return [result_like(dtype, source, self.extents(source)) for dtype in recipe.result_types]
 
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
@@ -108,7 +96,7 @@ class Scan(Request):
         (dtype,) = recipe.result_types
         if self.flat:
             return [Result(dtype, (source.size,), (0,))]
-        return [_result(dtype, source, dict(enumerate(source.shape)))]
+        return [result_like(dtype, source, dict(enumerate(source.shape)))]
 
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
@@ -130,7 +118,7 @@ class TopFew(Request):
     def results(self, source: Source, recipe: Recipe) -> list[Result]:
         extents = dict(enumerate(source.shape)) | {self.axes[0]: self.config.k}
         dtypes = (*recipe.result_types, widest_index(source.client))
-        return [_result(dtype, source, extents) for dtype in dtypes]
+        return [result_like(dtype, source, extents) for dtype in dtypes]
 
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
@@ -152,7 +140,7 @@ class TopMany(TopFew):
 
     def results(self, source: Source, recipe: Recipe) -> list[Result]:
         extents = dict(enumerate(source.shape)) | {self.axes[0]: 1}
-        return [*super().results(source, recipe), _result(i32, source, extents)]
+        return [*super().results(source, recipe), result_like(i32, source, extents)]
 
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy

@@ -1,4 +1,4 @@
-"""Reductions, scans and `topk` of Dask arrays, which give lazy Dask arrays.
+"""Reductions, scans, `topk` and ufuncs of Dask arrays, which give lazy Dask arrays.
 
 `graphs.py` builds the task graphs where the call is made, with what `frozen.py` has recorded of the
 user's functions. `tasks.py` and `chunks.py` run on the workers.

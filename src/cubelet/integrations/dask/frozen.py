@@ -5,7 +5,7 @@ Workers get the IR. They need neither the source nor the modules that it came fr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.dtypes import DType, integer_type
 from cubelet.frontend import func
-from cubelet.language.recording import Recording, begin
+from cubelet.language.recording import Recording, begin, on_its_own
 from cubelet.runtime import TargetProperties
 
 
@@ -38,6 +38,7 @@ class Frozen:
 
 def _record(subject: Any, scalars: Any) -> tuple[Recording]:
     step, operand = subject
+    scalars = tuple([on_its_own(scalar) for scalar in scalars])
     recording = begin(scalars)
     return (recording.end(step(operand, scalars)),)
 
@@ -45,7 +46,7 @@ def _record(subject: Any, scalars: Any) -> tuple[Recording]:
 def _freeze(
     step: Callable[[Any, Any], Any],
     operand: Hashable,
-    dtypes: tuple[DType, ...],
+    dtypes: tuple[DType | type, ...],
     target: TargetProperties,
     float_type: DType,
 ) -> Frozen:
@@ -85,6 +86,13 @@ def frozen_map(sample: Source) -> Frozen | None:
     element = element_type(sample.function, dtypes, target, float_type)
     form = Form(tuple, element) if isinstance(element, tuple) else Form(None, (element,))
     return _freeze(_map, (sample.function, form), dtypes, target, float_type)
+
+
+def frozen_ufunc(
+    function: Any, types: Sequence[DType | type], target: TargetProperties, float_type: DType
+) -> Frozen:
+    """An elementwise function, for operands of these types or of Python's."""
+    return _freeze(_map, function, tuple(types), target, float_type)
 
 
 def _frozen_lift(recipe: Recipe) -> Frozen | None:

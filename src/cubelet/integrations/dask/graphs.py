@@ -52,6 +52,11 @@ class _Lazy(NamedTuple):
         )
 
 
+def require_numpy_chunks(array: Any) -> None:
+    if type(array._meta) not in (np.ndarray, np.memmap):
+        raise TypeError(f"chunks must be NumPy arrays, not {type(array._meta).__name__}")
+
+
 def _lazy(x: Any, out: Any = None) -> _Lazy:
     if out is not None:
         raise TypeError("the result for a Dask array is lazy, so it cannot be written to `out`")
@@ -61,8 +66,7 @@ def _lazy(x: Any, out: Any = None) -> _Lazy:
         da.asanyarray(a) for a, number in zip(operands, numbers, strict=True) if number is None
     ]
     for array in arrays:
-        if type(array._meta) not in (np.ndarray, np.memmap):
-            raise TypeError(f"chunks must be NumPy arrays, not {type(array._meta).__name__}")
+        require_numpy_chunks(array)
         if any(map(math.isnan, array.shape)):
             raise ValueError("the array's chunk sizes are unknown; call its compute_chunk_sizes()")
     given = tasks.Input(formula, numbers, tuple(array.dtype for array in arrays))

@@ -44,6 +44,44 @@ def is_array(value: Any) -> bool:
     ) and not isinstance(value, type)
 
 
+def has_host_values(value: Any) -> bool:
+    """Whether it is a pandas `Series`, an xarray `DataArray` or has the buffer protocol."""
+    if _is_labelled(value):
+        return True
+    try:
+        memoryview(value).release()
+    except TypeError:
+        return False
+    return True
+
+
+def _is_labelled(value: Any) -> bool:
+    return any(
+        isinstance(value, getattr(sys.modules.get(library), name, ()))
+        for library, names in (("pandas", "Series Index"), ("xarray", "DataArray Variable"))
+        for name in names.split()
+    )
+
+
+def _host_values(holder: Any) -> Any:
+    """The array within one that `has_host_values`. A copy is read-only, so no write is lost."""
+    if not _is_labelled(holder):
+        return np.asarray(memoryview(holder))
+    if hasattr(type(holder), "dims"):
+        if holder.chunks is not None:
+            raise TypeError(f"this {type(holder).__name__} is lazy; pass x.load()")
+        return holder.load().data
+    if count_nulls(holder):
+        raise TypeError(f"this {type(holder).__name__} has missing values; drop or fill them")
+    values = np.asarray(holder)
+    if not isinstance(holder.dtype, np.dtype) or not hasattr(holder, "index"):
+        values = values.view()
+        values.flags.writeable = False
+    elif not values.flags.writeable and holder._mgr._has_no_reference(0):
+        return np.asarray(holder._values)  # Copy-on-write protects only values that are shared.
+    return values
+
+
 def count_nulls(array: Any) -> int:
     """How many elements are marked as missing, in a mask that lies apart from the values."""
     if hasattr(type(array), "null_count"):
@@ -74,6 +112,8 @@ def locate(array: Any, copy_misaligned: bool = False) -> tuple[ComputeClient | N
         return client, view
     _refuse_tracer(array)
     if not is_array(array):
+        if has_host_values(array) and not isinstance(array, np.generic):
+            return locate(_host_values(array), copy_misaligned)
         raise TypeError(f"expected an array, not a {type(array).__name__}")
     if count_nulls(array):
         raise TypeError(f"this {type(array).__name__} has missing values; drop or fill them")

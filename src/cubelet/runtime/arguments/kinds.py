@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.dtypes import DType, as_dtype, bool_, i32, isize, usize
+from cubelet.dtypes import DType, as_dtype, bool_, i32, is_torch_dtype, isize, usize
 from cubelet.frontend.values import Unusable
 from cubelet.language.annotations import Annotation, field_annotations
 from cubelet.language.arguments import number_argument
@@ -26,7 +26,7 @@ from cubelet.language.structs import build_struct, extra_attributes, is_struct_t
 from cubelet.language.vector import VectorType
 from cubelet.runtime.arguments.array import ArrayArg, Vectorized
 from cubelet.runtime.arguments.comptime import freeze, thaw
-from cubelet.runtime.arguments.interop import is_array
+from cubelet.runtime.arguments.interop import has_host_values, is_array
 from cubelet.runtime.arguments.launch_arg import (
     BUILT_IN_KINDS,
     USER_KINDS,
@@ -38,6 +38,7 @@ from cubelet.runtime.trace import Symbol, apply, attribute, exact_type, example,
 
 _NAMES = (enum.Enum, str, DType, np.dtype, type)
 """Arguments of these types are always compiled in."""
+_LONGEST_LIST = 256
 
 
 def blame(error: Exception, what: str) -> None:
@@ -140,7 +141,8 @@ class VectorArg:
 class ComptimeArg:
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
         frozen = freeze(value)
-        return freeze(as_dtype(thaw(frozen))) if isinstance(example(value), np.dtype) else frozen
+        is_dtype = isinstance(example(value), np.dtype) or is_torch_dtype(example(value))
+        return freeze(as_dtype(thaw(frozen))) if is_dtype else frozen
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         return thaw(compilation_arg)
@@ -182,6 +184,42 @@ class TupleArg:
         return tuple(builder.build(item, f"{name}[{k}]") for k, item in enumerate(compilation_arg))
 
 
+class ListArg(TupleArg):
+    """The kernel sees a tuple, since nothing that it did to a list would reach the host."""
+
+    def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+        if len(example(value)) > _LONGEST_LIST:
+            raise ValueError(
+                f"a list is passed item by item, so it may have {_LONGEST_LIST} and not "
+                f"{len(example(value))}; pass np.array(x)"
+            )
+        return super().register(value, launcher)
+
+
+class DictArg:
+    """A dict with string keys, which are compiled in."""
+
+    def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+        keys = tuple(example(value))
+        if not all(isinstance(key, str) for key in keys):
+            raise TypeError(f"a dict's keys must be strings, not {keys!r}")
+        if isinstance(value, Symbol):
+            apply(tuple, value).require(keys, keys.__eq__)
+        parts = []
+        for key in keys:
+            try:
+                item = value.item(key) if isinstance(value, Symbol) else value[key]
+                parts.append((key, launcher.add_nested(item)))
+            except Exception as error:
+                blame(error, f"key {key!r}")
+                raise
+        return tuple(parts)
+
+    def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
+        name = builder.name
+        return {key: builder.build(part, f"{name}[{key!r}]") for key, part in compilation_arg}
+
+
 class VariadicArg:
     """A kernel's `*args` or `**kwargs`. Those at the places in `comptime` are compiled in."""
 
@@ -209,14 +247,22 @@ class StructArg:
         self.cls = cls
         self.fields = [(name, kind_for(note)) for name, note in field_annotations(cls).items()]
 
-    def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+    def register_fields(
+        self, value: Any, launcher: KernelLauncher, kinds: Mapping[str, LaunchArg]
+    ) -> list[Hashable]:
+        """`kinds` has those of the fields that are not to be registered as they would be."""
         parts: list[Hashable] = []
         for name, kind in self.fields:
             try:
+                kind = kind if kind is _COMPTIME else kinds.get(name, kind)
                 parts.append(launcher.add_nested(attribute(value, name), kind))
             except Exception as error:
                 blame(error, f"field {name!r}")
                 raise
+        return parts
+
+    def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+        parts = self.register_fields(value, launcher, {})
         if self.cls.__dictoffset__:
             held = attribute(value, "__dict__")
             if isinstance(held, Symbol):
@@ -268,13 +314,14 @@ def _not_passed(name: str) -> Unusable:
 
 
 _NONE, _ARRAY, _COMPTIME, _TUPLE = NoneArg(), ArrayArg(Annotation()), ComptimeArg(), TupleArg()
+_LIST, _DICT = ListArg(), DictArg()
 
 
-def _built_in_kind(value: Any) -> LaunchArg | None:
+def built_in_kind(value: Any) -> LaunchArg | None:
     """The order matters: an enum member may be an `int`, and a NumPy scalar a `float`."""
     if value is None:
         return _NONE
-    if isinstance(value, _NAMES):
+    if isinstance(value, _NAMES) or is_torch_dtype(value):
         return _COMPTIME
     if isinstance(value, np.generic):
         return scalar_arg(as_dtype(value.dtype))
@@ -287,10 +334,14 @@ def _built_in_kind(value: Any) -> LaunchArg | None:
         return _TUPLE
     if is_struct_type(type(value)):
         return StructArg(type(value))
+    if isinstance(value, (list, dict)):
+        return _LIST if isinstance(value, list) else _DICT
+    if has_host_values(value):
+        return _ARRAY
     return _COMPTIME if callable(value) else None
 
 
-BUILT_IN_KINDS.append(_built_in_kind)
+BUILT_IN_KINDS.append(built_in_kind)
 
 
 def kind_for(annotation: Annotation) -> LaunchArg | None:

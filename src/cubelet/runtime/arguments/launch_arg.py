@@ -56,10 +56,9 @@ def _resolve(value: Any) -> LaunchArg:
     users = (USER_KINDS.get(base) for base in cls.__mro__)
     kind = next(filter(None, chain(users, (find(value) for find in BUILT_IN_KINDS))), None)
     if kind is None:
-        hint = "a tuple or a NumPy array" if cls is list else "an array, a number or a struct"
         raise TypeError(
-            f"cannot pass a {cls.__name__} to a kernel. Pass {hint}, annotate the parameter "
-            "with cb.Comptime, or register the type with @cb.launch_arg"
+            f"cannot pass a {cls.__name__} to a kernel. Pass an array, a number or a struct, "
+            "annotate the parameter with cb.Comptime, or register the type with @cb.launch_arg"
         )
     if len(_resolved) > 1024:  # Classes made in a loop must not pile up.
         _resolved.clear()

@@ -35,8 +35,8 @@ class KernelId(NamedTuple):
     cube_dim: tuple[int, int, int]
     mode: ExecutionMode
     address_type: AddressType
-    forall: tuple[int | None, ...] | None = None
-    """For a `forall` launch, each extent that is specialised, or `None` in its place."""
+    forall: tuple[Any, ...] | None = None
+    """For a `forall` launch, what is compiled in of each axis: see `arguments/shapes.py`."""
     overlapping: bool = False
     """Whether the arrays break `LoadedKernel.apart`, so that the kernel may assume nothing."""
     shared: bool = False

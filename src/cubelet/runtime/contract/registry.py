@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import pkgutil
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 from cubelet import config
 from cubelet.errors import DeviceError
@@ -92,6 +94,8 @@ def client(device: Device = None, *, shared: bool = True) -> ComputeClient:
         return device if shared else ComputeClient(device.runtime, device.device_id)
     if device is None:
         device = config.default_device()
+    elif type(device).__module__ == "torch" and hasattr(device, "index"):
+        device = _name_of_torch_device(device)
     elif not isinstance(device, str):
         raise TypeError(f"a device is a string such as 'cpu', or a client, not {device!r}")
     if shared and device in _shared_clients:
@@ -109,6 +113,14 @@ def client(device: Device = None, *, shared: bool = True) -> ComputeClient:
             return ComputeClient(runtime, device_id)
         _shared_clients[device] = runtime.client(device_id)
         return _shared_clients[device]
+
+
+def _name_of_torch_device(device: Any) -> str:
+    """PyTorch's `cuda` with no number is its current device."""
+    is_current = device.type == "cuda" and device.index is None
+    if is_current and (cuda := sys.modules["torch"].cuda).is_initialized():
+        return f"cuda:{cuda.current_device()}"
+    return str(device)
 
 
 def host_client() -> ComputeClient:

@@ -1,0 +1,1 @@
+"""Ufuncs, and the arithmetic of `DeviceArray`s, which is made of them."""

@@ -1,0 +1,129 @@
+"""The operators of `DeviceArray`, with NumPy's result types, and the evaluation of a `cb.map`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cubelet import language as cb
+from cubelet.algorithms.elementwise import Mapped, flatten, map
+from cubelet.algorithms.memo import Memo
+from cubelet.algorithms.reduce import functions
+from cubelet.algorithms.ufuncs.calls import Caller
+from cubelet.algorithms.ufuncs.schedule import Options
+from cubelet.array import DeviceArray, asarray
+from cubelet.dtypes import DType, as_dtype, bf16, bool_, f16, f32, f64
+from cubelet.frontend import func
+
+
+@dataclass(frozen=True, eq=False)
+class _Operation:
+    """Kernel code for one of NumPy's ufuncs, which computes in `computed` and gives `result`."""
+
+    ufunc: np.ufunc
+    computed: DType
+    result: DType
+    exponent: float | None = None
+    """A power that is compiled in, which makes it a product or a root."""
+
+    @func
+    def __call__(self, *operands: Any) -> Any:
+        values = [self.computed(x) for x in operands]
+        if self.exponent is not None:
+            return self.result(
+                cb.sqrt(values[0]) if self.exponent == 0.5 else values[0] ** self.exponent
+            )
+        if self.ufunc is np.power and self.computed.is_signed:
+            assert values[1] >= 0, "integers to negative integer powers are not allowed"
+        return self.result(self.ufunc(*values))
+
+
+_FIXED_EXPONENTS = (-1, 0.5, 2, 3)
+
+
+def _result_type(ufunc: np.ufunc, types: tuple[DType | type, ...], has_f64: bool) -> DType:
+    """NumPy's, but a device that lacks `f64` makes do with `f32`."""
+    has_bf16 = any(t is bf16 for t in types)
+    # `bf16` promotes as `f16` does, and the two together need `f32`.
+    known = [(f16 if t is bf16 else t).dtype if isinstance(t, DType) else t for t in types]
+    found = as_dtype(ufunc.resolve_dtypes((*known, None))[-1])
+    if has_bf16 and found is f16:
+        return f32 if any(t is f16 for t in types) else bf16
+    return f32 if found is f64 and not has_f64 else found
+
+
+@functools.lru_cache(maxsize=1024)
+def _operation(
+    ufunc: np.ufunc, types: tuple[DType | type, ...], has_f64: bool, exponent: float | None
+) -> tuple[Caller, _Operation]:
+    result = _result_type(ufunc, types, has_f64)
+    operation = _Operation(ufunc, f32 if result.is_half else result, result, exponent)
+    return Caller(Options(ufunc.__name__)), operation
+
+
+def _type_of(operand: Any) -> DType | type:
+    if isinstance(operand, DeviceArray):
+        return operand._view.dtype
+    if isinstance(operand, bool):
+        return bool_
+    return next(cls for cls in (int, float, complex) if isinstance(operand, cls))
+
+
+def compute(ufunc: np.ufunc, operands: tuple[Any, ...], out: DeviceArray | None = None) -> Any:
+    """`ufunc` of `DeviceArray`s and numbers, on their device."""
+    first, last = operands[0], operands[-1]
+    if ufunc is np.matmul:
+        return _matmul(first, last, out)
+    has_f64 = (first if isinstance(first, DeviceArray) else last).client.target.has_f64
+    types = tuple([_type_of(operand) for operand in operands])
+    is_fixed = ufunc is np.power and type(last) in (int, float) and last in _FIXED_EXPONENTS
+    caller, operation = _operation(ufunc, types, has_f64, last if is_fixed else None)
+    if ufunc is np.power and type(last) is int and last < 0 and operation.result.is_signed:
+        raise ValueError("Integers to negative integer powers are not allowed.")
+    # A number takes its type on the host, where one that does not fit raises as NumPy's does.
+    number = operation.computed.type
+    operands = tuple([x if isinstance(x, DeviceArray) else number(x) for x in operands])
+    return caller.call(operation, operands, out, None)
+
+
+@functools.cache
+def _product_in(dtype: DType) -> Callable[[Any, Any], Any]:
+    return _Operation(np.multiply, f32 if dtype.is_half else dtype, f32 if dtype.is_half else dtype)
+
+
+def _matmul(a: Any, b: Any, out: DeviceArray | None) -> Any:
+    """A sum over a `cb.map` of products, so no temporary holds them."""
+    if not all(isinstance(x, DeviceArray) and x.ndim for x in (a, b)):
+        raise ValueError("matmul: an operand has no axes; use * to scale an array")
+    rows, columns = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    if rows.shape[-1] != columns.shape[-2]:
+        raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not line up")
+    dtype = _result_type(np.multiply, (a.dtype, b.dtype), a.client.target.has_f64)
+    products = map(_product_in(dtype), rows[..., None], columns[..., None, :, :])
+    total = functions.any(products, -2) if dtype.is_bool else functions.sum(products, -2)
+    every = slice(None)
+    result = asarray(total, dtype)[..., every if a.ndim > 1 else 0, every if b.ndim > 1 else 0]
+    if out is None:
+        return result
+    if result.shape != out.shape:
+        raise ValueError(f"matmul: the product has the shape {result.shape}, not {out.shape}")
+    return compute(np.multiply, (result, True), out)
+
+
+_callers: Memo[Caller] = Memo(1024)
+"""By the code of a map's outermost function. A key only keeps each list of dispatchers short."""
+
+
+def evaluate(mapped: Mapped, dtype: DType | None) -> Any:
+    """The elements of a `cb.map`, as a `DeviceArray` where its operands are."""
+    function, operands = flatten(mapped)
+    key = id(getattr(mapped.function, "__code__", None))
+    caller = _callers.get(key) or _callers.put(key, Caller(Options("map")))
+    result = caller.call(function, tuple(operands), None, dtype)
+    if isinstance(result, tuple):
+        raise TypeError("this cb.map gives a tuple; make its function a cb.ufunc, and call that")
+    return result
