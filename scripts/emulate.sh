@@ -23,7 +23,7 @@ install() {
     need micromamba
     need uv
     rm -rf "$home"
-    micromamba create -q -y -r "$cache/packages" -p "$home/python" --platform "$1" \
+    micromamba create -q -y -r "$home/packages" -p "$home/python" --platform "$1" \
         --override-channels -c conda-forge "python=$3" "${@:5}"
     uv pip install -q --python-platform "$2" --python-version "$3" --only-binary :all: \
         --target "$home/python/$4" -r "$root/pyproject.toml" --extra test
