@@ -32,7 +32,7 @@ def typed(v: cb.Array[cb.i32], n: cb.Comptime[int] = 1):
 
 NAMES = {
     **{"Plain": Plain, "position": position, "sometimes": sometimes, "typed": typed},
-    **{"TABLE": np.zeros(3), "LIST": [1], "ITERATOR": iter([1]), "cached": functools.cache(abs)},
+    **{"TABLE": np.zeros(5000), "LIST": [1], "ITERATOR": iter([1]), "cached": functools.cache(abs)},
     **{"random": random, "time": time},
     "other": cb.kernel(lambda x: None),
 }
@@ -94,7 +94,7 @@ CASES = {
     "v = cb.zeros(3)": "`cb.zeros` runs on the host.*\n.*cb.local",
     "v = np.zeros(5000)": "cb.local",
     # Arrays
-    "x[0] = TABLE[0]": "an array that it was not given.\nPass it as an argument",
+    "x[0] = TABLE[0]": "4,096 numbers.\nPass it as an argument",
     "x[0.5] = 1": r"must be an integer, but this is a float.\nConvert it with int\(",
     "x[i / 2] = 1": "must be an integer, but this is a value of type f32",
     "x[0, 0] = 1": "x has 1 axis, but is given 2 indices",

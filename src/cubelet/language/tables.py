@@ -28,7 +28,8 @@ def captured_table(array: np.ndarray[Any, Any]) -> tuple[Buffer, tuple[int, ...]
     if array.size > MAX_TABLE or hasattr(array, "_mask") or array.dtype.names:
         raise KernelCompileError(
             "A kernel cannot use an array that it was not given, unless that is a plain table of "
-            f"up to {MAX_TABLE:,} numbers.\nPass it as an argument."
+            f"up to {MAX_TABLE:,} numbers.\n"
+            "Pass it as an argument. Scratch memory comes from cb.local."
         )
     expansion = current()
     expansion.captures.contents(array)
