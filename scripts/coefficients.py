@@ -57,6 +57,10 @@ def erfc_factor(q: mpf) -> mpf:
     return mp.erfc(x) * mp.exp(x * x) * (x + 3)
 
 
+def stirlings_remainder(x: mpf) -> mpf:
+    return mp.loggamma(x) - (x - mpf(0.5)) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
 def both(single: int, double: int) -> dict[str, int]:
     return {"f32": single, "f64": double}
 
@@ -147,6 +151,30 @@ FITS = (
         {"f32": (-1, mpf("7.1") / mpf("13.1")), "f64": (-1, mpf("24.3") / mpf("30.3"))},
         erfc_factor,
         lambda q: 1 / erfc_factor(q),
+    ),
+    Fit(
+        "GAMMA",
+        "gamma(2 + t) = 1 + t P(t)",
+        both(8, 18),
+        (-HALF, HALF),
+        lambda t: (mp.gamma(2 + t) - 1) / t,
+        lambda t: abs(t) / mp.gamma(2 + t),
+    ),
+    Fit(
+        "LGAMMA",
+        "lgamma(2 + t) = t P(t)",
+        both(9, 18),
+        (-HALF, HALF),
+        lambda t: mp.loggamma(2 + t) / t,
+        lambda t: t / mp.loggamma(2 + t),
+    ),
+    Fit(
+        "STIRLING",
+        "gamma(x) = sqrt(2 pi / x) (x / e)^x exp(P(1 / x^2) / x)",
+        both(2, 6),
+        (0, mpf(1) / 64),
+        of_root(lambda r: stirlings_remainder(1 / r) / r),
+        mp.sqrt,
     ),
 )
 

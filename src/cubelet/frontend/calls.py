@@ -26,7 +26,7 @@ from cubelet.frontend.names import assigned_in
 from cubelet.frontend.python_calls import Args, Keywords, rearrange, refuse_impure, run_python
 from cubelet.frontend.source import FunctionNode
 from cubelet.frontend.values import Dynamic, conform, is_static, stored_key, widen_to_float
-from cubelet.language import maths
+from cubelet.language import maths, special
 from cubelet.language.annotations import Annotation, field_annotations, names_dtype, signature_of
 from cubelet.language.context import concrete
 from cubelet.language.guards import same
@@ -43,6 +43,13 @@ from cubelet.language.vector import Vector, VectorType
 
 SUBSTITUTES: dict[int, Callable[..., Any]] = {}
 """By `id`, the kernel's versions of Python's and NumPy's functions. Each takes the `Flow` first."""
+MATHS_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    name: function
+    for module in (maths, special)
+    for name, function in vars(module).items()
+    if getattr(function, "__module__", None) == module.__name__ and not name.startswith("_")
+} | {"gammaln": special.lgamma}
+"""By name. Each stands for any ufunc of that name, such as SciPy's `erf`."""
 
 # These only move their arguments about, so they work on run-time values as they are.
 _STRUCTURAL = {"builtins", "itertools", "functools", "_operator", "operator", "typing"}
@@ -170,8 +177,8 @@ def _call_method(flow: Flow, method: MethodType, args: Args, kwargs: Keywords) -
 def _call_library(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     """A function that cannot be inlined, with arguments that are not plain Python values."""
     refuse_impure(callee)
-    if isinstance(callee, np.ufunc) and hasattr(maths, callee.__name__):  # SciPy's `erf`, say.
-        return getattr(maths, callee.__name__)(*args, **kwargs)
+    if isinstance(callee, np.ufunc) and callee.__name__ in MATHS_FUNCTIONS:
+        return MATHS_FUNCTIONS[callee.__name__](*args, **kwargs)
     known = [arg.dtype.dtype.type(arg.known()) if type(arg) is Constant else arg for arg in args]
     owner = getattr(callee, "__self__", None)
     is_text = isinstance(owner, str) or callee in (str, repr, format)

@@ -17,7 +17,7 @@ import numpy as np
 from cubelet.dtypes import bool_, f32
 from cubelet.errors import KernelCompileError
 from cubelet.frontend import iteration
-from cubelet.frontend.calls import SUBSTITUTES, call
+from cubelet.frontend.calls import MATHS_FUNCTIONS, SUBSTITUTES, call
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.iteration import items
 from cubelet.frontend.operators import (
@@ -39,6 +39,7 @@ from cubelet.frontend.streams import walk_lazily
 from cubelet.frontend.values import Generated, is_static
 from cubelet.ir import Op
 from cubelet.language import maths
+from cubelet.language import special as more_maths
 from cubelet.language.arithmetic import apply, nonzero
 from cubelet.language.array import Array
 from cubelet.language.context import index_type
@@ -283,12 +284,14 @@ def _of_bools(ufunc: np.ufunc, kind: type, on_bools: type) -> None:
 _of_bools(np.add, ast.Add, ast.BitOr)
 _of_bools(np.multiply, ast.Mult, ast.BitAnd)
 
-for _name, _function in vars(maths).items():
-    if getattr(_function, "__module__", None) == maths.__name__ and not _name.startswith("_"):
-        if hasattr(np, _name):
-            _replaces(getattr(np, _name))(_plain(_function))
-        if hasattr(math, _name) and id(getattr(math, _name)) not in SUBSTITUTES:
-            _on_run_time(getattr(math, _name))(_plain(_function))
+_on_run_time(math.fmod)(lambda flow, x, y: more_maths.fmod(_as_float(x), y))
+_on_run_time(math.isclose)(_plain(more_maths.is_close_as_in_math))
+
+for _name, _function in MATHS_FUNCTIONS.items():
+    if hasattr(np, _name):
+        _replaces(getattr(np, _name))(_plain(_function))
+    if hasattr(math, _name) and id(getattr(math, _name)) not in SUBSTITUTES:
+        _on_run_time(getattr(math, _name))(_plain(_function))
 
 
 # Sequences

@@ -96,6 +96,8 @@ class Op(enum.Enum):
     LEADING_ZEROS = _map(1, INTEGER)  # the width for 0
     TRAILING_ZEROS = _map(1, INTEGER)
     MUL_HI = _map(2, INTEGER)  # the high half of the double-width product
+    GCD = _map(2, INTEGER)  # of the magnitudes, as numpy.gcd
+    ISQRT = _map(1, INTEGER)  # the square root, rounded down; 0 for a negative number
 
     EQ = _test(2, NUMBER | BOOL)
     NE = _test(2, NUMBER | BOOL)  # the only comparison that is true of NaN
@@ -145,6 +147,12 @@ class Op(enum.Enum):
     ATANH = _map(1, FLOAT)
     ERF = _map(1, FLOAT)
     ERFC = _map(1, FLOAT)
+    GAMMA = _map(1, FLOAT)  # NaN at the negative integers
+    LGAMMA = _map(1, FLOAT)  # log(abs(gamma(x)))
+    FMOD = _map(2, FLOAT)  # as C's: exact, with the dividend's sign
+    EXPONENT = _map(1, FLOAT)  # frexp's, as a float; 0 for a zero, an infinity or NaN
+    LDEXP = _map(2, FLOAT)  # x * 2^n for a whole n, rounded once
+    NEXTAFTER = _map(2, FLOAT)
 
     # What hardware does. Only passes and `stdlib` emit these. Outside the stated domain the result
     # is some value of the type, and still nothing traps.

@@ -1,4 +1,4 @@
-"""`//` and `%` on floats, with NumPy's results to the bit."""
+"""`//`, `%` and `fmod` on floats, with NumPy's results to the bit."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _short_remainder(r: Any, step: Any) -> Any:
 
 
 @func
-def _truncated_remainder(a: Any, b: Any) -> Any:
+def fmod(a: Any, b: Any) -> Any:
     """C's `fmod`, by long division."""
     base = 2.0 ** (a.dtype.mantissa_bits // 2 - 1)
     defined = isfinite(a) & ~isnan(b) & (b != 0)
@@ -37,13 +37,13 @@ def _truncated_remainder(a: Any, b: Any) -> Any:
 
 @func
 def mod(a: Any, b: Any) -> Any:
-    r = _truncated_remainder(a, b)
+    r = fmod(a, b)
     return copysign(where((r != 0) & ((r < 0) != (b < 0)), r + b, r), b)
 
 
 @func
 def floor_div(a: Any, b: Any) -> Any:
-    r = _truncated_remainder(a, b)
+    r = fmod(a, b)
     nearly = (a - r) / b - a.dtype((r != 0) & ((r < 0) != (b < 0)))
     whole = floor(nearly)
     whole = where(nearly - whole > 0.5, whole + 1.0, whole)

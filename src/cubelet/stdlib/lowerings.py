@@ -15,7 +15,9 @@ from cubelet.ir import Op
 # Each module has a function named after the operation. A compile imports only those that it uses.
 _ON_FLOATS = {
     "floats": "COPYSIGN IS_FINITE IS_INF SIGN",
-    "division": "FLOOR_DIV MOD",
+    "division": "FLOOR_DIV FMOD MOD",
+    "scaling": "EXPONENT LDEXP NEXTAFTER",
+    "gamma": "GAMMA LGAMMA",
     "exponentials": "COSH ERF ERFC EXP EXP2 EXPM1 SINH TANH",
     "logarithms": "ACOSH ASINH ATANH LOG LOG10 LOG1P LOG2",
     "powers": "CBRT HYPOT POW RSQRT",
@@ -24,6 +26,7 @@ _ON_FLOATS = {
 }
 _ON_INTEGERS = {
     "integers": "ABS FLOOR_DIV LEADING_ZEROS MOD MUL_HI POPCOUNT POW SHL SHR SIGN TRAILING_ZEROS",
+    "number_theory": "GCD ISQRT",
 }
 _FULL_NAMES = {Op.ABS: "absolute", Op.POW: "power"}
 

@@ -11,8 +11,9 @@ import numpy as np
 from cubelet.backends.sim.fma import fma
 from cubelet.backends.sim.lanes import Column
 from cubelet.backends.sim.undefined import poison
-from cubelet.dtypes import DType, bf16
+from cubelet.dtypes import DType, bf16, i32
 from cubelet.ir import Op
+from cubelet.language.special import gamma, lgamma
 
 Operation = Callable[..., Any]
 
@@ -134,6 +135,8 @@ OPERATIONS: dict[Op, Operation] = {
     Op.LEADING_ZEROS: _leading_zeros,
     Op.TRAILING_ZEROS: lambda x: _popcount(~x & (x - 1)),
     Op.MUL_HI: _mul_hi,
+    Op.GCD: np.gcd,
+    Op.ISQRT: lambda x: np.array([math.isqrt(max(n, 0)) for n in x.tolist()], x.dtype),
     Op.EQ: np.equal,
     Op.NE: np.not_equal,
     Op.LT: np.less,
@@ -176,6 +179,12 @@ OPERATIONS: dict[Op, Operation] = {
     Op.ATANH: _widely(np.arctanh),
     Op.ERF: _by_item(math.erf),
     Op.ERFC: _by_item(math.erfc),
+    Op.GAMMA: _by_item(gamma),
+    Op.LGAMMA: _by_item(lgamma),
+    Op.FMOD: np.fmod,
+    Op.EXPONENT: lambda x: np.where(np.isfinite(x), np.frexp(x)[1], 0).astype(x.dtype),
+    Op.LDEXP: lambda x, n: np.ldexp(x, cast(n, i32)),
+    Op.NEXTAFTER: np.nextafter,
     # Poison outside their domains shows up a lowering that leans on one machine's habits.
     Op.QUOT: _truncating(lambda a, b: (a - np.fmod(a, b)) // b),
     Op.REM: _truncating(np.fmod),
