@@ -26,6 +26,7 @@ MODULES = [
     "reductions",
     "latency",
     "calls",
+    "ufuncs",
     "compile_time",
     "first_calls",
     "tuning",
