@@ -162,7 +162,7 @@ def _launch_each(graph: Graph, times: int) -> None:
 
 
 def capture() -> Capture:
-    """Record this thread's launches, reductions, fills and copies, to run them in one call.
+    """Record this thread's launches, reductions, ufuncs, fills and copies, to run them in one call.
 
     Nothing runs inside the `with` block. It takes `DeviceArray`s on one device. Those made inside
     it live as long as the graph, and hold their results after each run. Numbers are frozen, so
