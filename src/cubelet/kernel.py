@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -238,6 +239,32 @@ class Launch:
         launcher = KernelLauncher()
         return self._task(self._register(launcher, args, kwargs)[0], launcher)
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Say how a call with these arguments would run, and why. It compiles, but nothing runs.
+
+        On `cpu` that is the mapping: how many units run side by side, along which axis, and how
+        atomics are done.
+
+        Examples
+        --------
+        >>> import numpy as np, cubelet as cb
+        >>> @cb.kernel
+        ... def running_sum(x):
+        ...     for i in range(1, len(x)):
+        ...         x[i] = x[i] + x[i - 1]
+        >>> print(running_sum.forall(1).explain(cb.zeros(1000, device="cpu")))  # doctest: +ELLIPSIS
+        running_sum on cpu: 1 lane...
+        """
+        client, (kernel, count, arrays, scalars) = self._prepare(args, kwargs)
+        if isinstance(count, BufferView):
+            x, y, z = client.read(count).tolist()
+            count = x, y, z
+        values = client.check(kernel, count, arrays, scalars)
+        text = "it has no units."
+        if values is not None:
+            text = client.server.explain(kernel.module, count, arrays, values)
+        return f"{kernel.name} on {client.device}: {text}"
+
     def __repr__(self) -> str:
         return f"<launch of {self._kernel!r}: call it with the arguments to run it>"
 
@@ -287,7 +314,9 @@ class Launch:
         inferred = None if not widest else f64 if widest == 64 else f32
         working_float = self._kernel._float_type or inferred
         scalars = tuple(map(example, launcher.scalars))
-        return KernelTask(_Specialisation(self._kernel, kernel_id, working_float, scalars))
+        count = () if isinstance(self._numbers, CountOnDevice) else self._numbers[:3]
+        cubes = math.prod(map(example, count)) if count else 0
+        return KernelTask(_Specialisation(self._kernel, kernel_id, working_float, scalars, cubes))
 
 
 def _launch(kernel: Kernel, form: Form, numbers: tuple[int, ...] | CountOnDevice) -> Launch:
@@ -362,6 +391,7 @@ class _Specialisation:
     id: KernelId
     working_float: DType | None
     example: tuple[Any, ...]
+    example_cubes: int
 
     @property
     def name(self) -> str:
@@ -382,6 +412,7 @@ class _Specialisation:
             AddressType(min(address_type.value, target.index_bits)),
             request.mode or kernel_id.mode,
             example=self.example,
+            example_cubes=self.example_cubes,
             lanes=self.kernel._lanes,
             fastmath=self.kernel._fastmath,
             fuse=self.kernel._fuse,

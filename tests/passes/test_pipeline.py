@@ -5,7 +5,7 @@ import pytest
 
 import cubelet as cb
 from cubelet.ir import Access, If, Loop, Op, TargetProperties
-from cubelet.passes.lanes import IOTA, Lanes
+from cubelet.passes.lanes import Lanes
 from cubelet.passes.pipeline import optimize
 from cubelet.passes.ranges import Ranges
 from cubelet.runtime.contract.compiler import program_of
@@ -96,8 +96,8 @@ def test_lane_patterns_follow_the_index_arithmetic():
         lanes.of(access.offset) for access in accesses(program)
     )
     assert uniform.is_uniform and square.is_varying
-    assert linear.pattern == IOTA and strided.pattern == tuple(range(0, 96, 3))
-    assert runs.pattern == (0,) * 16 + (1,) * 16 and scaled.scaled == (IOTA,)
+    assert linear.pattern == lanes.iota and strided.pattern == tuple(range(0, 96, 3))
+    assert runs.pattern == (0,) * 16 + (1,) * 16 and scaled.scaled == (lanes.iota,)
 
 
 def test_a_sine_and_a_cosine_share_the_reduction_of_their_angle():

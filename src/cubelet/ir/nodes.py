@@ -182,6 +182,8 @@ class Loop:
     head: Label = field(default_factory=Label)
     end: Label = field(default_factory=Label)
     location: Location | None = None
+    is_layout: bool = False
+    """A back end has added it, to go through the units."""
     is_edge: bool = False
     """It runs the few iterations that a faster copy of it leaves, so small code suits it best."""
 

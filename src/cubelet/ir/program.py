@@ -117,6 +117,8 @@ class Program:
     example: tuple[Any, ...] = ()
     """The parameters' values in the launch that asked for it. They guide guesses at speed, and
     decide no result."""
+    example_cubes: int = 0
+    """The number of cubes in that launch, or 0 if it is unknown."""
     lanes: int | None = None
     """How many units must run side by side on `cpu`, or None to let the compiler choose."""
     fastmath: bool = False

@@ -105,7 +105,9 @@ class Copier:
                 head, end = self._label(old.head), self._label(old.end)
                 counter = old.counter and self._fresh([old.counter])[0]
                 body = self.block(old.body)
-                return Loop(args, counter, body, head, end, old.location, old.is_edge)
+                return dataclasses.replace(
+                    old, args=args, counter=counter, body=body, head=head, end=end
+                )
             case Scope():
                 end = self._label(old.end)
                 return Scope(self.block(old.body), end, old.location)

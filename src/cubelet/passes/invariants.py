@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cubelet.ir import Builder, Inst, Loop, Value, results_of, walk
+from cubelet.ir import Builder, Const, Inst, Loop, Op, Value, results_of, walk
 
 _DEEPEST_INDEX = 16
 
@@ -30,6 +30,20 @@ class Invariants:
 
     def is_inside(self, value: Value) -> bool:
         return value in self.depths
+
+    def step_of(self, value: Value, counter: Value, depth: int = _DEEPEST_INDEX) -> int | None:
+        """How much a value grows when the counter grows by one, if that is a constant."""
+        if value is counter or self.holds(value):
+            return int(value is counter)
+        inst = value.source
+        if inst is None or not depth or inst.op not in (Op.ADD, Op.SUB, Op.MUL):
+            return None
+        a, b = (self.step_of(arg, counter, depth - 1) for arg in inst.args)
+        if a is None or b is None:
+            return None
+        if inst.op is Op.MUL:
+            return a * inst.args[1].value if isinstance(inst.args[1], Const) else None
+        return a + b if inst.op is Op.ADD else a - b
 
     def hoisted(self, value: Value) -> Value:
         """The same value, computed before the loop."""

@@ -1,4 +1,4 @@
-"""Lane analysis: how each value varies across the 32 lanes of a plane.
+"""Lane analysis: how each value varies across the lanes of a plane.
 
 A value is the same in every lane, or follows a known pattern from a scalar base, or is arbitrary.
 The first two need no vector arithmetic, and make memory accesses plain loads and stores.
@@ -16,8 +16,8 @@ from cubelet.passes.ranges import MAX_UNITS, Ranges
 
 LANES = 32
 Pattern = tuple[int, ...]
+"""A number for each of `LANES` lanes. That of a narrower plane repeats."""
 FLAT: Pattern = (0,) * LANES
-IOTA: Pattern = tuple(range(LANES))
 
 _ANY_POWER = 1 << 62
 _LARGEST_STEP = 1 << 30
@@ -69,7 +69,7 @@ def divisor_of(inst: Inst) -> int | None:
     if len(inst.args) != 2 or not isinstance(inst.args[1], Const):
         return None
     right: int = inst.args[1].value
-    if inst.op in (Op.QUOT, Op.REM) and right > 0:
+    if inst.op in (Op.QUOT, Op.REM, Op.FLOOR_DIV, Op.MOD) and right > 0:
         return right
     if inst.op is Op.RAW_SHR and 0 <= right < 62:
         return 1 << right
@@ -91,8 +91,10 @@ def factor_of(inst: Inst) -> int | None:
 class Lanes(Divergence[Shape]):
     varying = VARYING
 
-    def __init__(self, program: Program, ranges: Ranges) -> None:
+    def __init__(self, program: Program, ranges: Ranges, width: int = LANES) -> None:
         self._ranges = ranges
+        self.width = width
+        self.iota: Pattern = tuple(lane % width for lane in range(LANES))
         super().__init__(program)
 
     def of(self, value: Value) -> Shape:
@@ -119,10 +121,10 @@ class Lanes(Divergence[Shape]):
         uniform = all(map(self.is_uniform, statement.args))
         if isinstance(statement, Access):
             shared = op is Op.LOAD and statement.buffer.space is not Space.LOCAL
-            return UNIFORM if shared and uniform else VARYING
+            return UNIFORM if (shared and uniform) or self.width == 1 else VARYING
         if op.form is Form.POSITION:
-            align = {Op.UNIT_POS: LANES, Op.UNIT_POS_PLANE: _ANY_POWER}.get(op)
-            return Shape(IOTA, align=align) if align else UNIFORM
+            align = {Op.UNIT_POS: self.width, Op.UNIT_POS_PLANE: _ANY_POWER}.get(op)
+            return Shape(self.iota, align=align) if align else UNIFORM
         if op.collective:
             one_source = op is Op.PLANE_SHUFFLE and self.is_uniform(statement.args[1])
             same = op in _SAME_FOR_ALL or op is Op.PLANE_BROADCAST or one_source
@@ -162,7 +164,7 @@ class Lanes(Divergence[Shape]):
 
     def _division(self, inst: Inst, pattern: Pattern, align: int, divisor: int) -> Shape | None:
         """The base divides apart from the pattern if no carry can pass from one to the other."""
-        remainder = inst.op in (Op.REM, Op.AND)
+        remainder = inst.op in (Op.REM, Op.MOD, Op.AND)
         common = math.gcd(align, divisor)
         low, high = self._ranges.operands[inst][0]
         if low < 0 and inst.op in (Op.QUOT, Op.REM):

@@ -25,7 +25,9 @@ def saxpy(a, x, y):
 @pytest.mark.parametrize("target", TARGETS)
 def test_indexing_by_position_is_a_vector_load(target):
     source = saxpy.forall(1000).task(2.0, X, X).compile(target).source
-    assert "load <32 x float>" in source and "store <32 x float>" in source
+    assert re.search(r"load <(16|32) x float>", source) and re.search(
+        r"store <\d+ x float>", source
+    )
     assert "gather" not in source and "scatter" not in source
 
 

@@ -1,8 +1,10 @@
 """What generated code and the code that runs it agree on.
 
-A compiled kernel is one function, which runs the cubes `first <= CUBE_POS < stop` in order:
+A compiled kernel runs the steps from `first` up to `stop`, in order. A step is a cube, or for most
+`forall` launches one plane: see `passes/steps.py`.
 
-    void ENTRY(ptr arguments, i64 first, i64 stop, ptr scratch, ptr fault)
+    void ENTRY(ptr arguments, i64 first, i64 stop, ptr scratch, ptr fault, ptr poller)
+    void PLAN(ptr arguments, ptr plan)
 
 `arguments` is a row of 8-byte slots: the cube count in x, y and z; the address of the print
 callback; the address of each array's first element; and each scalar, in the low bytes of its slot
@@ -12,7 +14,13 @@ the kernel fills it in and returns at once: the site's number plus one, the mask
 and a column for each index and then each extent. Finding the bad lane is left to `read_fault`,
 which keeps the generated code small.
 
-The print callback is `void (i64 site, ptr operands)`, with the operands in slots.
+The print callback is `void (i64 site, ptr operands)`, with the operands in slots. A long loop
+now and then calls `i1 (ptr poller)`, whose address is the first slot of `poller`, and returns at
+once if that gives true.
+
+`PLAN` fills two slots: the number of steps, or -1 if arrays overlap that the code takes to be
+apart; and the launch's *size class*, which is below `SIZE_CLASSES`. A kernel has none if its steps
+are the cubes and it takes nothing for granted.
 """
 
 from __future__ import annotations
@@ -24,7 +32,9 @@ from cubelet.dtypes import i64, integer_type
 from cubelet.errors import LocatedError
 from cubelet.ir import Site
 
-ENTRY = "cubelet_kernel"
+ENTRY, PLAN = "cubelet_kernel", "cubelet_plan"
+UNIT_CLASSES, ROW_CLASSES = 32, 4
+SIZE_CLASSES = UNIT_CLASSES * ROW_CLASSES
 COUNT_SLOT, PRINT_SLOT, FIRST_ARRAY_SLOT = 0, 3, 4
 LANES = 32
 MOST_AXES = 64
@@ -68,11 +78,17 @@ class Features:
     """Lane masks live in registers of their own, and every access can take one, as in AVX-512."""
     has_gather: bool
 
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return 32 if self.has_mask_registers or (self.has_fma and self.vector_bits == 128) else 16
+
 
 @dataclass(frozen=True)
 class Generated:
     text: str
     """An LLVM module with no triple or data layout."""
     scratch_bytes: int
-    cube_cost: int | None
-    """Roughly the nanoseconds that a cube takes, or `None` if that depends on run-time values."""
+    step_cost: int | None
+    """Roughly the picoseconds that a step takes, or `None` if that depends on run-time values."""
+    has_plan: bool

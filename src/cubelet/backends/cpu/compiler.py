@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+import hashlib
+from collections.abc import Mapping as Options
+from typing import TYPE_CHECKING, Any
 
 from cubelet.backends.cpu import llvm
 from cubelet.backends.cpu.machine import Machine
-from cubelet.ir import TargetProperties
+from cubelet.backends.cpu.mapping import Mapping, situation_of
+from cubelet.ir import Program, TargetProperties, format_program
 from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition, program_of
+from cubelet.runtime.threads import thread_count
+
+if TYPE_CHECKING:
+    from cubelet.backends.cpu.ranking import Ranking
 
 _TARGET = TargetProperties(planes_run_in_turn=True, load_bytes=0)
 _STAGES = {
@@ -19,7 +26,10 @@ _STAGES = {
 
 
 class CpuCompiler(Compiler):
-    """Its one option, `source`, says what text to keep: "generated", "optimized" or "assembly"."""
+    """Its one option, `source`, says what text to keep: "generated", "optimized" or "assembly".
+
+    A process that finds its kernels on disk never pays for importing the generator.
+    """
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -29,21 +39,67 @@ class CpuCompiler(Compiler):
         return _TARGET
 
     def cache_key(self, definition: KernelDefinition) -> str:
-        return str(self.machine)
+        program = program_of(definition)
+        return f"{self._key(program)} {situation_of(program, thread_count())}"
 
-    def compile(self, definition: KernelDefinition, options: Mapping[str, Any]) -> CompiledKernel:
-        # A process that finds its kernels on disk never pays for importing the generator.
-        from cubelet.backends.cpu.codegen import generate
+    def _key(self, program: Program) -> str:
+        places = {parameter.value: k for k, parameter in enumerate(program.parameters)}
+        axes = [
+            buffer.axes
+            and [places.get(v) or [getattr(v, "value", None)] for a in buffer.axes for v in a]
+            for buffer in program.arguments
+        ]
+        return f"{self.machine} {axes}"
 
+    def compile(self, definition: KernelDefinition, options: Options[str, Any]) -> CompiledKernel:
         stage = options.get("source", "generated")
         if options.keys() - {"source"} or stage not in _STAGES:
             raise ValueError(
                 f"unknown options for cpu: {dict(options)}; "
                 f"the only one is 'source', which is one of {', '.join(map(repr, _STAGES))}"
             )
-        generated = generate(program_of(definition), _TARGET, self.machine.features)
-        return CompiledKernel(
-            _STAGES[stage](generated.text, self.machine),
-            llvm.object_code(generated.text, self.machine),
-            {"scratch_bytes": generated.scratch_bytes, "cube_cost": generated.cube_cost},
-        )
+        compiled = self.compile_program(program_of(definition))
+        return dataclasses.replace(compiled, source=_STAGES[stage](compiled.source, self.machine))
+
+    def compile_program(self, program: Program, mapping: Mapping | None = None) -> CompiledKernel:
+        """By default, for the mapping that suits the program's example best."""
+        from cubelet.backends.cpu.codegen import generate
+
+        settled = self._settle(program)
+        metadata: dict[str, Any] = {}
+        if mapping is None:
+            best, *others = self._rank(settled).estimates
+            mapping = best.mapping
+            name = self._key(program) + format_program(program)
+            metadata = {
+                "digest": hashlib.sha256(name.encode()).hexdigest(),
+                "has_rivals": bool(others),
+                "step_nanoseconds": best.step_nanoseconds,
+            }
+        generated = generate(settled, _TARGET, self.machine.features, mapping)
+        binary = llvm.object_code(generated.text, self.machine)
+        metadata |= {
+            "mapping": dataclasses.asdict(mapping),
+            "scratch_bytes": generated.scratch_bytes,
+            "step_cost": generated.step_cost,
+            "has_plan": generated.has_plan,
+        }
+        return CompiledKernel(generated.text, binary, metadata)
+
+    def rank(self, program: Program) -> Ranking:
+        """What the cost model makes of the program's example."""
+        return self._rank(self._settle(program))
+
+    def _settle(self, program: Program) -> Program:
+        from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
+        from cubelet.passes.dead_code import remove_dead_code
+        from cubelet.passes.pipeline import settle
+
+        return remove_dead_code(settle(program, NativeOperations(self.machine.features)))
+
+    def _rank(self, settled: Program) -> Ranking:
+        from cubelet.backends.cpu.ranking import rank_mappings
+
+        threads = thread_count()
+        is_typical = situation_of(settled, threads).is_typical
+        return rank_mappings(settled, _TARGET, self.machine.features, threads, is_typical)

@@ -22,6 +22,8 @@ from cubelet.errors import DeviceError
 from cubelet.runtime.forks import SETUP_LOCK
 
 _FULL = 2
+SCALAR = "; Units are scalar code, for LLVM to vectorise.\n"
+"""A text that starts with this line gets the vectorisers."""
 
 
 def object_code(text: str, machine: Machine, level: int = _FULL) -> bytes:
@@ -70,13 +72,13 @@ def _optimized(text: str, machine: Machine, level: int) -> Iterator[Any]:
         with binding.parse_assembly(header + text, context) as module:
             module.verify()
             if level == _FULL:
-                _run_passes(module, target)
+                _run_passes(module, target, text.startswith(SCALAR))
             yield module
 
 
-def _run_passes(module: Any, target: Any) -> None:
+def _run_passes(module: Any, target: Any, vectorize: bool) -> None:
     with binding.create_pipeline_tuning_options(speed_level=_FULL) as tuning:
-        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorize
         with binding.create_pass_builder(target, tuning) as builder:
             passes = builder.getModulePassManager()
             try:

@@ -1,7 +1,7 @@
 """Find PyTorch's OpenMP threads, for a launch to borrow. This is the Python half of `openmp.ll`.
 
 After an operation they spin for milliseconds, each on a core that a worker of the pool would have
-to share. A launch that finds them spinning gives them its cubes instead.
+to share. A launch that finds them spinning gives them its steps instead.
 """
 
 from __future__ import annotations

@@ -17,7 +17,6 @@ declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
 @pool = external global i8
 @printer = external global i8
-@one_number = private constant [2 x i8] c"n\00"
 @two_numbers = private constant [3 x i8] c"nn\00"
 
 ; They define `i64 @clock()`, in nanoseconds, and `void @pause()`.
@@ -26,53 +25,54 @@ $PAUSE
 ; It defines `i64 @float_mode()` and `void @set_float_mode(i64)`: see `float_mode.py`.
 $FLOAT_MODE
 
-; Runs cubes 0 to `cubes` of a kernel. The caller holds the GIL. Nonzero means an exception is set.
-define i32 @run(ptr %code, ptr %row, i64 %cubes) {
+; Runs a variant's steps on at most `most` threads, each of whose rows lies `row_gap` bytes after
+; the last. The caller holds the GIL. Nonzero means an exception is set.
+define i32 @execute(ptr %code, ptr %variant, ptr %row, i64 %row_gap, i64 %steps, i64 %most) {
 start:
   %job = alloca [$JOB_BYTES x i8], align 64
   %pool = getelementptr i8, ptr @pool, i64 0
-  store ptr %code, ptr %job->code
+  store ptr %variant, ptr %job->variant
+  store i64 %row_gap, ptr %job->row_gap
   store ptr %row, ptr %job->row
-  store i64 %cubes, ptr %job->stop
+  store i64 %steps, ptr %job->stop
   store i64 0, ptr %job->lock
   %fault_bytes = load i64, ptr %code->fault_bytes
   %fault = alloca i8, i64 %fault_bytes, align 8
   store i64 0, ptr %fault
   store ptr %fault, ptr %job->fault
   store i64 %fault_bytes, ptr %job->fault_bytes
-  %scratch_bytes = load i64, ptr %code->scratch_bytes
+  %scratch_bytes = load i64, ptr %variant->scratch_bytes
   %scratch = call ptr @take_scratch(i64 %scratch_bytes)
   %no_scratch = icmp eq ptr %scratch, null
   br i1 %no_scratch, label %report, label %weigh
 
 weigh:
-  %cost = load i64, ptr %code->cube_cost
-  %counted = call i64 @llvm.umin.i64(i64 %cubes, i64 2147483647)
-  %total = mul i64 %cost, %counted
+  %total = call i64 @estimate(ptr %variant, i64 %steps)
   %brief = icmp ult i64 %total, $BRIEF
   br i1 %brief, label %at_once, label %plan
 
 at_once:
-  %entry = load ptr, ptr %code->entry
-  call void @compute(ptr %entry, ptr %row, i64 0, i64 %cubes, ptr %scratch, ptr %fault)
+  %entry = load ptr, ptr %variant->entry
+  call void @compute(ptr %entry, ptr %row, i64 0, i64 %steps, ptr %scratch, ptr %fault, ptr null)
   br label %finish
 
 plan:
-  %per_chunk = udiv i64 $CHUNK_TIME, %cost
-  %capped_chunk = call i64 @llvm.umin.i64(i64 %per_chunk, i64 $CHUNK_CUBES)
+  %cost = load i64, ptr %variant->step_cost
+  %longest = load i64, ptr %variant->longest_chunk
+  %per_chunk = udiv i64 ${CHUNK_TIME}000, %cost
+  %capped_chunk = call i64 @llvm.umin.i64(i64 %per_chunk, i64 %longest)
   %first_chunk = call i64 @llvm.umax.i64(i64 %capped_chunk, i64 1)
   store i64 %first_chunk, ptr %job->first_chunk
   %limit = load i64, ptr %pool->threads
-  %most = load i64, ptr %code->max_threads
   %worthwhile = udiv i64 %total, $GRAIN
   %wanted.0 = call i64 @llvm.umin.i64(i64 %limit, i64 %most)
-  %wanted.1 = call i64 @llvm.umin.i64(i64 %worthwhile, i64 %cubes)
+  %wanted.1 = call i64 @llvm.umin.i64(i64 %worthwhile, i64 %steps)
   %wanted = call i64 @llvm.umin.i64(i64 %wanted.0, i64 %wanted.1)
   %threads = call i64 @claim_pool(i64 %wanted)
   %shares = alloca [$SHARE_BYTES x i8], i64 %threads, align 64
   store i64 %threads, ptr %job->threads
   store ptr %shares, ptr %job->shares
-  call void @divide(ptr %shares, i64 %threads, i64 %cubes)
+  call void @divide(ptr %shares, i64 %threads, i64 %steps)
   ; Only the main thread runs signal handlers. Any other must not ask for the GIL while workers use
   ; its stack, since that is where an exiting interpreter ends it.
   %me = call $ULONG @PyThread_get_thread_ident()
@@ -81,6 +81,7 @@ plan:
   %borrowed = call i64 @recruit(ptr %job)
   %state = call ptr @PyEval_SaveThread()
   %polled = select i1 %is_main, ptr %state, ptr null
+  store ptr %polled, ptr %job->state
   call void @work(ptr %job, i64 0, ptr %scratch, ptr %polled)
   call void @disband(ptr %job, i64 %borrowed)
   %shared = icmp ugt i64 %threads, 1
@@ -107,7 +108,7 @@ inspect:
 
 report:
   %fail = load ptr, ptr %code->fail
-  call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %fail, ptr @one_number, ptr %fault)
+  call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %fail, ptr @two_numbers, ptr %fault, i64 %scratch_bytes)
   br label %failed
 
 failed:
@@ -119,7 +120,7 @@ done:
 
 ; Every call of a kernel goes through here. It runs in IEEE's default floating-point mode, whatever
 ; mode this thread has set or inherited, and the thread gets its own back.
-define internal void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault) {
+define internal void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller) {
 start:
   %mode = call i64 @float_mode()
   %controls = and i64 %mode, $FLOAT_CONTROLS
@@ -127,17 +128,17 @@ start:
   br i1 %usual, label %as_it_is, label %switched
 
 as_it_is:
-  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault)
+  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
   ret void
 
 switched:
   call void @set_float_mode(i64 $DEFAULT_FLOAT_MODE)
-  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault)
+  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
   call void @set_float_mode(i64 %mode)
   ret void
 }
 
-; The print callback. An exception stays set on this thread, which is the caller's, for `run`.
+; The print callback. An exception stays set on this thread, which is the caller's, for `execute`.
 define void @print(i64 %site, ptr %operands) {
 start:
   %gil = call i32 @PyGILState_Ensure()
@@ -202,11 +203,11 @@ alone:
   ret i64 1
 }
 
-; Gives each thread a run of cubes, so that it meets the same memory at every launch.
-define internal void @divide(ptr %shares, i64 %threads, i64 %cubes) {
+; Gives each thread a run of steps, so that it meets the same memory at every launch.
+define internal void @divide(ptr %shares, i64 %threads, i64 %steps) {
 start:
-  %each = udiv i64 %cubes, %threads
-  %extra = urem i64 %cubes, %threads
+  %each = udiv i64 %steps, %threads
+  %extra = urem i64 %steps, %threads
   br label %next
 
 next:
@@ -233,19 +234,26 @@ define internal void @work(ptr %job, i64 %me, ptr %scratch, ptr %state) {
 start:
   %size.var = alloca i64
   %then.var = alloca i64
-  %polled.var = alloca i64
+  %poller = alloca [$POLLER_BYTES x i8], align 8
   %fault_bytes = load i64, ptr %job->fault_bytes
   %fault = alloca i8, i64 %fault_bytes, align 8
   store i64 0, ptr %fault
-  %code = load ptr, ptr %job->code
-  %entry = load ptr, ptr %code->entry
-  %row = load ptr, ptr %job->row
+  %variant = load ptr, ptr %job->variant
+  %entry = load ptr, ptr %variant->entry
+  %longest = load i64, ptr %variant->longest_chunk
+  %rows = load ptr, ptr %job->row
+  %row_gap = load i64, ptr %job->row_gap
+  %skipped = mul i64 %row_gap, %me
+  %row = getelementptr i8, ptr %rows, i64 %skipped
   %threads = load i64, ptr %job->threads
   %shares = load ptr, ptr %job->shares
   %first_chunk = load i64, ptr %job->first_chunk
   %began = call i64 @clock()
   store i64 %began, ptr %then.var
-  store i64 %began, ptr %polled.var
+  store ptr @poll, ptr %poller->function
+  store ptr %job, ptr %poller->job
+  store ptr %state, ptr %poller->state
+  store i64 %began, ptr %poller->listened
   br label %visit
 
 visit:
@@ -280,7 +288,8 @@ take:
   br i1 %got, label %compute, label %leave
 
 compute:
-  call void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault)
+  store i64 %first, ptr %poller->first
+  call void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
   %site = load i64, ptr %fault
   %clean = icmp eq i64 %site, 0
   br i1 %clean, label %resize, label %faulted
@@ -300,21 +309,10 @@ resize:
   %ideal = udiv i64 %scaled, %took
   %grown = shl i64 %size, 3
   %size.0 = call i64 @llvm.umin.i64(i64 %ideal, i64 %grown)
-  %size.1 = call i64 @llvm.umin.i64(i64 %size.0, i64 $CHUNK_CUBES)
+  %size.1 = call i64 @llvm.umin.i64(i64 %size.0, i64 %longest)
   %size.2 = call i64 @llvm.umax.i64(i64 %size.1, i64 1)
   store i64 %size.2, ptr %size.var
-  %polled = load i64, ptr %polled.var
-  %unheard = sub i64 %now, %polled
-  %overdue = icmp sgt i64 %unheard, $POLL_TIME
-  %listens = icmp ne ptr %state, null
-  %due = and i1 %overdue, %listens
-  br i1 %due, label %poll, label %look
-
-poll:
-  call void @handle_signals(ptr %job, ptr %state)
-  %after = call i64 @clock()
-  store i64 %after, ptr %then.var
-  store i64 %after, ptr %polled.var
+  call void @listen(ptr %poller, i64 %now)
   br label %look
 
 leave:
@@ -326,7 +324,7 @@ done:
   ret void
 }
 
-; Stops the cubes after `first`. Those before it still run, so the fault that is kept is always the
+; Stops the steps after `first`. Those before it still run, so the fault that is kept is always the
 ; one that a single thread would meet.
 define internal void @keep_fault(ptr %job, i64 %first, ptr %fault) {
 start:
@@ -350,26 +348,5 @@ keep:
 
 unlock:
   store atomic i64 0, ptr %job->lock release, align 8
-  ret void
-}
-
-define internal void @handle_signals(ptr %job, ptr %state) {
-start:
-  call void @PyEval_RestoreThread(ptr %state)
-  %raised = call ptr @PyErr_Occurred()
-  %clean = icmp eq ptr %raised, null
-  br i1 %clean, label %check, label %halt
-
-check:
-  %status = call i32 @PyErr_CheckSignals()
-  %quiet = icmp eq i32 %status, 0
-  br i1 %quiet, label %done, label %halt
-
-halt:
-  store atomic i64 0, ptr %job->stop monotonic, align 8
-  br label %done
-
-done:
-  call ptr @PyEval_SaveThread()
   ret void
 }

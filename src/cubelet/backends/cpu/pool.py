@@ -1,7 +1,7 @@
-"""The threads that run a launch's cubes. This is the Python half of `pool.ll`.
+"""The threads that run a launch's steps. This is the Python half of `pool.ll`.
 
 There is one pool in a process. The caller takes part in its own launch, and invites as many workers
-as the work is worth. Each thread starts on its own share of the cubes, takes them in chunks from
+as the work is worth. Each thread starts on its own share of the steps, takes them in chunks from
 that share's atomic counter, and then helps with the other shares. So the caller never waits for a
 worker that has not begun. A launch that finds the pool in use runs on its caller alone.
 """
@@ -14,16 +14,20 @@ import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 from cubelet import config
-from cubelet.backends.cpu import float_mode, native, openmp
+from cubelet.backends.cpu import abi, float_mode, native, openmp
 from cubelet.backends.cpu.machine import find_machine
+from cubelet.backends.cpu.scatter import Claims
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.threads import thread_count
 
 MAX_THREADS = 512
-UNKNOWN_COST = 1 << 30
-"""The cost that a kernel is given when nothing bounds its cubes' time."""
+UNKNOWN_COST = 1 << 32
+"""The cost that a kernel is given when nothing bounds its steps' time."""
+CHUNK_UNITS = 1 << 20
+"""Cheap steps may be followed by dear ones, so a chunk's length is bounded as well as its time."""
 
 _TIMES = {  # In nanoseconds.
     "BRIEF": 20_000,  # A launch that should take less is one call, with the GIL held.
@@ -32,8 +36,6 @@ _TIMES = {  # In nanoseconds.
     "SPIN_TIME": 100_000,
     "POLL_TIME": 50_000_000,
 }
-_CHUNK_CUBES = 4096
-"""Cheap cubes may be followed by dear ones, so a chunk's length is bounded as well as its time."""
 _STACK_BYTES = 8 << 20
 _STATUSES = ("IDLE", "ASLEEP", "INVITED", "WORKING", "AWAITED")
 
@@ -41,23 +43,50 @@ PRINTER: ContextVar[Callable[[int, int], None]] = ContextVar("printer")
 """Given a site and its operands' address, for each `print` in the launch that this thread makes."""
 
 
-class Code(ctypes.Structure):
-    """A kernel, as the pool sees it.
+class Variant(ctypes.Structure):
+    """A kernel's code for one mapping. `fallback` is that for arrays which overlap, once made."""
 
-    `fail` is a Python function that raises. It is given the address of the fault, whose first slot
-    is zero if there was no memory for the scratch area.
+    _fields_ = native.words("entry plan scratch_bytes step_cost longest_chunk has_atomics fallback")
+
+
+class Choice(ctypes.Structure):
+    """The variant for a size class, which stands for `budget` more nanoseconds of launches."""
+
+    _fields_ = native.words("variant budget")
+
+
+class Code(ctypes.Structure):
+    """A kernel, as the pool sees it. Its `plan` gives the size class.
+
+    `decide` makes a launch, given the row's address, the cubes and the size class. `fail` raises.
+    It is given the address of the fault and the size of the scratch area. The fault's first slot is
+    zero if there was no memory for that.
     """
 
     _fields_ = (
-        *native.words("entry scratch_bytes fault_bytes cube_cost max_threads"),
+        *native.words("plan fault_bytes max_threads"),
+        ("decide", ctypes.py_object),
         ("fail", ctypes.py_object),
+        ("choices", Choice * abi.SIZE_CLASSES),
     )
 
 
-class _Job(ctypes.Structure):
-    """A launch, on its caller's stack. No cube from `stop` on may begin."""
+class _Plan(ctypes.Structure):
+    _fields_ = native.words("steps size_class")
 
-    _fields_ = native.words("code row threads shares first_chunk stop lock fault fault_bytes")
+
+class _Job(ctypes.Structure):
+    """A launch, on its caller's stack. No step from `stop` on may begin."""
+
+    _fields_ = native.words(
+        "variant row row_gap threads shares first_chunk stop lock fault fault_bytes state"
+    )
+
+
+class _Poller(ctypes.Structure):
+    """One thread's part in a job. `state` is Python's for the main thread, and otherwise null."""
+
+    _fields_ = native.words("function job state first listened")
 
 
 class _Share(ctypes.Structure):
@@ -74,34 +103,53 @@ class _Worker(ctypes.Structure):
 
 
 class _State(ctypes.Structure):
-    _fields_ = (*native.words("busy threads main_thread"), ("workers", _Worker * MAX_THREADS))
+    """`claims` counts the launches with atomics that are under way: see `scatter.py`."""
+
+    _fields_ = (
+        *native.words("busy threads main_thread claims"),
+        ("workers", _Worker * MAX_THREADS),
+    )
 
 
 class Pool:
     def __init__(self) -> None:
-        self._state = _State(main_thread=threading.main_thread().ident)
+        self.state = _State(main_thread=threading.main_thread().ident)
+        self.least_claims = int("t" in getattr(sys, "abiflags", ""))
+        """Without a GIL, even a brief launch has to make a claim."""
+        self.claims = Claims(self)
         self._resize()
         records = {"pool": _State, "worker": _Worker, "job": _Job, "share": _Share, "code": Code}
-        imports = {"pool": ctypes.addressof(self._state), "printer": id(_print)}
+        records |= {"variant": Variant, "choice": Choice, "plan": _Plan, "poller": _Poller}
+        imports = {"pool": ctypes.addressof(self.state), "printer": id(_print)}
         self._team = openmp.new_team()
         records["team"], imports["team"] = openmp.Team, ctypes.addressof(self._team)
-        files = ["pool.ll", "workers.ll", "openmp.ll"]
+        files = ["launch.ll", "pool.ll", "workers.ll", "signals.ll", "openmp.ll"]
         self.library = native.load(files, 0, records, _constants(), imports)
-        signature = ctypes.PYFUNCTYPE(
-            ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
-        )
-        self.run: Callable[[int, bytes, int], int] = signature(self.library["run"])
+        address, row, number = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
+        self.run = self._function("run", address, row, number)
         """Takes the address of a `Code`, a row of arguments, and the number of cubes."""
+        self.execute = self._function("execute", address, address, row, number, number, number)
+        self._make_plan = self._function("make_plan", address, row, number, address)
         native.keep_forever((self, _print))
         config.thread_limit_listeners.append(self._resize)
         in_forked_child(self._forget_workers)
 
+    def plan(self, planner: int, row: bytes, cubes: int) -> tuple[int, int]:
+        """A launch's steps and its size class: see `abi.PLAN`."""
+        plan = _Plan()
+        self._make_plan(planner, row, cubes, ctypes.addressof(plan))
+        return plan.steps, plan.size_class
+
+    def _function(self, name: str, *arguments: Any) -> Callable[..., int]:
+        return ctypes.PYFUNCTYPE(ctypes.c_int, *arguments)(self.library[name])
+
     def _resize(self) -> None:
-        self._state.threads = min(thread_count(), MAX_THREADS)
+        self.state.threads = min(thread_count(), MAX_THREADS)
+        self.state.claims = max(self.state.claims, self.least_claims)
 
     def _forget_workers(self) -> None:
-        ctypes.memset(ctypes.addressof(self._state), 0, ctypes.sizeof(self._state))
-        self._state.main_thread = threading.get_ident()
+        ctypes.memset(ctypes.addressof(self.state), 0, ctypes.sizeof(self.state))
+        self.state.main_thread = threading.get_ident()
         self._resize()
 
 
@@ -122,7 +170,8 @@ def _constants() -> dict[str, object]:
         **{name: number for number, name in enumerate(_STATUSES)},
         **float_mode.constants(find_machine("host").architecture),
         "STACK_BYTES": _STACK_BYTES,
-        "CHUNK_CUBES": _CHUNK_CUBES,
+        "CHOICE_BYTES": ctypes.sizeof(Choice),
+        "POLLER_BYTES": ctypes.sizeof(_Poller),
         "JOB_BYTES": ctypes.sizeof(_Job),
         "SHARE_BYTES": ctypes.sizeof(_Share),
         "WORKER_BYTES": ctypes.sizeof(_Worker),

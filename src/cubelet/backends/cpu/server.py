@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, 
 from cubelet.runtime.contract.host import HostServer
 from cubelet.runtime.contract.server import DeviceProperties, Launch
 from cubelet.runtime.forks import SETUP_LOCK
-from cubelet.runtime.memory.views import BufferView
+from cubelet.runtime.memory.views import BufferView, first_byte
 from cubelet.runtime.threads import usable_cores
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class CpuServer(HostServer):
     def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> Module:
         assert definition is not None, "CpuCompiler refuses hand-written source"
         with SETUP_LOCK:
-            return Module(compiled, program_of(definition), shared_pool())
+            return Module(self.compiler, compiled, program_of(definition), shared_pool())
 
     def launch(
         self,
@@ -45,6 +46,16 @@ class CpuServer(HostServer):
         x, y, z = cube_count
         addresses = [view.memory.handle + view.offset for view in arrays]
         module.run(module.row(cube_count, addresses, scalars), x * y * z)
+
+    def explain(
+        self,
+        module: Module,
+        cube_count: tuple[int, int, int],
+        arrays: Sequence[BufferView],
+        scalars: Sequence[bool | int | float],
+    ) -> str:
+        row = module.row(cube_count, [first_byte(view) for view in arrays], scalars)
+        return module.explain(row, math.prod(cube_count))
 
     def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
         if not launches or any(module.prints for module, *_ in launches):

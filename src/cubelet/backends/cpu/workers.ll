@@ -107,7 +107,8 @@ wait:
 
 sleep:
   %left = load ptr, ptr %worker->left
-  call i32 @PyThread_acquire_lock(ptr %left, i32 1)
+  call void @await(ptr %job, ptr %left)
+  %last = load atomic i64, ptr %worker->status acquire, align 8
   br label %done
 
 done:
@@ -149,8 +150,8 @@ signal:
 ; A thread's part in another's job. One with no scratch memory leaves it to the others.
 define internal void @help(ptr %job, i64 %number) {
 start:
-  %code = load ptr, ptr %job->code
-  %scratch_bytes = load i64, ptr %code->scratch_bytes
+  %variant = load ptr, ptr %job->variant
+  %scratch_bytes = load i64, ptr %variant->scratch_bytes
   %scratch = call ptr @take_scratch(i64 %scratch_bytes)
   %no_scratch = icmp eq ptr %scratch, null
   br i1 %no_scratch, label %leave, label %work

@@ -72,12 +72,23 @@ def compile_cached(
 
 def build_cached(key: tuple[str, ...], build: Callable[[], CompiledKernel]) -> CompiledKernel:
     """The same for a back end's own support code, which counts as no kernel."""
-    path = _path_of(key)
+    path = _path_of((source_version(), *key))
     compiled = _read(path)
     if compiled is None:
         compiled = build()
         _keep(path, compiled)
     return compiled
+
+
+def read_note(key: tuple[str, ...]) -> Mapping[str, Any] | None:
+    """What `keep_note` last kept under this key, if it is still there."""
+    entry = _read(_path_of((source_version(), *key)))
+    return None if entry is None else entry.metadata
+
+
+def keep_note(key: tuple[str, ...], note: Mapping[str, Any]) -> None:
+    """Keep a few facts, in JSON's types, for as long as compiled code would be kept."""
+    _keep(_path_of((source_version(), *key)), CompiledKernel("", None, note))
 
 
 def _keep(path: Path, compiled: CompiledKernel) -> None:

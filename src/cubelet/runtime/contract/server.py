@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -79,6 +80,16 @@ class ComputeServer(ABC):
         scalars: Sequence[bool | int | float],
     ) -> None:
         """Run a grid of at least one cube. Each scalar is a value that its type holds."""
+
+    def explain(
+        self,
+        module: Any,
+        cube_count: tuple[int, int, int],
+        arrays: Sequence[BufferView],
+        scalars: Sequence[bool | int | float],
+    ) -> str:
+        """How a launch's units would meet the hardware, and why, for a person to read."""
+        return f"{math.prod(cube_count):,} cubes, whose planes are the device's own."
 
     def sync(self) -> None:  # noqa: B027 - launches that are done on return need nothing here
         """Wait for every launch so far, and raise the first fault among them."""

@@ -1,48 +1,132 @@
-"""The CPU code generator: cubes go to threads, and the 32 units of a plane to SIMD lanes."""
+"""The CPU code generator: steps go to threads, and the units of a plane to SIMD lanes."""
 
 from __future__ import annotations
 
+from cubelet.backends.cpu import abi, llvm
 from cubelet.backends.cpu.abi import Features, Generated
 from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
-from cubelet.backends.cpu.codegen.entry import emit_kernel
+from cubelet.backends.cpu.codegen.entry import emit_kernel, emit_plan
 from cubelet.backends.cpu.codegen.plane import Plane
+from cubelet.backends.cpu.codegen.text import Assembler
+from cubelet.backends.cpu.mapping import Mapping
+from cubelet.backends.cpu.passes.coalescing import Pair, coalesce_accesses
+from cubelet.backends.cpu.passes.example import Example, length
 from cubelet.backends.cpu.passes.local_layout import interleave_local_memory
+from cubelet.backends.cpu.passes.partition import partition_loops
+from cubelet.backends.cpu.passes.plan import plan_program
 from cubelet.backends.cpu.passes.plane_loops import loop_over_planes
+from cubelet.backends.cpu.passes.steps import loop_over_steps
 from cubelet.backends.cpu.passes.strided_loops import run_strided_loops_in_step
-from cubelet.ir import ATOMICS, Access, Block, Loop, Program, TargetProperties, blocks_of
+from cubelet.backends.cpu.passes.tiles import unroll_row_walks
+from cubelet.ir import (
+    ATOMICS,
+    Access,
+    Block,
+    Inst,
+    Loop,
+    Parameter,
+    Program,
+    TargetProperties,
+    Value,
+    blocks_of,
+)
+from cubelet.ir.rewrite import copy_program
 from cubelet.passes.dead_code import remove_dead_code
-from cubelet.passes.pipeline import optimize, run_passes
+from cubelet.passes.divisions import recombine_divisions
+from cubelet.passes.forall import lay_over_cubes
+from cubelet.passes.lanes import LANES, Lanes
+from cubelet.passes.pipeline import finish, lower, run_passes, use_ranges
+from cubelet.passes.ranges import MAX_UNITS, Ranges, largest_extent
+from cubelet.passes.selects import CHEAP
 from cubelet.passes.simplify import simplify
 
 
-def generate(program: Program, target: TargetProperties, features: Features) -> Generated:
-    program = optimize(program, target, NativeOperations(features))
+def generate(
+    settled: Program, target: TargetProperties, features: Features, mapping: Mapping
+) -> Generated:
+    """`settled` has been through `pipeline.settle`, and is left as it is."""
+    is_native, width = NativeOperations(features), mapping.lanes
+    first_slot = abi.FIRST_ARRAY_SLOT + len(settled.arguments)
+    slots = {p.value: slot for slot, p in enumerate(settled.parameters, first_slot)}
+    program, steps, inside = _lay_out(copy_program(settled), target, mapping)
+    known = Example(program, dict(zip(steps or (), (0, MAX_UNITS), strict=False)))
+    ranges = Ranges(program, target)
+    lanes = Lanes(program, ranges, width)
     program = run_passes(
         program,
-        lambda program: run_strided_loops_in_step(program, target),
-        lambda program: loop_over_planes(program, target),
-        interleave_local_memory,
+        lambda program: partition_loops(program, ranges, lanes, known, inside),
         simplify,
         remove_dead_code,
     )
-    text, scratch_bytes = emit_kernel(Plane(program, target, features))
-    return Generated(text, scratch_bytes, _cost(program.root.body))
+    apart = _move_tiles(program, target, mapping) if width > 1 else set()
+    program = run_passes(
+        lower(program, target, is_native),
+        lambda program: interleave_local_memory(program, width),
+        simplify,
+        remove_dead_code,
+    )
+    asm = Assembler()
+    scratch_bytes = emit_kernel(Plane(program, target, features, mapping, asm), slots, steps)
+    if has_plan := bool(steps or apart):
+        plan, added = plan_program(settled, mapping, apart)
+        plan = finish(plan, target, is_native)
+        emit_plan(Plane(plan, target, features, Mapping(1), asm), slots | added)
+    cost = _cost(settled.root.body)
+    if cost is not None:
+        cost = cost * 1000 * max(width, 4) // LANES * (1 if steps else -(-settled.units // width))
+    return Generated(llvm.SCALAR * (width == 1) + asm.module(), scratch_bytes, cost, has_plan)
+
+
+def _lay_out(
+    program: Program, target: TargetProperties, mapping: Mapping
+) -> tuple[Program, tuple[Value, Value] | None, list[Value]]:
+    """One plane plays every unit. Also gives the range of steps, and the guard of a row's end."""
+    width, steps, inside = mapping.lanes, None, []
+    if mapping.axis is None:
+        program = lay_over_cubes(program)
+    else:
+        steps = Value(program.index_type), Value(program.index_type)
+        limits = 0, largest_extent(program) + 1
+        program.parameters = [*program.parameters, *(Parameter("step", v, limits) for v in steps)]
+        inside = [loop_over_steps(program, width, mapping.axis, *steps)]
+    program = use_ranges(run_passes(program, simplify, recombine_divisions), target)
+    if steps:
+        return run_passes(program, simplify, remove_dead_code), steps, inside
+    program = run_passes(
+        program,
+        simplify,
+        remove_dead_code,
+        lambda program: run_strided_loops_in_step(program, target, width),
+        lambda program: loop_over_planes(program, target, width),
+    )
+    return program, None, []
+
+
+def _move_tiles(program: Program, target: TargetProperties, mapping: Mapping) -> set[Pair]:
+    ranges = Ranges(program, target)
+    lanes = Lanes(program, ranges, mapping.lanes)
+    if unroll_row_walks(program, lanes):
+        ranges = Ranges(run_passes(program, simplify), target)
+        lanes = Lanes(program, ranges, mapping.lanes)
+    apart = coalesce_accesses(program, ranges, lanes, mapping.overlapping)
+    run_passes(program, remove_dead_code)
+    return apart
 
 
 def _cost(block: Block) -> int | None:
-    """Roughly the nanoseconds that a block takes, if its loops have fixed lengths."""
+    """Roughly the nanoseconds that 32 lanes take for a block, if its loops have fixed lengths."""
     total = 0
     for statement in block:
         repeats = 1
         if isinstance(statement, Loop):
-            counts = statement.constant_range
-            if counts is None:
+            if (counts := statement.constant_range) is None:
                 return None
-            repeats = max(0, (counts.stop - counts.start) // counts.step + 1)
+            repeats = length(counts)
         elif isinstance(statement, Access):
             total += 100 if statement.op in ATOMICS else 3 * statement.width
         else:
-            total += 1
+            is_dear = isinstance(statement, Inst) and statement.args and statement.op not in CHEAP
+            total += 16 if is_dear else 1
         for inner in blocks_of(statement):
             cost = _cost(inner)
             if cost is None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from cubelet.backends.cpu.codegen.plane import Affine, Bits, Form, Plane, element_of
-from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant, constants
+from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant
 from cubelet.ir import Inst, Op
 from cubelet.passes.intervals import Interval, contains
-from cubelet.passes.lanes import FLAT, IOTA, LANES, divisor_of, factor_of
+from cubelet.passes.lanes import FLAT, divisor_of, factor_of
 
 _ZERO = constant("i64", 0)
 _FAR_FROM_WRAPPING = (-(1 << 63) + (1 << 33), (1 << 63) - (1 << 33))
@@ -85,27 +85,25 @@ def compare(
         gap = asm.binary("sub", b.base, a.base)
     else:
         gap = asm.intrinsic("ssub.sat", b.base, a.base)
-    if pattern == IOTA and op in _MIRRORED:
-        count = _clamp(asm, gap, 0, LANES) if op in (Op.LT, Op.GE) else _through(asm, gap)
-        above = asm.resize(asm.binary("shl", constant("i64", -1), count), "i32")
+    if pattern == plane.iota and op in _MIRRORED:
+        if op in (Op.LT, Op.GE):
+            count = _clamp(asm, gap, 0, plane.width)
+        else:
+            count = asm.binary("add", _clamp(asm, gap, -1, plane.width - 1), 1)
+        above = asm.resize(asm.binary("shl", constant("i64", -1), count), plane.word)
         return Bits(above if op in (Op.GT, Op.GE) else asm.binary("xor", above, -1), regular=True)
-    near = asm.splat(asm.resize(_clamp(asm, gap, -_WIDEST_GAP, _WIDEST_GAP), "i32"), LANES)
-    truths = asm.compare(_SIGNED[op], constants("i32", pattern), near)
+    near = asm.resize(_clamp(asm, gap, -_WIDEST_GAP, _WIDEST_GAP), "i32")
+    truths = asm.compare(_SIGNED[op], plane.steps("i32", pattern), asm.splat(near, plane.width))
     return Bits(plane.pack(truths), regular=op is not Op.EQ)
-
-
-def _through(asm: Assembler, gap: Operand) -> Operand:
-    """How many lanes are at or below `gap`."""
-    return asm.binary("add", _clamp(asm, gap, -1, LANES - 1), 1)
 
 
 def _clamp(asm: Assembler, value: Operand, low: int, high: int) -> Operand:
     return asm.intrinsic("smin", asm.intrinsic("smax", value, value.like(low)), value.like(high))
 
 
-def step_of(form: Affine | None) -> int | None:
+def step_of(plane: Plane, form: Affine | None) -> int | None:
     """The constant `step` of a value that is `base + step * lane`."""
     if form is None or form.factors:
         return None
     step = form.pattern[1]
-    return step if form.pattern == tuple(step * lane for lane in IOTA) else None
+    return step if form.pattern == tuple(step * lane for lane in plane.iota) else None

@@ -42,7 +42,7 @@ _INTRINSICS = {
     Op.LEADING_ZEROS: ("ctlz", "ctlz", ""),
     Op.TRAILING_ZEROS: ("cttz", "cttz", ""),
     Op.FMA: ("", "", "fma"),
-    Op.MUL_ADD: ("", "", "fmuladd"),
+    Op.MUL_ADD: ("", "", "fma"),
     Op.COPYSIGN: ("", "", "copysign"),
     Op.FLOOR: ("", "", "floor"),
     Op.CEIL: ("", "", "ceil"),
@@ -50,6 +50,8 @@ _INTRINSICS = {
     Op.RINT: ("", "", "roundeven"),
     Op.SQRT: ("", "", "sqrt"),
 }
+_RELAXED = "reassoc nsz arcp "
+_WRAPPING = (Op.ADD, Op.SUB, Op.MUL)
 _TAKE_A_POISON_FLAG = frozenset({"abs", "ctlz", "cttz"})
 _OTHERS = (Op.NEG, Op.NOT, Op.SELECT, Op.BITCAST, Op.RAW_CAST, Op.QUOT, Op.REM)
 _CLASSIFY = (Op.IS_NAN, Op.IS_INF, Op.IS_FINITE)
@@ -135,11 +137,32 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> Operand:
     if op in (Op.QUOT, Op.REM):
         value = divide(plane, inst, dtype, *args)
         return value if varying else asm.resize(value, element_of(to), dtype.is_signed)
+    if inst.relaxed and (found := _relaxed(asm, op, *args)):
+        return found
+    if op is Op.MUL_ADD and not plane.features.has_fma:
+        return asm.binary("fadd", asm.binary("fmul", *args[:2]), args[2])
     last = inst.args[-1]
     if op in (Op.MIN, Op.MAX) and to.is_float and isinstance(last, Const):
         ordered = asm.compare("olt" if op is Op.MIN else "ogt", args[1], args[0])
         return args[1] if math.isnan(last.value) else asm.select(ordered, args[1], args[0])
+    if plane.width == 1 and op in _WRAPPING and to.is_signed and result in plane.ranges.exact:
+        return asm.binary(f"{_BINARY[op][0]} nsw", *args)
     return apply(asm, op, dtype, *args)
+
+
+def _relaxed(asm: Assembler, op: Op, *args: Operand) -> Operand | None:
+    """What `fastmath` allows. LLVM is never told that a value is finite."""
+    if not args[0].is_float:
+        return None
+    if op in (Op.ADD, Op.SUB, Op.MUL, Op.DIV):
+        return asm.binary(f"{_BINARY[op][2]} {_RELAXED}", *args)
+    if op is Op.MUL_ADD:
+        return asm.intrinsic("fmuladd", *args, flags=_RELAXED)
+    if op in (Op.MIN, Op.MAX):
+        return asm.select(asm.compare("olt" if op is Op.MIN else "ogt", *args), *args)
+    if op is Op.RSQRT and not args[0].lanes:
+        return asm.binary("fdiv arcp afn", args[0].like(1), asm.intrinsic("sqrt", *args))
+    return None
 
 
 def _can_narrow(plane: Plane, inst: Inst, intervals: list[Interval]) -> bool:
@@ -185,10 +208,8 @@ def apply(asm: Assembler, op: Op, dtype: DType, *args: Operand) -> Operand:
         case Op.IS_INF | Op.IS_FINITE:
             predicate = "oeq" if op is Op.IS_INF else "olt"
             return asm.compare(predicate, asm.intrinsic("fabs", a), math.inf)
-        case Op.RSQRT if a.lanes:
-            return x86.rsqrt(asm, a)
         case Op.RSQRT:
-            return asm.binary("fdiv", a.like(1), asm.intrinsic("sqrt", a))
+            return x86.rsqrt(asm, a)
         case Op.MUL_HI:
             x, y = (asm.resize(arg, f"i{2 * dtype.bits}", dtype.is_signed) for arg in args)
             return asm.resize(asm.binary("lshr", asm.binary("mul", x, y), dtype.bits), a.element)

@@ -1,21 +1,27 @@
-"""Atomics, lane by lane. One thread runs a cube, so those on shared memory are plain updates."""
+"""Atomics, lane by lane where lanes may meet.
+
+One thread runs a cube, so those on shared memory are plain updates. So are those on arguments,
+under a mapping that is not `locked`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from cubelet.backends.cpu.codegen.arithmetic import apply
+from cubelet.backends.cpu.codegen.collectives import reduce_lanes
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane, lane_input
-from cubelet.backends.cpu.codegen.memory import offsets_of
+from cubelet.backends.cpu.codegen.memory import emit_transfer, offsets_of
+from cubelet.backends.cpu.codegen.origins import Origins
 from cubelet.backends.cpu.codegen.plane import Plane, stored_element
 from cubelet.backends.cpu.codegen.text import Operand
-from cubelet.ir import Access, Op, Space
+from cubelet.ir import Access, Op, Space, Value
 
 _COMBINE = {Op[f"ATOMIC_{name}"]: Op[name] for name in "ADD SUB MIN MAX AND OR XOR".split()}  # noqa: SIM905
 
 
-def emit_atomic(plane: Plane, access: Access) -> None:
-    olds = _Atomic(plane, access).emit()
+def emit_atomic(plane: Plane, access: Access, origins: Origins, used: set[Value]) -> None:
+    olds = _Atomic(plane, access).emit(origins, not used.isdisjoint(access.results))
     if access.buffer.type.is_bool:
         olds = [plane.asm.compare("ne", old, 0) for old in olds]
     plane.forms.update(zip(access.results, olds, strict=False))
@@ -29,9 +35,16 @@ class _Atomic:
         self.word = f"i{8 * self.dtype.itemsize}"
         self.align = f"align {self.dtype.itemsize}"
 
-    def emit(self) -> list[Operand]:
+    def emit(self, origins: Origins, is_read: bool) -> list[Operand]:
+        """`is_read` says whether the old values are needed."""
         plane, asm, access = self.plane, self.asm, self.access
-        base, shared = plane.pointers[access.buffer], access.buffer.space is Space.SHARED
+        base = plane.pointers[access.buffer]
+        shared = access.buffer.space is Space.SHARED or not plane.mapping.locked
+        if plane.width == 1 or (access.op in _COMBINE and not is_read and self.is_one_place()):
+            pointer = asm.address(base, self.element, plane.scalar(access.offset))
+            return (self.plain if shared else self.locked)(pointer, *self.combined())
+        if shared and access.op in _COMBINE and self.are_consecutive():
+            return self.side_by_side(origins)
         operands = [lane_input(plane, operand) for operand in access.operands]
 
         def in_turn(pointer: Operand) -> list[Operand]:
@@ -53,6 +66,30 @@ class _Atomic:
         if not shared:
             return for_each_lane(plane, inputs, one)
         return plane.full_or_masked(lambda: for_each_lane(plane, inputs, one, unroll=True))
+
+    def is_one_place(self) -> bool:
+        return self.plane.lanes.is_uniform(self.access.offset)
+
+    def combined(self) -> list[Operand]:
+        """The operands of all the lanes as one."""
+        plane, access = self.plane, self.access
+        if plane.width == 1:
+            return [lane_input(plane, operand) for operand in access.operands]
+        op = Op.ADD if access.op is Op.ATOMIC_SUB else _COMBINE[access.op]
+        return [reduce_lanes(plane, op, access.operands[0])]
+
+    def are_consecutive(self) -> bool:
+        shape = self.plane.lanes.of(self.access.offset)
+        return shape.pattern == self.plane.iota and not shape.scaled
+
+    def side_by_side(self, origins: Origins) -> list[Operand]:
+        plane, access = self.plane, self.access
+        old, new = Value(self.dtype), Value(self.dtype)
+        emit_transfer(plane, Access(Op.LOAD, access.buffer, [access.offset], 0, [old]), origins)
+        operands = plane.vector(old), plane.vector(access.operands[0])
+        plane.forms[new] = apply(self.asm, _COMBINE[access.op], self.dtype, *operands)
+        emit_transfer(plane, Access(Op.STORE, access.buffer, [access.offset, new], 0, []), origins)
+        return [operands[0]]
 
     def plain(self, pointer: Operand, *operands: Operand) -> list[Operand]:
         asm, op = self.asm, self.access.op

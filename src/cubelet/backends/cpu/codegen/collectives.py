@@ -7,11 +7,11 @@ import math
 from cubelet.backends.cpu.codegen import x86
 from cubelet.backends.cpu.codegen.arithmetic import apply
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane
-from cubelet.backends.cpu.codegen.plane import FULL, Bits, Form, Plane, stored_element
+from cubelet.backends.cpu.codegen.plane import Bits, Form, Plane, stored_element
 from cubelet.backends.cpu.codegen.text import Operand, constant, constants
 from cubelet.dtypes import DType
 from cubelet.ir import Const, Inst, Op, Value
-from cubelet.passes.lanes import IOTA, LANES
+from cubelet.passes.lanes import LANES
 
 _REDUCTIONS = {
     Op.PLANE_SUM: Op.ADD,
@@ -26,6 +26,7 @@ _SCANS = {
     Op.PLANE_EXCLUSIVE_PROD: Op.MUL,
 }
 _DISTANCES = (1, 2, 4, 8, 16)
+IOTA = range(LANES)
 
 
 def emit_collective(plane: Plane, inst: Inst) -> list[Form]:
@@ -34,7 +35,7 @@ def emit_collective(plane: Plane, inst: Inst) -> list[Form]:
         return [Bits(asm.binary("and", mask, asm.binary("sub", mask.like(0), mask)))]
     value = inst.args[0]
     if op in _REDUCTIONS:
-        return [_reduce(plane, _REDUCTIONS[op], value)]
+        return [reduce_lanes(plane, _REDUCTIONS[op], value)]
     if op in _SCANS:
         exclusive = op in (Op.PLANE_EXCLUSIVE_SUM, Op.PLANE_EXCLUSIVE_PROD)
         return [_scan(plane, _SCANS[op], value, exclusive)]
@@ -51,7 +52,7 @@ def _identity(op: Op, dtype: DType) -> float:
         return math.inf if dtype.is_float else int(dtype.max)
     if op is Op.MAX:
         return -math.inf if dtype.is_float else int(dtype.min)
-    return 1 if op is Op.MUL else -0.0
+    return 1 if op is Op.MUL else -1 if op is Op.AND else -0.0
 
 
 def _active_values(plane: Plane, op: Op, value: Value) -> Operand:
@@ -59,11 +60,11 @@ def _active_values(plane: Plane, op: Op, value: Value) -> Operand:
     return plane.blend(values, values.like(_identity(op, value.type)))
 
 
-def _reduce(plane: Plane, op: Op, value: Value) -> Operand:
+def reduce_lanes(plane: Plane, op: Op, value: Value) -> Operand:
     asm = plane.asm
     values = whole = _active_values(plane, op, value)
     nan_apart = value.type.is_float and op in (Op.MIN, Op.MAX)
-    for half in reversed(_DISTANCES):
+    for half in reversed(_DISTANCES[: plane.width.bit_length() - 1]):
         a, b = asm.shuffle(values, range(half)), asm.shuffle(values, range(half, 2 * half))
         if nan_apart:
             values = asm.select(asm.compare("olt" if op is Op.MIN else "ogt", a, b), a, b)
@@ -132,5 +133,5 @@ def _permute(plane: Plane, values: Operand, sources: Operand) -> Operand:
     def fetch(source: Operand) -> list[Operand]:
         return [asm.load(asm.address(row, values.element, source), values.element)]
 
-    with plane.under(FULL):
+    with plane.under(plane.full):
         return for_each_lane(plane, [sources], fetch)[0]

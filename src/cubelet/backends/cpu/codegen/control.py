@@ -10,9 +10,9 @@ from __future__ import annotations
 import itertools
 
 from cubelet.backends.cpu.codegen.counter import Counter
-from cubelet.backends.cpu.codegen.hoisting import HoistedChecks
 from cubelet.backends.cpu.codegen.labels import Arrivals
-from cubelet.backends.cpu.codegen.plane import FULL, Fill, Mask, Plane
+from cubelet.backends.cpu.codegen.plane import Fill, Mask, Plane
+from cubelet.backends.cpu.codegen.polling import Polls
 from cubelet.backends.cpu.codegen.statements import Statements
 from cubelet.backends.cpu.codegen.text import Operand
 from cubelet.ir import (
@@ -41,10 +41,13 @@ class Control:
         self.idle = ""
         self.loop_depth = 0
         self.irregular_branches = 0
+        self.polls = Polls(plane)
+        self.edge_loops = 0
+        """How many of the loops around are `is_edge`, and so worth no copies."""
 
     def kernel(self, root: Scope) -> None:
         end = self.open(root.end, "cube.end")
-        self.inside(root.body, FULL, end.block)
+        self.inside(root.body, self.plane.full, end.block)
         self.asm.start(end.block)
 
     def open(self, label: Label, hint: str) -> Arrivals:
@@ -63,7 +66,7 @@ class Control:
     def block(self, block: Block) -> None:
         plane, considered = self.plane, None
         for k, statement in enumerate(block):
-            if plane.mask is not considered:
+            if plane.mask is not considered and not self.edge_loops:
                 considered = plane.mask
                 if considered.fill is Fill.USUALLY_FULL and self.gains_from_copy(block, k):
                     return self.twice(block[k:])
@@ -89,7 +92,7 @@ class Control:
         asm, mask = self.asm, self.plane.mask
         masked = asm.label("masked")
         asm.go_on_if(self.plane.is_full(), masked, likely=True)
-        self.inside(block, FULL, self.idle)
+        self.inside(block, self.plane.full, self.idle)
         asm.start(masked)
         self.inside(block, Mask(mask.bits, Fill.PARTIAL), self.idle)
 
@@ -140,23 +143,23 @@ class Control:
         for cell, init in zip(head.cells, loop.inits, strict=True):
             cell.write(init)
         counter = Counter(plane, loop) if loop.counter else None
-        body = self.copyable_body(loop, counter)
-        if body is not None:
-            checks = HoistedChecks(plane, loop, counter)
-            masked = mask.fill is not Fill.FULL or (counter is not None and counter.ragged)
-            if (masked and any(map(self.needs_mask, body))) or checks.outweigh(len(body)):
-                tail = asm.label("tail")
-                asm.go_on_if(plane.is_full(), tail, likely=True)
-                with plane.under(FULL), checks.passed(tail) as stop:
-                    self.iterate(loop, counter, FULL, stop and (stop, tail))
-                asm.start(tail)
-                mask = Mask(mask.bits, Fill.PARTIAL) if masked else mask
+        self.edge_loops += loop.is_edge
+        masked = mask.fill is not Fill.FULL or (counter is not None and counter.ragged)
+        body = self.copyable_body(loop, counter) if masked else None
+        if body is not None and any(map(self.needs_mask, body)):
+            tail = asm.label("tail")
+            asm.go_on_if(plane.is_full(), tail, likely=True)
+            with plane.under(plane.full):
+                self.iterate(loop, counter, plane.full, tail if counter else None)
+            asm.start(tail)
+            mask = Mask(mask.bits, Fill.PARTIAL)
         self.iterate(loop, counter, mask, None)
+        self.edge_loops -= loop.is_edge
         self.loop_depth -= 1
 
     def copyable_body(self, loop: Loop, counter: Counter | None) -> list[Statement] | None:
-        """The statements of a loop whose iterations with all 32 lanes may go in a copy of it."""
-        if self.plane.mask.fill > Fill.USUALLY_FULL:
+        """The statements of a loop whose iterations with every lane may go in a copy of it."""
+        if self.plane.mask.fill > Fill.USUALLY_FULL or self.edge_loops:
             return None
         if counter and counter.ragged and not counter.is_linear:
             return None
@@ -165,10 +168,8 @@ class Control:
         jumps = (s for s in body or () if isinstance(s, Jump) and s in self.lanes.indirect)
         return None if any(jump.label in leaving for jump in jumps) else body
 
-    def iterate(
-        self, loop: Loop, counter: Counter | None, mask: Mask, tail: tuple[Operand, str] | None
-    ) -> None:
-        """Emit the loop. `tail` is a count, and where to go as soon as any lane reaches it."""
+    def iterate(self, loop: Loop, counter: Counter | None, mask: Mask, tail: str | None) -> None:
+        """Emit the loop. `tail` is where to go as soon as any lane's count runs out."""
         plane, asm = self.plane, self.asm
         head, end = self.labels[loop.head], self.labels[loop.end]
         head.block, latch = asm.label("next"), asm.label("latch")
@@ -182,7 +183,7 @@ class Control:
         if counter is not None:
             counter.cell.read()
             if tail is not None:
-                asm.go_on_if(counter.all_go_on(tail[0]), tail[1])
+                asm.go_on_if(counter.all_go_on(), tail)
             else:
                 with plane.under(mask):
                     mask = self.test(loop, counter, end)
@@ -193,7 +194,11 @@ class Control:
         asm.start(head.block)
         if counter is not None:
             counter.advance()
-        asm.jump(top, unroll=False)
+        self.polls.count(loop)
+        # With one lane a unit is ordinary scalar code, whose loops LLVM may unroll and vectorise.
+        asm.jump(
+            top, unroll=plane.width == 1 and not self.edge_loops and loop not in self.polls.loops
+        )
 
     def test(self, loop: Loop, counter: Counter, end: Arrivals) -> Mask:
         """Send the lanes that have finished to the end, and give the mask of the rest."""

@@ -42,8 +42,8 @@ class Counter:
         lead = max(form.pattern) if self.order is Op.LT else min(form.pattern)
         return self.plane.asm.binary("add", form.base, lead)
 
-    def all_go_on(self, stop: Operand | None = None) -> Operand:
-        stop = stop or self.plane.scalar(self.stop)
+    def all_go_on(self) -> Operand:
+        stop = self.plane.scalar(self.stop)
         return apply(self.plane.asm, self.order, i64, self.furthest(), stop)
 
     def going_on(self) -> Bits:
@@ -59,4 +59,6 @@ class Counter:
         plane = self.plane
         first, *factors = self.cell.load()
         step = plane.vector(self.step, first.element) if first.lanes else plane.scalar(self.step)
-        self.cell.store([plane.asm.binary("add", first, step), *factors])
+        self.cell.store(
+            [plane.asm.binary("add" if self.ragged else "add nsw", first, step), *factors]
+        )

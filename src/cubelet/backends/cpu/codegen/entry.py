@@ -1,44 +1,67 @@
-"""The kernel's function: its arguments, its memory, and the loop over cubes."""
+"""A kernel's functions: their arguments, their memory, and the loop over cubes."""
 
 from __future__ import annotations
 
-from cubelet.backends.cpu.abi import COUNT_SLOT, ENTRY, FIRST_ARRAY_SLOT
+from collections.abc import Mapping
+
+from cubelet.backends.cpu.abi import COUNT_SLOT, ENTRY, FIRST_ARRAY_SLOT, PLAN
 from cubelet.backends.cpu.codegen.control import Control
 from cubelet.backends.cpu.codegen.memory import PADDING
 from cubelet.backends.cpu.codegen.plane import Affine, Plane, literal, stored_element
 from cubelet.backends.cpu.codegen.statements import ARGUMENTS
 from cubelet.backends.cpu.codegen.text import Operand, constant
-from cubelet.ir import Buffer, Op, Space, const
-from cubelet.passes.lanes import IOTA, LANES
+from cubelet.ir import Buffer, Op, Space, Value, const
 
 _SIGNATURE = (
     f"void @{ENTRY}(ptr noalias readonly %arguments, i64 %first, i64 %stop, "
-    "ptr noalias align 64 %scratch, ptr noalias %fault) nounwind #0"  # `llvm.py` defines `#0`.
+    "ptr noalias align 64 %scratch, ptr noalias %fault, ptr %poller) nounwind #0"  # See `llvm.py`.
 )
+_PLAN_SIGNATURE = f"void @{PLAN}(ptr noalias readonly %arguments, ptr noalias %plan) nounwind"
 _SCRATCH = Operand("ptr", 0, "%scratch")
 _FIRST, _STOP = Operand("i64", 0, "%first"), Operand("i64", 0, "%stop")
 _LARGEST_ON_STACK = 4096
 _STACK_BUDGET = 32768
 
 
-def emit_kernel(plane: Plane) -> tuple[str, int]:
-    """The module, and the bytes of scratch memory that it needs."""
-    _read_arguments(plane)
+def emit_kernel(plane: Plane, slots: Mapping[Value, int], steps: tuple[Value, Value] | None) -> int:
+    """Gives the bytes of scratch memory that it needs.
+
+    `slots` has each parameter's place in the row. A program that loops over its own steps has two
+    more parameters, `steps`, for the first and the stop.
+    """
+    asm = plane.asm
+    for slot, buffer in enumerate(plane.program.arguments, FIRST_ARRAY_SLOT):
+        plane.pointers[buffer] = _slot(plane, slot, "ptr")
+    _read_parameters(plane, slots)
     scratch_bytes = _place_buffers(plane)
-    _run_cubes(plane)
-    return plane.asm.module(_SIGNATURE), scratch_bytes
+    zero = constant("i64", 0)
+    plane.positions[Op.PLANE_DIM] = constant("i64", plane.width)
+    plane.positions[Op.UNIT_POS_PLANE] = Affine(zero, plane.iota) if plane.width > 1 else zero
+    if steps is None:
+        _run_cubes(plane)
+    else:
+        plane.forms.update(zip(steps, (_FIRST, _STOP), strict=True))
+        Control(plane).kernel(plane.program.root)
+    asm.emit("ret void")
+    asm.finish(_SIGNATURE)
+    return scratch_bytes
+
+
+def emit_plan(plane: Plane, slots: Mapping[Value, int]) -> None:
+    """The program's one argument is the plan."""
+    plane.pointers[plane.program.arguments[0]] = Operand("ptr", 0, "%plan")
+    _read_parameters(plane, slots)
+    Control(plane).kernel(plane.program.root)
+    plane.asm.emit("ret void")
+    plane.asm.finish(_PLAN_SIGNATURE)
 
 
 def _slot(plane: Plane, number: int, element: str) -> Operand:
     return plane.asm.load(plane.asm.address(ARGUMENTS, "i64", number), element, align=8)
 
 
-def _read_arguments(plane: Plane) -> None:
-    program = plane.program
-    for slot, buffer in enumerate(program.arguments, FIRST_ARRAY_SLOT):
-        plane.pointers[buffer] = _slot(plane, slot, "ptr")
-    for slot, parameter in enumerate(program.parameters, FIRST_ARRAY_SLOT + len(plane.pointers)):
-        value = parameter.value
+def _read_parameters(plane: Plane, slots: Mapping[Value, int]) -> None:
+    for value, slot in slots.items():
         loaded = _slot(plane, slot, stored_element(value.type))
         plane.forms[value] = plane.asm.compare("ne", loaded, 0) if value.type.is_bool else loaded
 
@@ -88,13 +111,11 @@ def _run_cubes(plane: Plane) -> None:
     cells = [asm.alloca("i64") for _ in starts]
     for cell, start in zip(cells, starts.values(), strict=True):
         asm.store(start, cell)
-    plane.positions = {
+    plane.positions |= {
         Op.CUBE_COUNT_X: nx,
         Op.CUBE_COUNT_Y: ny,
         Op.CUBE_COUNT_Z: nz,
         Op.CUBE_COUNT: asm.binary("mul", asm.binary("mul", nx, ny), nz),
-        Op.PLANE_DIM: constant("i64", LANES),
-        Op.UNIT_POS_PLANE: Affine(constant("i64", 0), IOTA),
     }
 
     top, done = asm.enter("cube"), asm.label("done")
@@ -113,4 +134,3 @@ def _run_cubes(plane: Plane) -> None:
         asm.store(position, cell)
     asm.jump(top, unroll=False)
     asm.start(done)
-    asm.emit("ret void")

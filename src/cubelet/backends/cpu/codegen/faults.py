@@ -37,7 +37,7 @@ def in_bounds(plane: Plane, access: Access, axis: int) -> Operand:
     index, extent = access.bounds[axis]
     indices, extents = (plane.ranges.operands[access][1 + k] for k in (axis, access.rank + axis))
     asm, form = plane.asm, plane.affine(index)
-    step = step_of(form)
+    step = step_of(plane, form)
     if form and not form.factors and plane.lanes.is_uniform(extent):
         ends: list[Operand] = []
         if step == 0 or plane.mask.is_full:
@@ -73,10 +73,10 @@ def _require(plane: Plane, passed: Operand, site: int, columns: Sequence[Value])
         asm.store(value, asm.address(FAULT, "i64", slot), align=8)
 
     record(0, constant("i64", site + 1))
-    record(1, asm.resize(plane.mask.bits, "i64"))
+    record(1, asm.resize(plane.mask.bits, "i64", signed=False))
     for number, value in enumerate(columns):
         at, form = 2 + number * COLUMN_SLOTS, plane.affine(value)
-        step = step_of(form)
+        step = step_of(plane, form)
         record(at, constant("i64", LISTED if step is None else step))
         if form and step is not None:
             record(at + 1, form.base)

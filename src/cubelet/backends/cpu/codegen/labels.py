@@ -6,7 +6,6 @@ from cubelet.backends.cpu.codegen.plane import Affine, Bits, Plane, element_of
 from cubelet.backends.cpu.codegen.text import Operand, constant
 from cubelet.ir import Label, Value
 from cubelet.passes.intervals import Interval
-from cubelet.passes.lanes import LANES
 
 
 class Cell:
@@ -20,10 +19,10 @@ class Cell:
         elif shape.is_affine:
             self.zeros = [constant("i64", 0)] * (1 + len(shape.scaled))
         elif value.type.is_bool:
-            self.zeros = [constant("i32", 0)]
+            self.zeros = [constant(plane.word, 0)]
         else:
             element = plane.lane_element(value.type, interval or plane.ranges.of(value))
-            self.zeros = [constant(element, 0, LANES)]
+            self.zeros = [constant(element, 0, plane.width)]
         self.pointers = [plane.asm.alloca(zero.type) for zero in self.zeros]
 
     def parts_of(self, value: Value) -> list[Operand]:
@@ -76,7 +75,7 @@ class Arrivals:
         self.block = plane.asm.label(hint)
         self.cells = [Cell(plane, value) for value in label.values]
         self.split = label in plane.lanes.split
-        self.lanes = plane.asm.alloca("i32")
+        self.lanes = plane.asm.alloca(plane.word)
         self.loop_depth = loop_depth
         self.expect()
         for cell in self.cells:
@@ -84,7 +83,7 @@ class Arrivals:
 
     def expect(self) -> None:
         """Start with no lanes here."""
-        self.plane.asm.store(constant("i32", 0), self.lanes)
+        self.plane.asm.store(constant(self.plane.word, 0), self.lanes)
         self.untouched = True
 
     def arrive(self, args: list[Value], loop_depth: int) -> None:
@@ -98,7 +97,7 @@ class Arrivals:
         asm.store(asm.binary("or", self.arrived(), bits) if joining else bits, self.lanes)
 
     def arrived(self) -> Operand:
-        return self.plane.asm.load(self.lanes, "i32")
+        return self.plane.asm.load(self.lanes, self.plane.word)
 
     def read(self) -> None:
         for cell in self.cells:

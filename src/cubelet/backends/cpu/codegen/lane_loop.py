@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from cubelet.backends.cpu.codegen.plane import Plane, stored_element
 from cubelet.backends.cpu.codegen.text import Operand, constant
 from cubelet.ir import Value
-from cubelet.passes.lanes import LANES
 
 
 def lane_input(plane: Plane, value: Value) -> Operand:
@@ -26,13 +25,15 @@ def for_each_lane(
 
     A scalar input is the same for each lane. No vector is of `i1`.
     """
+    if plane.width == 1:
+        return body(*inputs)
     asm, full = plane.asm, plane.mask.is_full
     rows = [asm.alloca(value.type, 64) if value.lanes else value for value in inputs]
     for value, row in zip(inputs, rows, strict=True):
         if value.lanes:
             asm.store(value, row)
     cursor = asm.alloca("i32")
-    asm.store(constant("i32", 0) if full else plane.mask.bits, cursor)
+    asm.store(constant("i32", 0) if full else plane.mask_word(), cursor)
 
     top = asm.enter("lane")
     state = asm.load(cursor, "i32")
@@ -44,7 +45,9 @@ def for_each_lane(
             for value, row in zip(inputs, rows, strict=True)
         )
     )
-    collected = [(asm.alloca(f"<{LANES} x {result.element}>", 64), result) for result in results]
+    collected = [
+        (asm.alloca(f"<{plane.width} x {result.element}>", 64), result) for result in results
+    ]
     for row, result in collected:
         asm.store(result, asm.address(row, result.element, lane))
     if full:
@@ -53,7 +56,7 @@ def for_each_lane(
         state = asm.binary("and", state, asm.binary("sub", state, 1))
     asm.store(state, cursor)
     done = asm.label("done")
-    asm.go_on_if(asm.compare("ne", state, LANES if full else 0), done)
+    asm.go_on_if(asm.compare("ne", state, plane.width if full else 0), done)
     asm.jump(top, unroll and full)
     asm.start(done)
-    return [asm.freeze(asm.load(row, result.element, LANES)) for row, result in collected]
+    return [asm.freeze(asm.load(row, result.element, plane.width)) for row, result in collected]

@@ -9,18 +9,17 @@ from __future__ import annotations
 from cubelet.backends.cpu.codegen import x86
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane
 from cubelet.backends.cpu.codegen.origins import Origins
-from cubelet.backends.cpu.codegen.plane import FULL, Affine, Plane, stored_element
-from cubelet.backends.cpu.codegen.text import Operand, constant, constants
+from cubelet.backends.cpu.codegen.plane import Affine, Plane, stored_element
+from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.transposes import load_rows, store_rows
 from cubelet.backends.cpu.codegen.windows import Window, plan_windows
 from cubelet.dtypes import AddressType
 from cubelet.ir import Access, Op, Space, Value
-from cubelet.passes.lanes import IOTA, LANES
 
 PADDING = 1024
 """The bytes before and after the shared memory that inactive lanes may touch."""
 _CACHE_LINE = 64
 _STORE_AHEAD = 2048
-_NARROWEST_TRANSPOSED = 4
 _FURTHEST_PREFETCH = 16384
 
 
@@ -41,6 +40,7 @@ class _Transfer:
         self.base = plane.pointers[access.buffer]
         self.element = stored_element(access.buffer.type)
         self.size = access.buffer.type.itemsize
+        self.lanes = plane.width
         self.storing = access.op is Op.STORE
         self.data: list[Operand] = []
 
@@ -51,11 +51,11 @@ class _Transfer:
         self.data = [self.stored(plane.vector(operand)) for operand in access.operands]
         form = plane.affine(access.offset)
         windows = form and plan_windows(
-            form.pattern, tuple(form.factors), access.width, self.storing
+            self.lanes, form.pattern, tuple(form.factors), access.width, self.storing
         )
         if form and windows and (not self.storing or all(w.is_exclusive for w in windows)):
             if self.may_overrun(form) and not self.storing:
-                return plane.using(FULL, lambda: self.windows(form, windows))()
+                return plane.using(plane.full, lambda: self.windows(form, windows))()
             if access in origins.streams and len(windows) == 1 and windows[0].is_dense:
                 # The hardware fetches ahead of loads well, but less so ahead of stores.
                 self.prefetch(self.asm.binary("add", form.base, _STORE_AHEAD // self.size))
@@ -75,7 +75,7 @@ class _Transfer:
 
     def scalars(self) -> list[Operand]:
         plane, asm, access = self.plane, self.asm, self.access
-        first = self.at(plane.scalar(access.offset))
+        first = asm.address(self.base, self.element, plane.scalar(access.offset), plane.width == 1)
         places = [self.at(component, first) for component in range(access.width)]
         if not self.storing:
             return [asm.load(place, self.element, 0, self.size) for place in places]
@@ -86,7 +86,7 @@ class _Transfer:
     def may_overrun(self, form: Affine) -> bool:
         space = self.access.buffer.space
         if space is Space.LOCAL:
-            return form.pattern == IOTA and not form.factors
+            return form.pattern == self.plane.iota and not form.factors
         reach = (max(form.pattern) - min(form.pattern) + self.access.width) * self.size
         return space is Space.SHARED and not form.factors and reach <= PADDING
 
@@ -97,8 +97,8 @@ class _Transfer:
         in each step as a step reads.
         """
         asm, cursor = self.asm, self.asm.variable(constant("i64", 0))
-        last = asm.resize(asm.extract(offsets, LANES - 1), "i64")
-        step = LANES * self.access.width
+        last = asm.resize(asm.extract(offsets, self.lanes - 1), "i64")
+        step = self.lanes * self.access.width
         ahead = asm.binary("add", asm.load(cursor, "i64"), step)
         near = asm.compare("ult", asm.binary("sub", ahead, last), _FURTHEST_PREFETCH // self.size)
         ahead = asm.select(near, ahead, last)
@@ -109,7 +109,7 @@ class _Transfer:
         """Fetch as much as the plane's access covers."""
         first = self.at(offset)
         for_reading, keep, data = (constant("i32", flag) for flag in (0, 3, 1))
-        for line in range(0, LANES * self.access.width * self.size, _CACHE_LINE):
+        for line in range(0, self.lanes * self.access.width * self.size, _CACHE_LINE):
             pointer = self.asm.address(first, "i8", line)
             self.asm.call("llvm.prefetch.p0", None, pointer, for_reading, keep, data)
 
@@ -117,15 +117,17 @@ class _Transfer:
         """Clamped and divided positions are mostly consecutive, and a test is far cheaper."""
         plane, asm = self.plane, self.asm
         first = asm.extract(offsets, 0)
-        in_order = asm.binary("add", asm.splat(first, LANES), constants(offsets.element, IOTA))
+        in_order = asm.binary(
+            "add", asm.splat(first, self.lanes), plane.steps(offsets.element, plane.iota)
+        )
         matching = plane.among_active(plane.pack(asm.compare("eq", offsets, in_order)))
-        windows = plan_windows(IOTA, (), 1) or []
+        windows = plan_windows(self.lanes, plane.iota, (), 1) or []
 
         def plain() -> list[Operand]:
-            return self.windows(Affine(asm.resize(first, "i64"), IOTA), windows)
+            return self.windows(Affine(asm.resize(first, "i64"), plane.iota), windows)
 
         usual = asm.compare("eq", matching, -1)
-        return asm.either(usual, plane.using(FULL, plain), lambda: self.scattered(offsets))
+        return asm.either(usual, plane.using(plane.full, plain), lambda: self.scattered(offsets))
 
     def windows(self, form: Affine, windows: list[Window]) -> list[Operand]:
         plane, features = self.plane, self.plane.features
@@ -156,7 +158,7 @@ class _Transfer:
     def used(self, window: Window, piece: int) -> Operand:
         """Which elements of a piece belong to an active lane."""
         places = range(piece, piece + window.piece_size)
-        picks = [window.owners.get(place, (LANES, 0))[0] for place in places]
+        picks = [window.owners.get(place, (self.lanes, 0))[0] for place in places]
         active = self.plane.expand(self.plane.mask.bits)
         return self.asm.shuffle(active, picks, active.like(False))
 
@@ -182,7 +184,9 @@ class _Transfer:
         for piece in window.pieces:
             pointer, places = self.at(piece, start), range(piece, piece + window.piece_size)
             owners = [window.owners.get(place, (0, 0)) for place in places]
-            values = asm.shuffle(whole, [component * LANES + lane for lane, component in owners])
+            values = asm.shuffle(
+                whole, [component * self.lanes + lane for lane, component in owners]
+            )
             if self.plane.mask.is_full and window.is_dense:
                 asm.store(values, pointer, self.size)
             elif blending:
@@ -203,13 +207,13 @@ class _Transfer:
     def scattered(self, offsets: Operand) -> list[Operand]:
         plane, features = self.plane, self.plane.features
         width = self.access.width
-        if width >= _NARROWEST_TRANSPOSED and width.bit_count() == 1 and not self.storing:
+        if width > 1 and (plane.mask.is_full or not self.storing):
             return self.transposed(offsets)
         native = features.has_mask_registers if self.storing else features.has_gather
         if native and self.size >= 4:
             return self.gathered(offsets)
         # LLVM spells a gather that the processor lacks lane by lane. Without a mask that is fast;
-        # with one it is 32 branches, and slow to compile.
+        # with one it is a branch for each, and slow to compile.
         if width > 2:
             return self.lane_by_lane(offsets)
         return plane.full_or_masked(
@@ -217,34 +221,21 @@ class _Transfer:
         )
 
     def transposed(self, offsets: Operand) -> list[Operand]:
-        """One plain load for each lane. An inactive lane repeats an active one's."""
+        """Plain accesses for each lane. An inactive lane repeats an active one's load."""
         plane, asm, width = self.plane, self.asm, self.access.width
         form = plane.affine(self.access.offset) if plane.mask.is_full else None
         if form is None:
             first = asm.extract(offsets, plane.first_lane())
             spilled = asm.alloca(offsets.type, _CACHE_LINE)
-            asm.store(plane.blend(offsets, asm.splat(first, LANES)), spilled)
-            cells = [asm.address(spilled, offsets.element, lane) for lane in IOTA]
+            asm.store(plane.blend(offsets, asm.splat(first, self.lanes)), spilled)
+            cells = [asm.address(spilled, offsets.element, lane) for lane in range(self.lanes)]
             starts = [self.at(asm.load(cell, offsets.element)) for cell in cells]
         else:
-            starts = [self.start_of(form, lane, form.pattern[lane]) for lane in IOTA]
-        rows = [asm.load(start, self.element, width, self.size) for start in starts]
-        count = min(max(plane.features.vector_bits // (8 * self.size), width), LANES) // width
-        registers = [asm.concatenate(rows[at : at + count]) for at in range(0, LANES, count)]
-        return self.deinterleave(registers, width)
-
-    def deinterleave(self, registers: list[Operand], width: int) -> list[Operand]:
-        """Part even elements from odd, again and again. In one step LLVM takes twice as many."""
-        if width == 1:
-            return [self.asm.concatenate(registers)]
-        pairs = list(zip(registers[::2], registers[1::2], strict=True))
-        halves = [
-            self.deinterleave(
-                [self.asm.shuffle(a, range(odd, 2 * a.lanes, 2), b) for a, b in pairs], width // 2
-            )
-            for odd in (0, 1)
-        ]
-        return [component for pair in zip(*halves, strict=True) for component in pair]
+            starts = [self.start_of(form, lane, form.pattern[lane]) for lane in range(self.lanes)]
+        if not self.storing:
+            return load_rows(asm, starts, self.element, width)
+        store_rows(asm, starts, self.data)
+        return []
 
     def gathered(self, offsets: Operand) -> list[Operand]:
         active = self.plane.expand(self.plane.mask.bits)

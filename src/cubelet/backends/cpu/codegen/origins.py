@@ -15,7 +15,7 @@ from cubelet.ir import (
     Value,
     blocks_of,
 )
-from cubelet.passes.lanes import LANES, Lanes
+from cubelet.passes.lanes import Lanes
 
 
 class Origins:
@@ -44,12 +44,13 @@ class Origins:
             accesses = [s for s in program.statements() if isinstance(s, Access)]
             read = {access.buffer for access in accesses if access.results}
             unread = set(program.arguments) - read
-            self._find_streams(program.root.body, unread, int(program.units > LANES))
+            self._find_streams(program.root.body, unread, False)
 
-    def _find_streams(self, block: Block, unread: set[Buffer], plane_loops: int) -> None:
+    def _find_streams(self, block: Block, unread: set[Buffer], in_loop: bool) -> None:
         for statement in block:
             store = isinstance(statement, Access) and statement.buffer in unread
-            if store and (plane_loops >= 0 or statement.args[0] in self.stepping):
+            if store and (not in_loop or statement.args[0] in self.stepping):
                 self.streams.add(statement)
             for inner in blocks_of(statement):
-                self._find_streams(inner, unread, plane_loops - isinstance(statement, Loop))
+                is_own = isinstance(statement, Loop) and not statement.is_layout
+                self._find_streams(inner, unread, in_loop or is_own)

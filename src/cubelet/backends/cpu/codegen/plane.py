@@ -2,7 +2,7 @@
 
 A value is held as a scalar if it is the same in every lane, as scalars and a pattern if it is
 affine, and otherwise as a vector. A 64-bit integer whose range allows is a vector of `i32`, a half
-is an `i16`, and a bool may be the bits of an `i32`. Inactive lanes hold anything but poison.
+is an `i16`, and a bool may be a bit of an integer. Inactive lanes hold anything but poison.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ from dataclasses import dataclass, field
 
 from cubelet.backends.cpu.abi import Features
 from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant, constants
+from cubelet.backends.cpu.mapping import Mapping
 from cubelet.dtypes import DType, f32, f64, i32
 from cubelet.ir import Buffer, Const, Op, Program, TargetProperties, Value, bits_of
 from cubelet.passes.intervals import Interval, contains, whole
-from cubelet.passes.lanes import FLAT, LANES, Lanes, Pattern
+from cubelet.passes.lanes import FLAT, Lanes, Pattern
 from cubelet.passes.ranges import Ranges
 
 _WRAPPING = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul"}
@@ -66,9 +67,6 @@ class Mask:
         return self.fill is Fill.FULL
 
 
-FULL = Mask(constant("i32", -1), Fill.FULL)
-
-
 def element_of(dtype: DType) -> str:
     return {f32: "float", f64: "double"}.get(dtype) or ("i1" if dtype.is_bool else f"i{dtype.bits}")
 
@@ -81,18 +79,37 @@ def fits_i32(interval: Interval) -> bool:
     return contains(_I32, interval)
 
 
+def lane_bits(dtype: DType, interval: Interval) -> int:
+    """The width of the narrowest element that a vector of this type and range is held in."""
+    if dtype.is_bool:
+        return 8
+    return 32 if dtype.is_integer and dtype.bits == 64 and fits_i32(interval) else dtype.bits
+
+
 def literal(value: Const) -> Operand:
     return constant(element_of(value.type), bits_of(value) if value.type.is_half else value.value)
 
 
 class Plane:
-    def __init__(self, program: Program, target: TargetProperties, features: Features) -> None:
+    def __init__(
+        self,
+        program: Program,
+        target: TargetProperties,
+        features: Features,
+        mapping: Mapping,
+        asm: Assembler,
+    ) -> None:
         self.program = program
         self.features = features
+        self.mapping = mapping
+        self.width = mapping.lanes
         self.ranges = Ranges(program, target)
-        self.lanes = Lanes(program, self.ranges)
-        self.asm = Assembler()
-        self.mask = FULL
+        self.lanes = Lanes(program, self.ranges, self.width)
+        self.iota = self.lanes.iota
+        self.asm = asm
+        self.word = f"i{self.width}"
+        """The type that has a bit for each lane."""
+        self.mask = self.full = Mask(constant(self.word, -1), Fill.FULL)
         self.forms: dict[Value, Form] = {}
         self.positions: dict[Op, Form] = {}
         self.pointers: dict[Buffer, Operand] = {}
@@ -131,7 +148,7 @@ class Plane:
             if form.element != element:
                 narrowed = isinstance(value, Const) and constant(element, value.value)
                 form = narrowed or asm.resize(form, element)
-            return asm.splat(form, LANES)
+            return asm.splat(form, self.width)
         if form.element == element:
             return form
         inst = value.source
@@ -142,13 +159,16 @@ class Plane:
 
     def spread(self, form: Affine, element: str) -> Operand:
         asm = self.asm
-        total = asm.splat(asm.resize(form.base, element), LANES)
+        total = asm.splat(asm.resize(form.base, element), self.width)
         if form.pattern != FLAT:
-            total = asm.binary("add", total, constants(element, form.pattern))
+            total = asm.binary("add", total, self.steps(element, form.pattern))
         for pattern, factor in form.factors.items():
-            scale = asm.splat(asm.resize(factor, element), LANES)
-            total = asm.binary("add", total, asm.binary("mul", scale, constants(element, pattern)))
+            scale = asm.splat(asm.resize(factor, element), self.width)
+            total = asm.binary("add", total, asm.binary("mul", scale, self.steps(element, pattern)))
         return total
+
+    def steps(self, element: str, pattern: Pattern) -> Operand:
+        return constants(element, pattern[: self.width])
 
     def bits(self, value: Value) -> Bits:
         form = self.form(value)
@@ -157,21 +177,22 @@ class Plane:
         assert isinstance(form, Operand)
         if form.lanes:
             return Bits(self.pack(form))
-        return Bits(self.asm.resize(form, "i32"), regular=True)
+        return Bits(self.asm.resize(form, self.word), regular=True)
 
     def pack(self, truths: Operand) -> Operand:
-        return self.asm.convert("bitcast", truths, "i32", 0)
+        return self.asm.convert("bitcast", truths, self.word, 0)
 
     def expand(self, bits: Operand) -> Operand:
-        """The bits of an `i32` as a vector of bools."""
+        """The bits of an integer as a vector of bools."""
         asm = self.asm
-        if bits == FULL.bits:
-            return constant("i1", True, LANES)
+        if bits == self.full.bits:
+            return constant("i1", True, self.width)
         if self.features.has_mask_registers:
-            return asm.convert("bitcast", bits, "i1", LANES)
+            return asm.convert("bitcast", bits, "i1", self.width)
         # Left to itself, LLVM would go through a vector of bytes.
-        own = constants("i32", [1 << lane for lane in range(LANES)])
-        return asm.compare("ne", asm.binary("and", asm.splat(bits, LANES), own), 0)
+        own = constants("i32", [1 << lane for lane in range(self.width)])
+        every = asm.splat(asm.resize(bits, "i32", signed=False), self.width)
+        return asm.compare("ne", asm.binary("and", every, own), 0)
 
     def blend(self, active: Operand, inactive: Operand) -> Operand:
         if self.mask.is_full:
@@ -184,13 +205,16 @@ class Plane:
     def first_lane(self) -> Operand:
         if self.mask.is_full:
             return constant("i32", 0)
-        return self.asm.intrinsic("cttz", self.mask.bits, constant("i1", True))
+        return self.asm.intrinsic("cttz", self.mask_word(), constant("i1", True))
 
     def last_lane(self) -> Operand:
         if self.mask.is_full:
-            return constant("i32", LANES - 1)
-        leading = self.asm.intrinsic("ctlz", self.mask.bits, constant("i1", True))
-        return self.asm.binary("xor", leading, LANES - 1)
+            return constant("i32", self.width - 1)
+        leading = self.asm.intrinsic("ctlz", self.mask_word(), constant("i1", True))
+        return self.asm.binary("xor", leading, 31)
+
+    def mask_word(self) -> Operand:
+        return self.asm.resize(self.mask.bits, "i32", signed=False)
 
     def in_lane(self, value: Value, lane: Callable[[], Operand]) -> Operand:
         if self.lanes.is_uniform(value):
@@ -213,7 +237,9 @@ class Plane:
         if mask.is_full or mask.fill > worst:
             return emit()
         partial = Mask(mask.bits, Fill.PARTIAL)
-        return self.asm.either(self.is_full(), self.using(FULL, emit), self.using(partial, emit))
+        return self.asm.either(
+            self.is_full(), self.using(self.full, emit), self.using(partial, emit)
+        )
 
     def using(self, mask: Mask, emit: Callable[[], list[Operand]]) -> Callable[[], list[Operand]]:
         def masked() -> list[Operand]:

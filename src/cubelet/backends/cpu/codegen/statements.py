@@ -21,6 +21,7 @@ class Statements:
     def __init__(self, plane: Plane) -> None:
         self.plane = plane
         self.origins = Origins(plane.program, plane.lanes)
+        self.used = {arg for statement in plane.program.statements() for arg in statement.args}
 
     def emit(self, statement: Inst | Access) -> None:
         plane, op = self.plane, statement.op
@@ -40,7 +41,7 @@ class Statements:
         plane = self.plane
         check_bounds(plane, access)
         if access.op in ATOMICS:
-            emit_atomic(plane, access)
+            emit_atomic(plane, access, self.origins, self.used)
         elif access.op is not Op.CHECK:
             emit_transfer(plane, access, self.origins)
 

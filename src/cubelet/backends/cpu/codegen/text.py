@@ -1,4 +1,4 @@
-"""Write one LLVM function as text, which is many times faster than building it through llvmlite."""
+"""Write LLVM functions as text, which is many times faster than building it through llvmlite."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ def constants(element: str, numbers: Sequence[float]) -> Operand:
 
 class Assembler:
     def __init__(self) -> None:
+        self.functions: list[str] = []
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.globals: dict[str, str] = {}
@@ -100,19 +101,19 @@ class Assembler:
     def freeze(self, value: Operand) -> Operand:
         return self.define(value.element, value.lanes, f"freeze {value}")
 
-    def call(self, name: str, like: Operand | None, *args: Operand) -> Operand:
+    def call(self, name: str, like: Operand | None, *args: Operand, flags: str = "") -> Operand:
         """Call an intrinsic whose result has the type of `like`, or is void."""
         result = like.type if like else "void"
         self.globals[name] = f"declare {result} @{name}({', '.join(arg.type for arg in args)})"
-        text = f"call {result} @{name}({', '.join(map(str, args))})"
+        text = f"call {flags}{result} @{name}({', '.join(map(str, args))})"
         if like:
             return self.define(like.element, like.lanes, text)
         self.emit(text)
         return Operand("void", 0, "")
 
-    def intrinsic(self, name: str, first: Operand, *rest: Operand) -> Operand:
+    def intrinsic(self, name: str, first: Operand, *rest: Operand, flags: str = "") -> Operand:
         """Call an intrinsic that is overloaded on its first operand, and gives that type."""
-        return self.call(f"llvm.{name}.{first.suffix}", first, first, *rest)
+        return self.call(f"llvm.{name}.{first.suffix}", first, first, *rest, flags=flags)
 
     def extract(self, vector: Operand, lane: Operand | int) -> Operand:
         lane = lane if isinstance(lane, Operand) else constant("i32", lane)
@@ -153,11 +154,16 @@ class Assembler:
         self.prologue.append(f"  store {initial}, {cell}")
         return cell
 
-    def address(self, base: Operand, element: str, offset: Operand | int) -> Operand:
+    def address(
+        self, base: Operand, element: str, offset: Operand | int, inside: bool = False
+    ) -> Operand:
+        """With `inside`, the address is surely within the base's own allocation."""
         if offset == 0:
             return base
         offset = offset if isinstance(offset, Operand) else constant("i64", offset)
-        return self.define("ptr", offset.lanes, f"getelementptr {element}, {base}, {offset}")
+        return self.define(
+            "ptr", offset.lanes, f"getelementptr {'inbounds ' * inside}{element}, {base}, {offset}"
+        )
 
     def load(self, pointer: Operand, element: str, lanes: int = 0, align: int = 1) -> Operand:
         type = Operand(element, lanes, "").type
@@ -177,9 +183,10 @@ class Assembler:
         if unroll:
             self.emit(f"br label %{label}")
             return
-        loop = f"!{next(self._numbers) + 2}"
+        loop = f"!{next(self._numbers) + 3}"
         self.globals["!1"] = '!1 = !{!"llvm.loop.unroll.disable"}'
-        self.globals[loop] = f"{loop} = distinct !{{{loop}, !1}}"
+        self.globals["!2"] = '!2 = !{!"llvm.loop.isvectorized", i32 1}'
+        self.globals[loop] = f"{loop} = distinct !{{{loop}, !1, !2}}"
         self.emit(f"br label %{label}, !llvm.loop {loop}")
 
     def enter(self, hint: str) -> str:
@@ -220,6 +227,10 @@ class Assembler:
             for (a, x), (b, y) in zip(*sides, strict=True)
         ]
 
-    def module(self, signature: str) -> str:
-        head = [f"define {signature} {{", "entry:"]
-        return "\n".join([*head, *self.prologue, *self.lines, "}", *self.globals.values(), ""])
+    def finish(self, signature: str) -> None:
+        """End the function, and begin another."""
+        self.functions += [f"define {signature} {{", "entry:", *self.prologue, *self.lines, "}"]
+        self.prologue, self.lines, self.current = [], [], "entry"
+
+    def module(self) -> str:
+        return "\n".join([*self.functions, *self.globals.values(), ""])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from cubelet.passes.lanes import LANES, Pattern
+from cubelet.passes.lanes import Pattern
 
 _WIDEST_STRIDE = 8
 _WIDEST_WITH_GAPS_TO_STORE = 4
@@ -67,12 +67,12 @@ class Window:
 
 @lru_cache(maxsize=256)
 def plan_windows(
-    pattern: Pattern, scaled: tuple[Pattern, ...], width: int, storing: bool = False
+    lanes: int, pattern: Pattern, scaled: tuple[Pattern, ...], width: int, storing: bool = False
 ) -> list[Window] | None:
     """The cheapest equal runs in which no run-time stride plays a part, if there are any."""
     plans = []
-    for length in (32, 16, 8, 4):
-        runs = [slice(first, first + length) for first in range(0, LANES, length)]
+    for length in (n for n in (32, 16, 8, 4) if n <= lanes):
+        runs = [slice(first, first + length) for first in range(0, lanes, length)]
         if any(len(set(steps[run])) > 1 for steps in scaled for run in runs):
             continue
         windows = []

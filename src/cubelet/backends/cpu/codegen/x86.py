@@ -13,12 +13,13 @@ def _split(asm: Assembler, vector: Operand, lanes: int) -> list[Operand]:
 def gather(plane: Plane, base: Operand, element: str, offsets: Operand, active: Operand) -> Operand:
     """Elements of 32 or 64 bits at `i32` offsets. LLVM's own gather often widens those first."""
     asm, bits = plane.asm, Operand(element, 0, "").bits
-    lanes = plane.features.vector_bits // bits
+    lanes = min(plane.features.vector_bits // bits, plane.width)
     real, letter = ("float", "s") if bits == 32 else ("double", "d")
-    if plane.features.has_mask_registers:
+    if lanes * bits == 512:
         name, scale = f"llvm.x86.avx512.mask.gather.dp{letter}.512", constant("i32", bits // 8)
     else:
-        name, scale = f"llvm.x86.avx2.gather.d.p{letter}.256", constant("i8", bits // 8)
+        name = f"llvm.x86.avx2.gather.d.p{letter}" + ".256" * (lanes * bits == 256)
+        scale = constant("i8", bits // 8)
         active = asm.convert("bitcast", asm.resize(active, f"i{bits}"), real)
     zeros = constant(real, 0, lanes)
     pairs = zip(_split(asm, offsets, lanes), _split(asm, active, lanes), strict=True)
@@ -36,10 +37,12 @@ def permute(asm: Assembler, values: Operand, sources: Operand) -> Operand:
 
 def rsqrt(asm: Assembler, x: Operand) -> Operand:
     """AVX-512's 14-bit estimate and one Newton step, which is within an ulp or two."""
-    name, everywhere = "llvm.x86.avx512.rsqrt14.ps.512", constant("i16", -1)
-    y = asm.concatenate(
-        [asm.call(name, half, half, half, everywhere) for half in _split(asm, x, 16)]
-    )
+    lanes = min(max(x.lanes, 4), 16)
+    name = f"llvm.x86.avx512.rsqrt14.ps.{32 * lanes}"
+    everywhere = constant("i16" if lanes == 16 else "i8", -1)
+    parts = _split(asm, x if x.lanes else asm.splat(x, lanes), lanes)
+    y = asm.concatenate([asm.call(name, part, part, part, everywhere) for part in parts])
+    y = y if x.lanes else asm.extract(y, 0)
     error = asm.intrinsic("fma", asm.binary("fmul", x, y), y, x.like(-1))
     refined = asm.intrinsic("fma", asm.binary("fmul", y, -0.5), error, y)
     # For 0 and infinity the estimate is exact, and the step gives NaN.

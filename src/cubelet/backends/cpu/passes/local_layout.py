@@ -10,26 +10,25 @@ import dataclasses
 
 from cubelet.ir import Access, Builder, Op, Program, Space, Statement, Value
 from cubelet.ir.rewrite import rewrite
-from cubelet.passes.lanes import LANES
 
 
-def interleave_local_memory(program: Program) -> Program:
+def interleave_local_memory(program: Program, lanes: int) -> Program:
     widened = {
-        buffer: dataclasses.replace(buffer, length=buffer.length * LANES)
+        buffer: dataclasses.replace(buffer, length=buffer.length * lanes)
         for buffer in program.buffers_in(Space.LOCAL)
     }
-    if not widened:
+    if not widened or lanes == 1:
         return program
     program.buffers = [widened.get(buffer, buffer) for buffer in program.buffers]
 
     def rule(b: Builder, access: Statement) -> list[Value] | None:
         if not isinstance(access, Access) or access.buffer not in widened:
             return None
-        row = b.op(Op.MUL, access.offset, b.index(LANES))
+        row = b.op(Op.MUL, access.offset, b.index(lanes))
         first = b.op(Op.ADD, row, b.op(Op.UNIT_POS_PLANE))
         bounds, results = access.reported, []
         for k in range(access.width):
-            args = [b.op(Op.ADD, first, b.index(k * LANES)), *bounds, *access.operands[k : k + 1]]
+            args = [b.op(Op.ADD, first, b.index(k * lanes)), *bounds, *access.operands[k : k + 1]]
             loaded = [Value(result.type) for result in access.results[k : k + 1]]
             buffer = widened[access.buffer]
             b.block.append(dataclasses.replace(access, buffer=buffer, args=args, results=loaded))

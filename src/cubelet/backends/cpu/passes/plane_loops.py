@@ -5,7 +5,7 @@ them, a *segment*, becomes a loop over planes. A value that a later segment need
 if that takes only scalar work, and is otherwise kept in a slot with room for each plane.
 
 Needs barriers that every unit reaches. Afterwards there is no `SYNC_CUBE`, `UNIT_POS` or
-`PLANE_POS`, and all 32 lanes run the root.
+`PLANE_POS`, and every lane runs the root.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ from cubelet.ir import (
     walk,
 )
 from cubelet.ir.rewrite import Copier
-from cubelet.passes.lanes import LANES, Lanes
+from cubelet.passes.lanes import Lanes
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.simplify import simplify
 from cubelet.passes.uniformity import Uniformity, is_barrier
@@ -48,8 +48,8 @@ from cubelet.passes.uniformity import Uniformity, is_barrier
 _LONGEST_RECOMPUTED_CHAIN = 48
 
 
-def loop_over_planes(program: Program, target: TargetProperties) -> Program:
-    return simplify(_Splitter(program, target).run())
+def loop_over_planes(program: Program, target: TargetProperties, width: int) -> Program:
+    return simplify(_Splitter(program, target, width).run())
 
 
 @dataclass(eq=False)
@@ -64,10 +64,10 @@ class _Segment:
 
 
 class _Splitter:
-    def __init__(self, program: Program, target: TargetProperties) -> None:
-        self.program, self.target = program, target
+    def __init__(self, program: Program, target: TargetProperties, width: int) -> None:
+        self.program, self.target, self.width = program, target, width
         self.builder = Builder(program)
-        self.planes = -(-program.units // LANES)
+        self.planes = -(-program.units // self.width)
         self.whole: set[Statement] = set()
         """The statements that the cube runs as one."""
         self.reached_in_part: set[Label] = set()
@@ -83,7 +83,7 @@ class _Splitter:
         program = self.program
         if self.planes > 1 and any(map(is_barrier, program.statements())):
             self.uniformity = Uniformity(program)
-            self.lanes = Lanes(program, Ranges(program, self.target))
+            self.lanes = Lanes(program, Ranges(program, self.target), self.width)
             self.classify(program.root.body, {})
             for buffer in program.buffers_in(Space.LOCAL):
                 length = buffer.length * self.planes
@@ -202,9 +202,10 @@ class _Splitter:
             b.block, done = scope.body, scope.end
         else:
             loop = b.loop([], [b.index(0), b.index(self.planes), b.index(1)])
+            loop.is_layout = True
             b.block, done, plane = loop.body, loop.head, loop.counter or plane
-        unit = b.op(Op.ADD, b.op(Op.MUL, plane, b.index(LANES)), b.op(Op.UNIT_POS_PLANE))
-        if self.program.units % LANES:
+        unit = b.op(Op.ADD, b.op(Op.MUL, plane, b.index(self.width)), b.op(Op.UNIT_POS_PLANE))
+        if self.program.units % self.width:
             self.go_on_if(b.op(Op.LT, unit, b.index(self.program.units)), done)
         if arriving and self.goal:
             (goal,) = b.access(Op.LOAD, self.goal, plane)

@@ -23,7 +23,6 @@ from cubelet.ir import (
 )
 from cubelet.ir.rewrite import redefine, rewrite
 from cubelet.passes.intervals import contains
-from cubelet.passes.lanes import LANES
 from cubelet.passes.ranges import MAX_UNITS, Ranges
 from cubelet.passes.uniformity import Uniformity
 
@@ -31,8 +30,8 @@ _MOST_CARRIED = 16
 """Each carried value goes through memory in every iteration."""
 
 
-def run_strided_loops_in_step(program: Program, target: TargetProperties) -> Program:
-    if program.units <= LANES or not any(_is_counted(s) for s in program.statements()):
+def run_strided_loops_in_step(program: Program, target: TargetProperties, lanes: int) -> Program:
+    if program.units <= lanes or not any(_is_counted(s) for s in program.statements()):
         return program
     uniformity, ranges = Uniformity(program), Ranges(program, target)
 
@@ -44,7 +43,7 @@ def run_strided_loops_in_step(program: Program, target: TargetProperties) -> Pro
         terms = _beside_unit_pos(start, uniformity)
         if terms is None or not (uniformity.of(stop) and uniformity.of(step)):
             return
-        if steps[1] <= LANES or not all(
+        if steps[1] <= lanes or not all(
             contains((-MAX_UNITS, MAX_UNITS), i) for i in (starts, stops)
         ):
             return

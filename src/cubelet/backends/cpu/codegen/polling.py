@@ -1,0 +1,52 @@
+"""Let a loop that may never end be stopped, by Ctrl-C or by a fault in an earlier unit."""
+
+from __future__ import annotations
+
+from cubelet.backends.cpu.codegen.plane import Plane
+from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.ir import Access, Loop, Op, walk
+
+POLLER = Operand("ptr", 0, "%poller")
+_PERIOD = 1 << 16
+_OUTER_WEIGHT = 1 << 8
+"""An iteration of a loop that holds loops counts as this many."""
+_FEW_TRIPS, _SECONDS_OF_TRIPS = 16, 1 << 32
+
+
+def _weight(plane: Plane, loop: Loop) -> int:
+    """What an iteration counts for, or 0 if the loop ends soon enough by itself."""
+    inside = list(walk(loop.body))
+    is_outer = any(isinstance(statement, Loop) for statement in inside)
+    if loop.counter is not None:
+        low, high = plane.ranges.of(loop.counter)
+        if high - low < (_FEW_TRIPS if is_outer else _SECONDS_OF_TRIPS):
+            return 0
+        if not is_outer and any(isinstance(s, Access) and s.op is not Op.CHECK for s in inside):
+            return 0  # It most likely goes through an array.
+    return _OUTER_WEIGHT if is_outer else 1
+
+
+class Polls:
+    def __init__(self, plane: Plane) -> None:
+        self.asm = plane.asm
+        loops = (s for s in plane.program.statements() if isinstance(s, Loop) and not s.is_layout)
+        self.loops = {loop: weight for loop in loops if (weight := _weight(plane, loop))}
+        self.countdown = self.asm.variable(constant("i32", _PERIOD)) if self.loops else None
+
+    def count(self, loop: Loop) -> None:
+        """Emit the end of an iteration."""
+        if loop not in self.loops or self.countdown is None:
+            return
+        asm = self.asm
+        left = asm.binary("sub", asm.load(self.countdown, "i32"), self.loops[loop])
+        asm.store(left, self.countdown)
+        going, due, stopped = asm.label("going"), asm.label("poll"), asm.label("stopped")
+        asm.branch(asm.compare("sgt", left, 0), going, due, likely=True)
+        asm.start(due)
+        asm.store(constant("i32", _PERIOD), self.countdown)
+        function = asm.load(POLLER, "ptr").name
+        call = f"call i1 {function}({POLLER}) cold memory(inaccessiblemem: readwrite)"
+        asm.branch(asm.define("i1", 0, call), stopped, going)
+        asm.start(stopped)
+        asm.emit("ret void")
+        asm.start(going)

@@ -1,0 +1,129 @@
+"""The cost model: rank the mappings that a kernel allows, by their time in its example launch."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from cubelet.backends.cpu import scatter
+from cubelet.backends.cpu.abi import Features
+from cubelet.backends.cpu.cycles import Cycles
+from cubelet.backends.cpu.mapping import Mapping
+from cubelet.backends.cpu.passes.example import Example
+from cubelet.backends.cpu.passes.steps import Rows
+from cubelet.errors import Location
+from cubelet.ir import Builder, Form, Inst, Op, Program, Space, TargetProperties
+from cubelet.ir.program import LANE_COUNTS
+from cubelet.passes.lanes import LANES
+from cubelet.passes.plane_use import first_use_of_plane
+from cubelet.passes.ranges import Ranges
+from cubelet.passes.uniformity import is_barrier
+
+_CYCLES_PER_NANOSECOND = 3
+_LOCK_CYCLES, _CONTENDED_LOCK_CYCLES = 14, 60
+_STEP_CYCLES, _ROW_CYCLES = 1.5, 12
+_FIRST_LEVEL_CACHE = 32768
+_TYPICAL_EXTENT, _TYPICAL_CUBES = 1024, 1024
+_CUBE_BIAS = 1.25
+"""A kernel with cubes of its own is most likely written for planes of 32."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mapping: Mapping
+    nanoseconds: float
+    step_nanoseconds: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    estimates: list[Estimate]
+    """The fastest first."""
+    notes: list[tuple[Location | None, str]]
+    """What sways the choice, and where."""
+
+
+def rank_mappings(
+    program: Program, target: TargetProperties, features: Features, threads: int, is_typical: bool
+) -> Ranking:
+    """`program` is settled. With `is_typical`, the example's shape gives way to a large one."""
+    widths, notes = _widths(program)
+    if len(widths) == 1 and program.forall is None and not scatter.can_unlock(program):
+        return Ranking([Estimate(Mapping(widths[0]), 0, 0)], notes)
+    shape = program.forall.shape if program.forall else ()
+    example = Example(program, dict.fromkeys(shape, _TYPICAL_EXTENT) if is_typical else None)
+    ranges = Ranges(program, target)
+    found: list[tuple[Estimate, Cycles]] = []
+    for axis in reversed(range(len(shape))) if _is_free_of_cubes(program) else [None]:
+        cycles = Cycles(program, ranges, features, example, axis)
+        rows, length = _layout(program, example, axis)
+        for width in widths:
+            found += [
+                (e, cycles) for e in _estimates(cycles, Mapping(width, axis), rows, length, threads)
+            ]
+        if length >= 2 * LANES and not cycles.notes:
+            break  # No other axis can do better.
+    found.sort(key=lambda pair: pair[0].nanoseconds)
+    return Ranking([estimate for estimate, _ in found], [*notes, *found[0][1].notes])
+
+
+def _widths(program: Program) -> tuple[list[int], list[tuple[Location | None, str]]]:
+    if program.lanes:
+        return [program.lanes], [(None, f"the kernel asks for lanes={program.lanes}")]
+    if use := first_use_of_plane(program):
+        return [LANES], [(use.location, "the kernel sees its plane")]
+    for statement in program.statements():
+        if isinstance(statement, Inst) and statement.op is Op.PRINT:
+            return [LANES], [(statement.location, "the kernel prints")]
+        if is_barrier(statement):
+            widths = [next(n for n in LANE_COUNTS if n >= min(program.units, LANES))]
+            return widths, [(statement.location, "each plane more makes a barrier dearer")]
+    return list(reversed(LANE_COUNTS)), []
+
+
+def _is_free_of_cubes(program: Program) -> bool:
+    """Whether it is a `forall` that cannot tell how its units are laid out."""
+    return program.forall is not None and not any(
+        isinstance(s, Inst) and (s.op.form is Form.POSITION or s.op.collective or s.op is Op.PRINT)
+        for s in program.statements()
+    )
+
+
+def _layout(program: Program, example: Example, axis: int | None) -> tuple[int, int]:
+    """How many rows, or cubes, the launch has, and how many units are in each."""
+    if axis is None:
+        return program.example_cubes or _TYPICAL_CUBES, program.units
+    rows = Rows(Builder(program, []), program, 1, axis)
+    return max(example.of(rows.count) or 0, 1), example.of(rows.length) or _TYPICAL_EXTENT
+
+
+def _estimates(
+    cycles: Cycles, mapping: Mapping, rows: int, length: int, threads: int
+) -> list[Estimate]:
+    """With locked atomics, and without if they can do so."""
+    program, width, in_cubes = cycles.program, mapping.lanes, mapping.axis is None
+    full, rest = divmod(length, width)
+    steps = rows if in_cubes else rows * (full + bool(rest))
+    shares_lines = min(steps, threads) > 1 and length <= 16
+    row = _ROW_CYCLES + 0.0
+    if rest and full < 64:
+        row += 1.25 * cycles.of_plane(width, True, shares_lines) + 4
+    row += full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
+    # Code for many registers at once is long, and is scheduled less well.
+    row *= 1 + 0.02 * max(0, 32 * width / cycles.features.vector_bits - 4)
+    row *= 1.3 if program.bytes_in(Space.LOCAL) * width > _FIRST_LEVEL_CACHE else 1
+    row *= _CUBE_BIAS if in_cubes and width < min(LANES, length) else 1
+    work = rows * row / _CYCLES_PER_NANOSECOND
+    share = math.ceil(steps / threads) / steps
+    if not cycles.locks:
+        return [Estimate(mapping, work * share, work / steps)]
+    size = scatter.bytes_in(program, cycles.example.of)
+    locks = cycles.locks * rows * length / width
+    is_contended = threads > 1 and size < 1024 * threads
+    lock_time = locks * (_CONTENDED_LOCK_CYCLES if is_contended else _LOCK_CYCLES * share)
+    found = [Estimate(mapping, work * share + lock_time / _CYCLES_PER_NANOSECOND, work / steps)]
+    if scatter.can_unlock(program):
+        most = min(steps, threads) if scatter.private_operations(program) else 1
+        time = scatter.divide_work(work, size, most)[0]
+        found.append(Estimate(Mapping(width, mapping.axis, locked=False), time, work / steps))
+    return found

@@ -1,0 +1,83 @@
+"""A kernel's code for each mapping that its launches have needed."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+from collections.abc import Mapping as Metadata
+from dataclasses import dataclass
+from typing import Any
+
+from cubelet.backends.cpu import abi, pool
+from cubelet.backends.cpu.compiler import CpuCompiler
+from cubelet.backends.cpu.jit import Library
+from cubelet.backends.cpu.mapping import Mapping
+from cubelet.ir import Program
+from cubelet.runtime.cache.disk import build_cached
+from cubelet.runtime.contract.compiler import CompiledKernel
+from cubelet.runtime.forks import SETUP_LOCK
+
+
+@dataclass(eq=False)
+class Variant:
+    mapping: Mapping
+    record: pool.Variant
+    library: Library
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self.record)
+
+
+class Variants:
+    """None is unloaded before the kernel is, so native code may keep their addresses."""
+
+    def __init__(self, compiler: CpuCompiler, compiled: CompiledKernel, program: Program) -> None:
+        self.compiler, self._program = compiler, program
+        self._prints = any(site.pieces for site in program.sites)
+        self._has_atomics = bool(program.explicit_atomics())
+        self.metadata: Metadata[str, Any] = compiled.metadata
+        """That of the first."""
+        self.compile_seconds = 0.02 + 3e-6 * len(compiled.source)
+        """Roughly what another would take."""
+        self._loaded: dict[Mapping, Variant] = {}
+        self.first = self._load(compiled)
+
+    def __contains__(self, mapping: Mapping) -> bool:
+        return mapping in self._loaded
+
+    def get(self, mapping: Mapping, launch: Program) -> Variant:
+        """`launch` is the program, with the launch that needs the code for its example."""
+        if mapping not in self._loaded:
+            with SETUP_LOCK:
+                if mapping not in self._loaded:
+                    key = "variant", self.metadata["digest"], repr(mapping)
+                    self._load(
+                        build_cached(key, lambda: self.compiler.compile_program(launch, mapping))
+                    )
+        return self._loaded[mapping]
+
+    def fallback(self, variant: Variant, launch: Program) -> Variant:
+        """Its twin for arrays that overlap."""
+        twin = self.get(dataclasses.replace(variant.mapping, overlapping=True), launch)
+        variant.record.fallback = twin.address
+        return twin
+
+    def _load(self, compiled: CompiledKernel) -> Variant:
+        assert compiled.binary is not None
+        metadata = compiled.metadata
+        mapping, cost = Mapping(**metadata["mapping"]), metadata["step_cost"]
+        library = Library(compiled.binary, [abi.ENTRY, *[abi.PLAN] * metadata["has_plan"]], {})
+        units = self._program.units if mapping.axis is None else mapping.lanes
+        record = pool.Variant(
+            entry=library[abi.ENTRY],
+            plan=library[abi.PLAN] if metadata["has_plan"] else 0,
+            scratch_bytes=metadata["scratch_bytes"],
+            step_cost=pool.UNKNOWN_COST
+            if cost is None or self._prints
+            else min(cost or 1, pool.UNKNOWN_COST),
+            longest_chunk=pool.CHUNK_UNITS // max(units, 1 if mapping.axis is not None else 256),
+            has_atomics=self._has_atomics or not mapping.locked,
+        )
+        variant = self._loaded[mapping] = Variant(mapping, record, library)
+        return variant
