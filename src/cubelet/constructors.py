@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from cubelet.array import DeviceArray, empty, empty_in_order_of, full, memory_order
-from cubelet.dtypes import f32
+from cubelet.dtypes import as_dtype, f32
+from cubelet.runtime import BufferView, ComputeClient, Memory
 from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.interop import as_array, locate
 from cubelet.runtime.contract import registry
@@ -48,8 +49,7 @@ def empty_like(
     >>> cb.empty_like(np.zeros((2, 3), order="F")).strides
     (1, 2)
     """
-    with unwatched():
-        client, view = locate(like.detach() if pytorch.is_tensor(like) else as_array(like))
+    client, view = _layout_of(like)
     client = registry.client(client if device is None else device)
     dtype = view.dtype if dtype is None else dtype
     if shape is not None:
@@ -108,3 +108,13 @@ def full_like(
         else array.transpose(memory_order(array.strides))
     )[...] = value
     return array
+
+
+def _layout_of(like: Any) -> tuple[ComputeClient | None, BufferView]:
+    """The view is never read, so it serves for arrays that no kernel could take."""
+    like = like.detach() if pytorch.is_tensor(like) else as_array(like)
+    if isinstance(like, np.ndarray):
+        dtype = as_dtype(like.dtype.newbyteorder("="))
+        return None, BufferView(Memory(0, 0), 0, dtype, like.shape, like.strides)
+    with unwatched():
+        return locate(like)

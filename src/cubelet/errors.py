@@ -7,6 +7,9 @@ import sys
 import warnings
 from dataclasses import dataclass
 
+_OWN_ALGORITHMS = os.path.join(os.path.dirname(__file__), "algorithms", "")
+"""Their kernels call the user's functions, and their lines would tell the user nothing."""
+
 
 @dataclass(frozen=True, slots=True)
 class Location:
@@ -39,7 +42,8 @@ def describe(message: str, location: Location | None, kernel: str | None) -> str
     calls: dict[str, None] = {}  # A recursive helper repeats its call site.
     caller = location.caller
     while caller is not None:
-        calls[f"  called from {caller}: {caller.text.strip()}"] = None
+        if not caller.file.startswith(_OWN_ALGORITHMS):
+            calls[f"  called from {caller}: {caller.text.strip()}"] = None
         caller = caller.caller
     return "\n".join([heading, location.excerpt(), message, *calls])
 

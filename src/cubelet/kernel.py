@@ -122,7 +122,7 @@ class Kernel:
     def _as_method(self) -> Kernel:
         """The same kernel, for launches whose `self` is the object that it was looked up on."""
         twin: Kernel = Kernel(*self.__reduce__()[1])
-        twin._kinds = (SelfArg(self.function), *self._kinds[1:])
+        twin._kinds = (SelfArg(self.function, is_bound=True), *self._kinds[1:])
         return twin
 
     @functools.cached_property
@@ -133,7 +133,10 @@ class Kernel:
         is_wrapper = wrapped is not python and inspect.isfunction(wrapped)
         beneath = Function(wrapped).annotations if is_wrapper else {}
         parameters = self.function.signature.parameters.values()
-        return tuple(parameter_kind(p, annotations[p.name], beneath) for p in parameters)
+        kinds = tuple(parameter_kind(p, annotations[p.name], beneath) for p in parameters)
+        if self._names[:1] == ("self",) and kinds[0] is None:
+            return SelfArg(self.function, is_bound=False), *kinds[1:]
+        return kinds
 
     def _bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace | None = None

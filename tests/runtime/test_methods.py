@@ -130,6 +130,27 @@ def test_it_binds_only_a_self_that_the_call_leaves_out():
     assert "self.value" in repr(launch.task(out).kernel_definition())
 
 
+def test_it_reaches_a_list_of_objects_and_may_be_called_through_its_class():
+    class Spring:
+        def __init__(self, stiffness):
+            self.stiffness, self.unread = stiffness, {1}
+
+        def force(self, x):
+            return self.stiffness * x
+
+    class Rig:
+        @cb.kernel
+        def pull(self, x):
+            x[0] = sum(spring.force(x[0]) for spring in self.springs)
+
+    rig = Rig()
+    for stiffnesses in [(1.0, 2.0)] * 3 + [(3.0, 4.0), (5.0, 6.0, 7.0)]:
+        rig.springs, x = list(map(Spring, stiffnesses)), np.ones(1)
+        rig.pull.forall(1)(x)
+        Rig.pull.forall(1)(rig, x)
+        assert x[0] == sum(stiffnesses) ** 2
+
+
 def test_mistakes_name_the_attribute():
     bodies = Bodies("sim")
     bodies.rate = {2}

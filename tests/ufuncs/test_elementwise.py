@@ -260,3 +260,15 @@ def test_tensors_and_jax_arrays_give_their_own_kind():
     result = blend(jnp.asarray(host), np.int32(2))
     assert isinstance(result, jnp.ndarray)
     assert_array_equal(result, blended(host, 2))
+
+
+def test_an_error_quotes_the_users_lines_and_no_others():
+    @cb.ufunc
+    def positive(a):
+        assert a > 0
+        return a
+
+    with pytest.raises(cb.KernelAssertionError, match="in kernel 'positive'") as caught:
+        positive(np.arange(3))
+    assert "assert a > 0" in str(caught.value)
+    assert "called from" not in str(caught.value)

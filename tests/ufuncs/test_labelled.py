@@ -105,6 +105,15 @@ def test_a_signature_joins_the_chunks_of_its_core_axes(monkeypatch):
         pending.compute()
 
 
+def test_lazy_work_runs_from_a_pickle_of_its_graph():
+    da, cloudpickle = pytest.importorskip("dask.array"), pytest.importorskip("cloudpickle")
+    host = floats(4, 3)
+    lazy = da.from_array(host, 2)
+    last = cb.ufunc(lambda a, out: cb.atomic_store(out, 0, a[-1]), signature="(n)->()")
+    for result, expected in ((affine(lazy, 0.5), 2 * host + 0.5), (last(lazy), host[:, -1])):
+        assert_array_equal(cloudpickle.loads(cloudpickle.dumps(result)).compute(), expected)
+
+
 def test_xarray_over_dask_stays_lazy():
     xr, da = pytest.importorskip("xarray"), pytest.importorskip("dask.array")
     a = xr.DataArray(floats(4, 3), dims=["y", "x"])

@@ -1,5 +1,6 @@
 """`DeviceArray`'s arithmetic and constructors give NumPy's values and types."""
 
+import gc
 import itertools
 import operator
 
@@ -119,6 +120,21 @@ def test_astype_and_the_like_forms_keep_the_memory_order(device):
     assert_array_equal(cb.full_like(array, [1, 2, 3]).numpy(), [[1, 2, 3]] * 2)
     assert_array_equal(cb.ones_like(array, cb.i32, shape=2).numpy(), np.int32([1, 1]), strict=True)
     assert_array_equal(cb.ones((), device=device).numpy(), np.float32(1), strict=True)
+
+
+def test_the_like_forms_take_arrays_that_no_kernel_could():
+    for like in (np.ones((2, 3), ">f8").T, np.ma.masked_all((3, 2)), np.broadcast_to(1.0, (3, 2))):
+        assert_array_equal(cb.zeros_like(like).numpy(), np.zeros((3, 2)), strict=True)
+
+
+def test_repeated_arithmetic_keeps_no_array_alive():
+    client = cb.client("sim", shared=False)
+    for _ in range(3):
+        x = cb.ones(100, device=client)
+        x += x[::-1] * 2
+    del x
+    gc.collect()
+    assert client.memory_usage().allocations == 0
 
 
 def test_asarray_computes_a_map_with_the_values_of_each_call(device):

@@ -81,7 +81,7 @@ def _check_missing(name: str, column: Any, kind: str, mapped: bool) -> None:
     remedy = "Drop or fill them, skip them with a function like cb.nansum, or pass np.asarray(x)"
     if not mapped:
         raise TypeError(f"{problem}. {remedy}")
-    warn(f"In cb.map, {problem}.\n{remedy}.")
+    warn(f"In cb.map or a ufunc, {problem}.\n{remedy}.")
 
 
 def _check_order(column: Any) -> None:
@@ -120,7 +120,7 @@ def _check_alignment(first: Any, second: Any) -> None:
         else:
             continue
         warn(
-            f"The {problem}, and cb.map pairs their elements by position.\nAlign them first, with "
+            f"The {problem}, and their elements are paired by position.\nAlign them first, with "
             "a.align(b) or xarray.broadcast(*xarray.align(a, b)), or pass np.asarray(x)."
         )
         return

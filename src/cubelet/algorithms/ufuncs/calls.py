@@ -20,6 +20,7 @@ from cubelet.algorithms.graphs import each_result, guard_options, results_as_ten
 from cubelet.algorithms.reduce.checks import is_awkward
 from cubelet.algorithms.ufuncs.schedule import Options, Scheduler
 from cubelet.runtime.arguments.interop import has_host_values, is_array
+from cubelet.runtime.contract.watchers import is_deferred
 from cubelet.runtime.graph.dispatch import Dispatcher, is_watched
 from cubelet.runtime.trace import Trace, example
 
@@ -83,7 +84,7 @@ class Caller:
         has_all_outs = all(array is not None for array in outs)
         if has_host_tensors(operands):
             return self._run(function, operands, out, dtype, as_tensors=not has_all_outs)
-        if has_all_outs and all(map(is_host_number, operands)):
+        if all(map(is_host_number, operands)) and (has_all_outs or not is_deferred()):
             return self._run(function, operands, out, dtype)
         converted, in_kind = plain(Mapped(function, operands))
         result = self._repeat(function, converted.operands, out, dtype)

@@ -77,6 +77,8 @@ class Scheduler:
 
         self._inputs = [x if _is_number(x) else view_of(x) for x in operands]
         self._given = [None if out is None else view_of(out) for out in outs]
+        if not owners:  # Numbers alone give NumPy's scalars.
+            launcher.follow(None)
         self._source = Source(launcher.client(), (), None, not any(owners))
         self._types = [
             x.dtype if isinstance(x, BufferView) else type_of_number(example(x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +63,11 @@ class _Guarded(Parcel[_Work]):
 
     def __init__(self, contents: _Work, captures: Captures | None) -> None:
         self._contents, self._captures = contents, captures
+        self._token = uuid.uuid4().bytes
+
+    def __dask_tokenize__(self) -> bytes:
+        """A pickle by reference would not tell apart two calls that captured different values."""
+        return self._token
 
     @property
     def contents(self) -> _Work:  # type: ignore[override]

@@ -17,9 +17,9 @@ from typing import Any
 from cubelet.frontend import Function
 from cubelet.language.guards import MISSING
 from cubelet.language.libraries import codes_within, is_users
-from cubelet.runtime.arguments.kinds import StructArg, built_in_kind
+from cubelet.runtime.arguments.kinds import StructArg, TupleArg, built_in_kind
 from cubelet.runtime.arguments.launch_arg import USER_KINDS, KernelBuilder, KernelLauncher
-from cubelet.runtime.trace import Op, Symbol, example
+from cubelet.runtime.trace import Op, Symbol, example, items
 
 
 def leaves_out_self(
@@ -48,12 +48,14 @@ def _binds(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 class SelfArg:
     """The object that a kernel was looked up on, and the plain objects that it holds."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, is_bound: bool) -> None:
         self._function = function
+        self._is_bound = is_bound
+        """If not, the call has passed it, and a dataclass or a callable stays what it is."""
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
         given = example(value)
-        if not _is_plain_object(given):
+        if not _is_plain_object(given) or (not self._is_bound and built_in_kind(given)):
             return launcher.add(value)
         names = _Names(self._function, given)
         if isinstance(value, Symbol):
@@ -67,22 +69,29 @@ class SelfArg:
 
 @dataclasses.dataclass(frozen=True)
 class _ObjectArg:
-    """Those of an object's attributes that have one of these names."""
+    """Those of an object's attributes that have one of these names; or a sequence of objects."""
 
     names: frozenset[str]
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
         given = example(value)
+        if type(given) in (list, tuple):
+            return tuple([launcher.add_nested(item, self._kind(item)) for item in items(value)])
         if isinstance(value, Symbol) and hasattr(given, "__dict__"):
             value.attribute("__dict__").length().fixed()
         fields = tuple(name for name in sorted(self.names) if _is_data(given, name))
         cls: type = type(given)
         struct = _struct_kind(cls, fields)
-        nested = {name: self for name in fields if _is_plain_object(getattr(given, name))}
+        nested = {name: self for name in fields if self._kind(getattr(given, name))}
         return struct, tuple(struct.register_fields(value, launcher, nested))
 
+    def _kind(self, value: Any) -> _ObjectArg | None:
+        return self if _plain_objects(example(value)) else None
+
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
-        return builder.build(compilation_arg, builder.name)
+        if isinstance(compilation_arg[0], StructArg):
+            return builder.build(compilation_arg, builder.name)
+        return TupleArg().expand(compilation_arg, builder)
 
 
 @functools.lru_cache(maxsize=256)
@@ -110,6 +119,11 @@ def _is_plain_object(value: Any) -> bool:
         return True
     is_callable_object = callable(value) and not hasattr(value, "__name__")
     return not isinstance(value, ModuleType) and (is_callable_object or not built_in_kind(value))
+
+
+def _plain_objects(value: Any) -> list[Any]:
+    """`value` if it is one, or those among its items."""
+    return list(filter(_is_plain_object, value if type(value) in (list, tuple) else [value]))
 
 
 def _is_data(owner: Any, name: str) -> bool:
@@ -154,8 +168,8 @@ class _Names:
         elif isinstance(value, (type, ModuleType)):
             if is_users(value.__module__ if isinstance(value, type) else value.__name__):
                 self._owners[id(value)] = value
-        elif _is_plain_object(value):
-            self._owners[id(value)] = value
+        else:
+            self._owners.update((id(owner), owner) for owner in _plain_objects(value))
 
     def _read_by(self, function: FunctionType) -> Iterator[Any]:
         """Note the names in its code, and give its globals and closure values."""
