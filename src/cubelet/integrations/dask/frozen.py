@@ -19,6 +19,7 @@ from cubelet.algorithms.reduce.accumulation import (
 )
 from cubelet.algorithms.reduce.recipe import Recipe
 from cubelet.algorithms.reduce.reduction import Reduction
+from cubelet.algorithms.ufuncs.schedule import float_type_of, results_of
 from cubelet.dtypes import DType, integer_type
 from cubelet.frontend import func
 from cubelet.language.recording import Recording, begin, on_its_own
@@ -88,11 +89,10 @@ def frozen_map(sample: Source) -> Frozen | None:
     return _freeze(_map, (sample.function, form), dtypes, target, float_type)
 
 
-def frozen_ufunc(
-    function: Any, types: Sequence[DType | type], target: TargetProperties, float_type: DType
-) -> Frozen:
-    """An elementwise function, for operands of these types or of Python's."""
-    return _freeze(_map, function, tuple(types), target, float_type)
+def frozen_ufunc(name: str, function: Any, types: Sequence[DType | type], sample: Source) -> Frozen:
+    """An elementwise function, for operands of these types or of Python's, on `sample`'s device."""
+    form, target = results_of(name, function, types, sample), sample.client.target
+    return _freeze(_map, (function, form), tuple(types), target, float_type_of(types, sample))
 
 
 def _frozen_lift(recipe: Recipe) -> Frozen | None:

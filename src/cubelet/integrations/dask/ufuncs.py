@@ -13,7 +13,7 @@ import numpy as np
 
 from cubelet.algorithms.elementwise import is_host_number, source_of
 from cubelet.algorithms.ufuncs.calls import Caller
-from cubelet.algorithms.ufuncs.schedule import Options, float_type_of, type_of_number
+from cubelet.algorithms.ufuncs.schedule import Options, type_of_number
 from cubelet.algorithms.ufuncs.signature import Lengths, Signature
 from cubelet.dtypes import as_dtype
 from cubelet.errors import CubeletError
@@ -116,9 +116,8 @@ def for_dask(caller: Caller, function: Any, operands: tuple[Any, ...], out: Any,
 def _elementwise(work: _Work, arrays: list[Any]) -> Any:
     results = work(*[np.zeros(0, array.dtype) for array in arrays])
     types = [as_dtype(x) if isinstance(x, np.dtype) else type_of_number(x) for x in work.operands]
-    sample = source_of(np.zeros(1))
-    frozen = frozen_ufunc(work.function, types, sample.client.target, float_type_of(types, sample))
     options = work.caller.options
+    frozen = frozen_ufunc(options.name, work.function, types, source_of(np.zeros(1)))
     task = functools.partial(
         _on_chunks, Parcel(_Work(_caller_for(options), frozen, work.operands, work.dtype))
     )
