@@ -391,6 +391,8 @@ def fill_elements(value: Any, target: Any) -> None:
 
 def _as_bits(array: DeviceArray) -> DeviceArray:
     """The same bytes as unsigned integers: one kernel then serves every type of that width."""
+    if array.dtype.is_complex or array.dtype.is_record:
+        return array
     bits = integer_type(array.dtype.bits, signed=False)
     usable = bits in array.client.properties.element_types
     return array._with(replace(array._view, dtype=bits)) if usable else array

@@ -8,8 +8,8 @@ from typing import Any, Literal, Union
 
 import numpy as np
 
-Kind = Literal["b", "i", "u", "f"]
-"""NumPy's letters for a bool, a signed integer, an unsigned one and a float."""
+Kind = Literal["b", "i", "u", "f", "c", "V"]
+"""NumPy's letters for a bool, a signed and an unsigned integer, a float, a complex and a record."""
 
 
 class DType:
@@ -29,6 +29,10 @@ class DType:
         self.is_integer = kind in ("i", "u")
         self.is_signed = kind == "i"
         self.is_half = kind == "f" and bits == 16
+        self.is_complex = kind == "c"
+        self.is_record = kind == "V"
+        self.part: DType = self
+        """The type of each part of a complex number, and for any other the type itself."""
         self.max: Any
         """The largest finite value."""
         self.min: Any
@@ -39,16 +43,16 @@ class DType:
             self.min = -self.max
         elif self.is_bool:
             self.min, self.max = False, True
-        else:
+        elif self.is_integer:
             self.min = -(1 << (bits - 1)) if self.is_signed else 0
             self.max = self.min + (1 << bits) - 1
 
     @property
     def eps(self) -> float:
         """The gap between 1 and the next larger value of a float type."""
-        if not self.is_float:
+        if not self.part.is_float:
             raise AttributeError(f"{self.name} has no eps: only float types do")
-        return 2.0**-self.mantissa_bits
+        return 2.0**-self.part.mantissa_bits
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -101,6 +105,17 @@ class DType:
         return self.name
 
 
+class RecordType(DType):
+    """The element type of a record array. There is one instance for each of NumPy's dtypes."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        super().__init__(str(dtype), "V", 8 * dtype.itemsize)
+        self.dtype = dtype
+
+    def __reduce__(self) -> Any:
+        return as_dtype, (self.dtype,)
+
+
 bool_ = DType("bool", "b", 8)
 i8 = DType("i8", "i", 8)
 i16 = DType("i16", "i", 16)
@@ -114,17 +129,27 @@ f16 = DType("f16", "f", 16, 10)
 bf16 = DType("bf16", "f", 16, 7)
 f32 = DType("f32", "f", 32, 23)
 f64 = DType("f64", "f", 64, 52)
+c64 = DType("c64", "c", 64)
+c128 = DType("c128", "c", 128)
+c64.part, c128.part = f32, f64
 # These two stand for the target's index width. `resolve` replaces them, so the IR never holds one.
 isize = DType("isize", "i", 64)
 usize = DType("usize", "u", 64)
 
 ELEMENT_TYPES = (bool_, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64)
+"""Those that the IR has. The front end spells out complex numbers and records in them."""
+COMPLEX_TYPES = (c64, c128)
 _INTEGERS = {(t.bits, t.is_signed): t for t in ELEMENT_TYPES if t.is_integer}
-_FROM_NUMPY = {t.dtype: t for t in ELEMENT_TYPES if t is not bf16}
+_FROM_NUMPY = {t.dtype: t for t in ELEMENT_TYPES + COMPLEX_TYPES if t is not bf16}
 
 
 def integer_type(bits: int, signed: bool) -> DType:
     return _INTEGERS[bits, signed]
+
+
+def complex_type(part: DType) -> DType:
+    """The narrowest complex type whose parts hold this float type."""
+    return c128 if part is f64 else c64
 
 
 def resolve(dtype: DType, index_bits: int = 64) -> DType:
@@ -151,6 +176,8 @@ def as_dtype(spec: Any) -> DType:
         return found
     if dtype.name == "bfloat16" and dtype.isnative:
         return bf16
+    if dtype.names and dtype.itemsize and not dtype.hasobject:
+        return _FROM_NUMPY.setdefault(dtype, RecordType(dtype))
     if not dtype.isnative:
         raise TypeError(
             f"dtype {dtype.str!r} has the wrong byte order for this machine; "
@@ -161,7 +188,7 @@ def as_dtype(spec: Any) -> DType:
             f'unsupported dtype {dtype}; pass x.view("i8"), which counts in that unit '
             "and has the least integer for NaT"
         )
-    supported = ", ".join(t.name for t in ELEMENT_TYPES)
+    supported = ", ".join(t.name for t in ELEMENT_TYPES + COMPLEX_TYPES)
     raise TypeError(f"unsupported dtype {dtype}; the element types are {supported}")
 
 

@@ -43,7 +43,7 @@ from cubelet.runtime.arguments.shapes import Form, Ranged, declare_shape, forall
 from cubelet.runtime.arguments.sharing import is_private
 from cubelet.runtime.cache.loaded import SpecialisationTable
 from cubelet.runtime.cache.task import KernelId, KernelTask, current_request
-from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
+from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel, require_separate
 from cubelet.runtime.contract.compiler import KernelDefinition
 from cubelet.runtime.contract.watchers import WATCHERS
 from cubelet.runtime.graph.dispatch import Dispatcher, guard_entry, is_watched, make_dispatcher
@@ -51,6 +51,7 @@ from cubelet.runtime.graph.graph import Graph, Node
 from cubelet.runtime.memory.overlap import are_apart
 from cubelet.runtime.memory.views import BufferView
 from cubelet.runtime.trace import Integer, Op, Trace, example, greatest
+from cubelet.stdlib import complex_maths, linalg  # noqa: F401 - they enter their rules
 
 _U32_LIMIT = AddressType.U32.limit
 _MOST_DISPATCHERS = 16
@@ -228,13 +229,18 @@ class Launch:
             check_narrow_target(self._kernel.name, launcher, client.device)
 
         def load(key: KernelId) -> LoadedKernel:
-            return table.find(client, key) or table.load(client, self._task(key, launcher))
+            found = table.find(client, key) or table.load(client, self._task(key, launcher))
+            if all(fact.holds(launcher.scalars) for fact in found.facts):
+                return found
+            return load(key._replace(variant=key.variant + 1))
 
         loaded = load(kernel_id)
         if loaded.apart and not are_apart(launcher.arrays, loaded.apart):
             loaded = load(kernel_id := kernel_id._replace(overlapping=True))
         if not all(is_private(launcher.arrays[k].memory) for k in loaded.private):
             loaded = load(kernel_id._replace(shared=True))
+        if loaded.separate:
+            require_separate(loaded, launcher.arrays)
         return client, Node(loaded, cube_count, launcher.arrays, launcher.scalars)
 
     def task(self, /, *args: Any, **kwargs: Any) -> KernelTask:

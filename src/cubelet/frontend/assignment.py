@@ -8,15 +8,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cubelet.errors import KernelCompileError
+from cubelet.frontend.aligner import Aligner, Mismatch
 from cubelet.frontend.calls import call, user_method
 from cubelet.frontend.frame import Frame, picked_row
 from cubelet.frontend.iteration import Counted, items
-from cubelet.frontend.operators import subscript
-from cubelet.frontend.values import LITERALS, Aligner, Mismatch, OneShot, conform, is_run_time
+from cubelet.frontend.operators import attribute, subscript
+from cubelet.frontend.values import LITERALS, OneShot, conform, is_run_time
+from cubelet.language import elementwise
 from cubelet.language.arithmetic import select
 from cubelet.language.array import Array
+from cubelet.language.long import cannot_change
 from cubelet.language.memory import named
+from cubelet.language.operands import Compound
 from cubelet.language.promotion import accumulator
+from cubelet.language.records import Records, store
 from cubelet.language.scalar import (
     Constant,
     Power,
@@ -27,8 +32,9 @@ from cubelet.language.scalar import (
     cast,
     describe,
 )
+from cubelet.language.shaped import Shaped, is_advanced
+from cubelet.language.small import SmallArray
 from cubelet.language.tables import checked_index
-from cubelet.language.vector import Vector
 
 _PLAIN: dict[type, type] = {StartingInt: int, StartingFloat: float}
 
@@ -108,6 +114,8 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Any) -> list[tupl
 def place(frame: Frame, target: ast.expr) -> Place:
     if type(target) is ast.Name:
         return Place(partial(frame.evaluate, target), partial(_rebind, frame, target.id))
+    if isinstance(target, ast.Attribute):
+        return _attribute_place(frame, target)
     if not isinstance(target, ast.Subscript):
         return Place(partial(frame.evaluate, target), partial(_refuse_attribute, frame, target))
     outer = place(frame, target.value)
@@ -117,26 +125,68 @@ def place(frame: Frame, target: ast.expr) -> Place:
         base = outer.read()
     index = frame.evaluate(target.slice)
     frame.at(target)
-    view = base.locate(index) if isinstance(base, Array) else None
+    if isinstance(base, (Array, SmallArray, Records)) and not is_advanced(index):
+        return _view_place(frame, target, base, base.locate(index))
 
     def read() -> Any:
         frame.at(target)
-        if view is None:
-            return subscript(frame.flow, base, index)
-        return view if view.ndim else view.load()
+        return subscript(frame.flow, base, index)
 
     def write(value: Any) -> None:
         frame.at(target)
-        if id(base) in frame.flow.picks and not isinstance(base, tuple):
-            raise picked_row()
-        if view is not None:
-            view.store(value)
-        elif isinstance(base, Vector):
-            outer.write(base.replaced(index, value))
+        _refuse_picked(frame, base)
+        if isinstance(base, Shaped):
+            _set_selection(base, index, value)
+        elif isinstance(base, Compound) and base.is_sequence:
+            outer.write(base.replaced(index, value))  # type: ignore[attr-defined]
         else:
             _set_item(frame, base, index, value)
 
-    return Place(read, write, view)
+    return Place(read, write)
+
+
+def _view_place(frame: Frame, target: ast.expr, base: Any, view: Any) -> Place:
+    def read() -> Any:
+        frame.at(target)
+        return view if view.ndim else view[()]
+
+    def write(value: Any) -> None:
+        frame.at(target)
+        _refuse_picked(frame, base)
+        store(view, value)
+
+    return Place(read, write, view if isinstance(view, Array) else None)
+
+
+def _attribute_place(frame: Frame, target: ast.Attribute) -> Place:
+    owner, name = frame.evaluate(target.value), target.attr
+    frame.at(target)
+    if isinstance(owner, Records) and name in owner.fields and name not in owner.attributes:
+        return _view_place(frame, target, owner, owner.locate(name))
+    if isinstance(owner, Shaped) and name in ("real", "imag") and owner.dtype.is_complex:
+        return _view_place(frame, target, owner, getattr(owner, name))
+
+    def read() -> Any:
+        frame.at(target)
+        return attribute(frame.flow, owner, name)
+
+    return Place(read, partial(_refuse_attribute, frame, target))
+
+
+def _refuse_picked(frame: Frame, base: Any) -> None:
+    if id(base) in frame.flow.picks and not isinstance(base, (tuple, SmallArray)):
+        raise picked_row()
+
+
+def _set_selection(base: Shaped, index: Any, value: Any) -> None:
+    if not is_advanced(index):
+        raise cannot_change()
+    if not (isinstance(index, Shaped) and index.dtype.is_bool):
+        raise KernelCompileError(
+            "Elements that an array of indices selects cannot be assigned at once.\n"
+            "Write a loop over the indices; for one element, write a[tuple(index)]."
+        )
+    elementwise.assign_where(base, index, value)
 
 
 def _rebind(frame: Frame, name: str, value: Any) -> None:

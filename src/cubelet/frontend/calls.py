@@ -28,6 +28,7 @@ from cubelet.frontend.source import FunctionNode
 from cubelet.frontend.values import Dynamic, conform, is_static, stored_key, widen_to_float
 from cubelet.language import maths, special
 from cubelet.language.annotations import Annotation, field_annotations, names_dtype, signature_of
+from cubelet.language.complex_numbers import make_complex
 from cubelet.language.context import concrete
 from cubelet.language.guards import same
 from cubelet.language.libraries import is_foreign, is_installed, is_users, package_of
@@ -98,6 +99,8 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     if cls is MethodType:
         return _call_method(flow, callee, args, kwargs)
     if cls is DType or (cls is type and names_dtype(callee)):
+        if len(args) == 2 and concrete(callee).is_complex:
+            args = [make_complex(*args)]
         if len(args) != 1 or kwargs:
             raise KernelCompileError(f"A cast takes one value, as in cb.{concrete(callee)}(x).")
         return cast(args[0], concrete(callee))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cubelet.dtypes import f32, f64
 from cubelet.errors import KernelCompileError, LocatedError
-from cubelet.frontend import statements, substitutes  # noqa: F401 - they enter their rules
+from cubelet.frontend import numpy_calls, statements, substitutes  # noqa: F401 - they enter their rules
 from cubelet.frontend.calls import call
 from cubelet.frontend.effects import within
 from cubelet.frontend.frame import Flow, Frame
@@ -20,6 +20,7 @@ from cubelet.frontend.names import assigned_in
 from cubelet.ir import Builder, Forall, Op, TargetProperties, Value
 from cubelet.language.arguments import widen_float_arguments
 from cubelet.language.context import Expansion, current
+from cubelet.language.extents import apply_pins
 from cubelet.language.indexing import compute, to_index
 from cubelet.language.scalar import Scalar, typed
 
@@ -56,6 +57,8 @@ def expand_kernel(
         if not isinstance(node.body, list) or frame.execute(node.body):
             frame.at(node)
             flow.builder.jump(flow.builder.program.root.end)
+        expansion.aliasing.check()
+        apply_pins()
         widen_float_arguments()
         if forall is not None:
             frame.at(node)
@@ -101,6 +104,7 @@ def inline(builder: Builder, function: Callable[..., Any], args: Sequence[Value]
 def _walking(expansion: Expansion) -> Iterator[Flow]:
     flow, builder = Flow(expansion), expansion.builder
     expansion.call = partial(call, flow)
+    expansion.make, expansion.changing = flow.make, flow.changing
     sys.setrecursionlimit(sys.getrecursionlimit() + _EXTRA_FRAMES)
     try:
         yield flow

@@ -14,6 +14,8 @@ from cubelet.ir import Space
 from cubelet.language.annotations import names_dtype
 from cubelet.language.array import Array
 from cubelet.language.scalar import is_numeric
+from cubelet.language.shaped import Shaped
+from cubelet.language.small import SmallArray
 from cubelet.language.structs import is_struct_type
 
 _ADVICE = "Keep a flag or an index that says which it is, and compare that."
@@ -26,6 +28,8 @@ def is_same_object(flow: Flow, a: Any, b: Any) -> Any:
         return True
     if isinstance(a, DType) != isinstance(b, DType) and names_dtype(a) and names_dtype(b):
         return bool(np.dtype(a) == np.dtype(b))  # One stands for NumPy's dtype, and for its type.
+    if isinstance(a, Shaped) and isinstance(b, Shaped) and (_is_chosen(a) or _is_chosen(b)):
+        _warn(flow, "This was chosen at run time, and `is` cannot tell which it was.")
     if not (_is_rebuilt(a) and _is_rebuilt(b)):
         return False
     identities, first, second = flow.expansion.identities, identity_of(a), identity_of(b)
@@ -52,6 +56,10 @@ def is_same_object(flow: Flow, a: Any, b: Any) -> Any:
 
 def _is_rebuilt(value: Any) -> bool:
     return isinstance(value, (Array, list)) or is_struct_type(type(value))
+
+
+def _is_chosen(value: Any) -> bool:
+    return isinstance(value, SmallArray) and bool(value.cells.storage.sources)
 
 
 def _is_table(value: Any) -> bool:

@@ -14,13 +14,14 @@ from cubelet.frontend.lookups import pick
 from cubelet.frontend.values import Dynamic, Generated, OneShot, as_scalar, is_run_time
 from cubelet.ir import Value
 from cubelet.language.arithmetic import nonzero
-from cubelet.language.array import Array
 from cubelet.language.context import index_type
+from cubelet.language.extents import small_shape
 from cubelet.language.indexing import number, require, to_index, to_step, wide_range_length
 from cubelet.language.maths import minimum, where
 from cubelet.language.scalar import Constant, Scalar, describe
+from cubelet.language.shaped import Shaped
+from cubelet.language.small import SmallArray
 from cubelet.language.unrolling import unroll
-from cubelet.language.vector import Vector
 
 _TOO_WIDE = "an end of this range does not fit isize; count with a smaller range, or use `while`"
 
@@ -57,7 +58,7 @@ class Counted(Dynamic):
 def runs_at_run_time(iterable: Any) -> bool:
     if isinstance(iterable, Counted):
         return not iterable.unrolled
-    return isinstance(iterable, (range, Span, Array))
+    return isinstance(iterable, (range, Span, Shaped)) and not isinstance(iterable, SmallArray)
 
 
 def make_range(*args: Any) -> range | Span:
@@ -113,8 +114,8 @@ def counted(flow: Flow, iterable: Any) -> Counted:
     if isinstance(iterable, Counted):
         _note_walk(flow, iterable)
         return iterable
-    if isinstance(iterable, Array):
-        return Counted(iterable.length(), iterable.__getitem__)
+    if isinstance(iterable, Shaped):
+        return Counted(iterable.length(), iterable.__getitem__, isinstance(iterable, SmallArray))
     if isinstance(iterable, range):
         return Counted(len(iterable), lambda k: iterable.start + k * iterable.step)
     if isinstance(iterable, Span):
@@ -150,9 +151,15 @@ def items(flow: Flow, iterable: Any) -> Sequence[Any]:
     iterable = flow.latest(iterable)
     if isinstance(iterable, OneShot):
         _note_walk(flow, iterable)
-    if type(iterable) is tuple or type(iterable) is Vector:
+    if type(iterable) is tuple:
         return [flow.admit(item) for item in iterable]
-    if isinstance(iterable, (Array, Counted)):
+    if (
+        isinstance(iterable, Shaped)
+        and iterable.ndim
+        and (shape := small_shape(iterable.lengths[:1]))
+    ):
+        return [iterable[k] for k in range(shape[0])]
+    if isinstance(iterable, (Shaped, Counted)):
         iterable = counted(flow, iterable)
     elif isinstance(iterable, Iterator):
         raise KernelCompileError(

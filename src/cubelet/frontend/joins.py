@@ -7,16 +7,18 @@ are the types known, and then each path gets its casts and its jump.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError, Location
+from cubelet.frontend.aligner import Aligner, Mismatch
 from cubelet.frontend.frame import UNSET, Frame
-from cubelet.frontend.values import Aligner, Mismatch, Path, Unusable, is_static, same_number
+from cubelet.frontend.values import Path, Unusable, is_static, same_number
 from cubelet.ir import Block, Construct, If, Label, Loop, Scope, Value, results_of, walk
 from cubelet.language.scalar import Scalar, carried, joined
+from cubelet.language.small import SmallArray
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +33,8 @@ class Arrival:
     value: Any
     made: int
     """How many things the kernel had made by then."""
+    cells: dict[int, tuple[Any, ...]]
+    """By `id`, what the storage of each small array holds now, if it has ever been written."""
     args: list[Value] = field(default_factory=list)
 
 
@@ -57,7 +61,10 @@ class Join:
         builder, made = self.flow.builder, self.flow.made
         lists = {birth: tuple(made[birth]) for birth in self.lists}
         variables = self.frame.variables.copy()
-        arrival = Arrival(builder.block, builder.location, variables, lists, value, len(made))
+        cells = cells_now(self.frame)
+        arrival = Arrival(
+            builder.block, builder.location, variables, lists, value, len(made), cells
+        )
         self.arrivals.append(arrival)
         return False
 
@@ -103,7 +110,7 @@ class Merger:
         self.values: list[Value] = []
         self._pending: list[tuple[Value, Sequence[Any]]] = []
         self._inside: set[Value] | None = None
-        self._aligner = Aligner(self._leaf, self._keeps, self._predates, join.copy)
+        self._aligner = Aligner(self._leaf, self._keeps, self._predates, join.copy, self._on_path)
 
     def variables(self, settled: dict[str, Any] | None = None) -> dict[str, Any]:
         merged, entry = dict(settled or {}), self.join.entry
@@ -130,6 +137,10 @@ class Merger:
                 hand_over(self.join.frame, arrival, number, value.type)
         return merged
 
+    def _on_path(self, k: int) -> AbstractContextManager[None]:
+        self._inside = None  # Reading a view emits into the path.
+        return on_path(self.join.frame, self.arrivals[k].block, self.arrivals[k].cells)
+
     def _leaf(self, numbers: Sequence[Any], path: Path, lazy: bool) -> Any:
         first = numbers[0]
         if all(same_number(first, number) for number in numbers) and self._is_visible(first):
@@ -151,6 +162,9 @@ class Merger:
         return number.stored not in self._inside
 
     def _keeps(self, value: Any) -> bool:
+        if isinstance(value, SmallArray):
+            is_visible = isinstance(self.construct, If) or value.choices[0].condition is None
+            return is_visible and self._keeps(value.cells)
         birth = self.join.flow.births.get(id(value))
         if birth is not None:
             return birth < self.join.born
@@ -167,6 +181,22 @@ def mismatch_on_error() -> Iterator[None]:
         yield
     except KernelCompileError as error:
         raise Mismatch(f"has no one type where paths meet. {error.message}") from None
+
+
+def cells_now(frame: Frame) -> dict[int, tuple[Any, ...]]:
+    return {key: tuple(held) for key, held in frame.flow.expansion.changed_cells.items()}
+
+
+@contextmanager
+def on_path(frame: Frame, block: Block, cells: dict[int, tuple[Any, ...]]) -> Iterator[None]:
+    """Read values at the end of a path, where small arrays held `cells` or were as first made."""
+    expansion = frame.flow.expansion
+    expansion.earlier_cells = cells
+    try:
+        with frame.builder.inside(block):
+            yield
+    finally:
+        expansion.earlier_cells = None
 
 
 def hand_over(frame: Frame, arrival: Arrival, number: Any, dtype: DType) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cubelet.errors import KernelCompileError
+from cubelet.frontend.aligner import Aligner, Mismatch
 from cubelet.frontend.effects import within
 from cubelet.frontend.frame import Flow, Pick
-from cubelet.frontend.values import Aligner, Mismatch, Path, is_run_time, same_number
+from cubelet.frontend.values import Path, is_run_time, same_number
 from cubelet.ir import Space
 from cubelet.language.arithmetic import select
 from cubelet.language.array import Array

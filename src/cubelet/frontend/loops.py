@@ -10,32 +10,35 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from cubelet.dtypes import DType, f64
 from cubelet.errors import KernelCompileError
+from cubelet.frontend.aligner import Aligner, Mismatch, model_of
 from cubelet.frontend.effects import within
 from cubelet.frontend.frame import UNSET, Frame
 from cubelet.frontend.joins import (
     Join,
     Merger,
+    cells_now,
     finish,
     hand_over,
     mismatch_on_error,
+    on_path,
     usable_list,
 )
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.values import (
     LITERALS,
-    Aligner,
-    Mismatch,
     Path,
     Unusable,
     identity_of,
     same_number,
 )
 from cubelet.ir import Const, Value, const
+from cubelet.language.operands import Compound
 from cubelet.language.promotion import (
     Kind,
     WeakFloat,
@@ -52,14 +55,12 @@ from cubelet.language.scalar import (
     carried,
     cast,
     common_kind,
-    common_type,
     has_data,
-    is_number,
     is_numeric,
     kind_of,
     literal_integers,
 )
-from cubelet.language.vector import Vector, VectorType
+from cubelet.language.small import Cells, SmallArray
 
 MAX_TRIALS = 256
 
@@ -76,9 +77,10 @@ class Lessons:
     kinds: dict[tuple[Path, Kind], Kind] = field(default_factory=dict)
     """For each number, and the kind that it enters with, the kind that it needs."""
     unusable: dict[Slot, Unusable] = field(default_factory=dict)
-    lists: dict[int, None] = field(default_factory=dict)
-    vectors: dict[Slot, Vector] = field(default_factory=dict)
-    """For each variable that starts as a literal and becomes a vector, one of its type."""
+    lists: dict[int, type] = field(default_factory=dict)
+    """The type of each list that the loop changes, by its birth."""
+    models: dict[Path, Compound] = field(default_factory=dict)
+    """For each value that the loop gives parts to, or replaces by another array, one like that."""
 
 
 @dataclass(eq=False, repr=False)
@@ -108,7 +110,8 @@ def run_time_loop(
     start = Join(frame)
     flow.joins.append(start)
     growing: list[list[Any]] = [builder.block, builder.program.sites, builder.program.buffers]
-    growing += [flow.expansion.warnings, flow.made, *(join.arrivals for join in flow.joins)]
+    growing += [flow.expansion.warnings, flow.expansion.aliasing.log, flow.made]
+    growing += [join.arrivals for join in flow.joins]
     lengths = [len(items) for items in growing]
     unrolled, frozen, accumulators = flow.unrolled, flow.frozen.copy(), frame.accumulators.copy()
     for _ in range(MAX_TRIALS):
@@ -123,6 +126,7 @@ def run_time_loop(
         start.rewind()
         for made in flow.made[start.born :]:
             del flow.births[id(made)]
+            flow.expansion.changed_cells.pop(id(made), None)
         for items, length in zip(growing, lengths, strict=True):
             del items[length:]
         flow.unrolled, flow.frozen = unrolled, frozen.copy()
@@ -149,11 +153,16 @@ class _Loop:
         self.columns: dict[Path, Sequence[Any]] = {}
         """And as they are on each path that goes round or leaves."""
         self.ends: dict[Path, Value] = {}
+        self.born = len(self.flow.made)
 
     def expand(self, span: Sequence[Value], body: Body) -> bool:
         frame, flow, builder = self.frame, self.flow, self.frame.builder
         outer = builder.block
         slots = self._open()
+        aliasing = flow.expansion.aliasing
+        aliasing.enter_loop(
+            [made.storage for made in flow.made[self.born :] if type(made) is Cells]
+        )
         inits = [
             carried(self.entering[path], head.stored.type) for path, head in self.heads.items()
         ]
@@ -175,7 +184,7 @@ class _Loop:
         escaped = flow.has_returned or escapes < sum(len(join.arrivals) for join in flow.joins)
         flow.has_returned |= has_returned
 
-        after = self._close(slots, exits, repeats)
+        after = self._close(slots, exits, repeats, bool(span) and not _surely_runs(span))
         # A condition on a list's items is known only until a trial has seen them change.
         if not (span or exits.arrivals or escaped or self.trials.repeat):
             raise KernelCompileError("This loop never ends.\nGive it a `break` or a `return`.")
@@ -198,6 +207,7 @@ class _Loop:
                 loop.end.values.append(value)
                 for arrival in arrivals[len(last) :]:
                     arrival.args.append(const(value.type, 0))
+        aliasing.leave_loop()
         finish(frame, exits.arrivals, loop.end)
         finish(frame, repeats.arrivals, loop.head)
         return bool(span or exits.arrivals)
@@ -205,22 +215,22 @@ class _Loop:
     def _open(self) -> dict[Slot, Any]:
         """Give what the loop assigns its values at the head."""
         variables, flow, assigned = self.frame.variables, self.flow, assigned_in(self.node)
-        vectors = [name for name in assigned.indexed if isinstance(variables.get(name), Vector)]
-        aligner = Aligner(self._open_number, copied=flow.freeze)
+        indexed = [(name, variables.get(name)) for name in assigned.indexed]
+        replaced = [name for name, v in indexed if isinstance(v, Compound) and not v.is_mutable]
+        block, cells = flow.builder.block, cells_now(self.frame)
+        aligner = _Opener(self._open_number, copied=flow.freeze, models=self.lessons.models)
+        aligner.on_path = lambda k: on_path(self.frame, block, cells)
         slots: dict[Slot, Any] = {}
-        for name in {**assigned.names, **dict.fromkeys(vectors)}:
+        for name in {**assigned.names, **dict.fromkeys(replaced)}:
             value = self.lessons.unusable.get(name, variables.get(name, UNSET))
-            vector = self.lessons.vectors.get(name)
-            if vector is not None and is_number(value):
-                value = VectorType(vector.dtype, len(vector))(value)
             if type(value) is not Unusable:
                 if type(value) in LITERALS:
                     self.frame.accumulators.add(name)
                 value = slots[name] = aligner.align([value], (name,))
             variables[name] = value
-        for birth in self.lessons.lists:
-            container = flow.made[birth] if birth < len(flow.made) else None
-            if isinstance(container, list):
+        for birth, cls in self.lessons.lists.items():
+            container: Any = flow.made[birth] if birth < self.born else None
+            if type(container) is cls:
                 flow.changing(container, container)
                 container[:] = slots[birth] = aligner.align([tuple(container)], (birth,), True)
         return slots
@@ -242,21 +252,29 @@ class _Loop:
         head = self.heads[path] = _like(numbers, settle(kind, literal_integers(numbers)), probe)
         return head
 
-    def _close(self, slots: dict[Slot, Any], exits: Join, repeats: Join) -> dict[str, Any]:
+    def _close(
+        self, slots: dict[Slot, Any], exits: Join, repeats: Join, may_skip: bool
+    ) -> dict[str, Any]:
         """Learn from what reaches the head and the end. Gives the variables after the loop."""
         arrivals = exits.arrivals + repeats.arrivals
         for path, head in self.heads.items():
             self.ends[path], self.columns[path] = Value(head.stored.type), [head] * len(arrivals)
         for birth in exits.lists:
-            if birth not in slots:
-                self.lessons.lists[birth] = None
+            if birth not in slots and birth < self.born:
+                self.lessons.lists[birth] = type(self.flow.made[birth])
                 slots[birth] = Aligner(self._open_known).align([exits.lists[birth]], (birth,))
 
         def copied(container: Any) -> None:
             exits.copy(container)
             repeats.copy(container)
 
-        aligner = Aligner(self._close_number, copied=copied)
+        def at_arrival(k: int) -> AbstractContextManager[None]:
+            block, cells = (arrivals[k - 1].block, arrivals[k - 1].cells) if k else ([], {})
+            return on_path(self.frame, block, cells)
+
+        aligner = _Closer(
+            self._close_number, copied=copied, on_path=at_arrival, loop=self, may_skip=may_skip
+        )
         after: dict[str, Any] = {}
         for slot, head in slots.items():
             if isinstance(slot, str):
@@ -267,12 +285,6 @@ class _Loop:
             if identities.are_tracked and isinstance(slot, str):
                 objects = [v for v in within(column) if not is_numeric(v)]
                 identities.are_in_doubt |= any(identity_of(v).is_from_loop for v in objects)
-            vector = next((value for value in column if isinstance(value, Vector)), None)
-            if vector is not None and isinstance(slot, str) and self._is_provisional(slot):
-                dtype = common_type([cast(0, accumulator(vector.dtype)), head])[0]
-                after[slot] = self.lessons.vectors[slot] = vector.astype(dtype)
-                self.trials.repeat = self.trials.surprised = True
-                continue
             try:
                 value = aligner.align([head, *column], (slot,))
             except Mismatch as mismatch:
@@ -283,9 +295,6 @@ class _Loop:
             else:
                 self.flow.made[slot][:] = usable_list(value)
         return after
-
-    def _is_provisional(self, name: str) -> bool:
-        return (name,) in self.heads and self.heads[name,].probe is not None
 
     def _open_known(self, numbers: Sequence[Any], path: Path, lazy: bool) -> Any:
         self.entering[path] = numbers[0]
@@ -313,6 +322,65 @@ class _Loop:
         if head is not None:
             self.ends[path], self.columns[path] = end.stored, numbers[1:]
         return end
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Opener(Aligner):
+    """Makes the values at a loop's head. A small array stays itself unless the loop replaces it."""
+
+    models: dict[Path, Compound]
+
+    def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
+        (value,), model = values, self.models.get(path)
+        if model is not None:
+            with suppress(Mismatch):  # The loop's end reports it.
+                return self.compound(model, values, path, lazy)
+        return value if isinstance(value, SmallArray) else super().align(values, path, lazy)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Closer(Aligner):
+    """Merges a value at a loop's head, which comes first, with those that go round or leave."""
+
+    loop: _Loop
+    may_skip: bool
+    """Whether the loop may end before its first iteration."""
+
+    def compound(self, model: Compound, values: Sequence[Any], path: Path, lazy: bool) -> Any:
+        head, models, trials = values[0], self.loop.lessons.models, self.loop.trials
+        is_array = isinstance(head, SmallArray)
+        is_carried = is_array and self.loop.flow.births[id(head.cells)] >= self.loop.born
+        if is_array and not is_carried and all(map(head.is_same_view, values)):
+            return head
+        entering = model_of([head])
+        if entering is None or entering.form != model.form or (is_array and not is_carried):
+            with self.on_path(0):
+                if path in self.loop.heads and self.loop.heads[path].probe is not None:
+                    model = _accumulating(model)
+                fits = model.parts_of(head) is not None
+            if fits:
+                models[path] = model
+                trials.repeat = trials.surprised = True
+                return next(
+                    v for v in values if (m := model_of([v])) is not None and m.form == model.form
+                )
+        return super().compound(model, values, path, lazy)
+
+    def relate(self, copy: SmallArray, values: Sequence[Any]) -> None:
+        head, storage = values[0].cells.storage, copy.cells.storage
+        values[0].stand_for(values[1:])
+        copy.stand_for(values[1:], self)
+        if self.may_skip:
+            storage.sources.append(head)
+            storage.views += head.views
+            self.loop.flow.expansion.aliasing.read(head.on_entry, into=storage)
+
+
+def _accumulating(model: Compound) -> Compound:
+    """`model` in the type that a variable which starts as a literal takes from it."""
+    dtype = accumulator(model.dtype)
+    parts = model.parts_of(model) or ()
+    return model if dtype is model.dtype else model.rebuilt([cast(0, dtype)] * len(parts))
 
 
 def _like(numbers: Sequence[Any], dtype: DType, probe: object | None) -> Scalar:

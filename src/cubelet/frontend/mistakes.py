@@ -20,7 +20,8 @@ def warn_of_lost_results(frame: Frame, function: FunctionNode) -> None:
         return
     for name, statement in _lost_results(function).items():
         value = frame.variables.get(name)
-        if isinstance(value, (Array, Numeric)) and not name.startswith("_"):
+        is_in_place = isinstance(value, Array) and isinstance(statement, ast.AugAssign)
+        if isinstance(value, (Array, Numeric)) and not is_in_place and not name.startswith("_"):
             advice = f"Assign an element, as in `{name}[i] = ...`."
             if not isinstance(value, Array):
                 advice = f"Pass an array of one element, and write `{name}[0]`."

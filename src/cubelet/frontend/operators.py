@@ -31,17 +31,24 @@ from cubelet.frontend.values import (
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply, nonzero, select
 from cubelet.language.array import Array
+from cubelet.language.complex_numbers import Complex, is_complex
+from cubelet.language.elementwise import SEQUENCES, gather
+from cubelet.language.numpy_functions import METHODS
+from cubelet.language.operands import Operand, is_operand
+from cubelet.language.products import matmul
+from cubelet.language.records import Records
 from cubelet.language.scalar import (
     Constant,
-    Numeric,
     Scalar,
+    cast,
     describe,
     is_literal,
     is_number,
     is_numeric,
 )
+from cubelet.language.shaped import Shaped, is_advanced
 from cubelet.language.structs import is_struct_type, struct_fields, struct_values
-from cubelet.language.vector import MAX_COMPONENTS, Vector
+from cubelet.language.vector import as_vector
 
 MAX_INTEGER_BITS = 1 << 16
 
@@ -71,23 +78,22 @@ _PLAIN: tuple[type[Any], ...] = (tuple, *CONTAINERS)
 """Their items are guarded from when they are first read."""
 _ITERATORS = (OneShot, Counted, Span)
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_UNARY: dict[type, tuple[str, Op | None, str]] = {
-    ast.USub: ("neg", Op.NEG, "-"),
-    ast.Invert: ("invert", Op.NOT, "~"),
-    ast.UAdd: ("pos", None, "+"),
-}
-_ATTRIBUTES: dict[type, tuple[str, ...]] = {
-    Array: ("shape", "strides", "size", "ndim", "dtype", "T", "vector_size"),
-    Vector: ("dtype", "astype", "sum", "dot", "min", "max"),
-    Scalar: ("dtype", "astype"),
+_UNARY: dict[type, tuple[str, Op | None]] = {
+    ast.USub: ("neg", Op.NEG),
+    ast.Invert: ("invert", Op.NOT),
+    ast.UAdd: ("pos", None),
 }
 
 
 def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
     name, op, symbol = BINARY[kind]
-    if name in ("eq", "ne") and (isinstance(a, Vector) or isinstance(b, Vector)):
+    if isinstance(a, Shaped) or isinstance(b, Shaped):
+        if all(is_operand(side) or isinstance(side, SEQUENCES) for side in (a, b)):
+            return matmul(a, b) if op is None else apply(op, a, b)
+    elif name in ("eq", "ne") and any(getattr(type(side), "is_sequence", False) for side in (a, b)):
         a, b = as_vector(a), as_vector(b)
-    if op is not None and is_numeric(a) and is_numeric(b):
+    is_pythons = (is_complex(a) or is_complex(b)) and is_static((a, b))
+    if op is not None and is_numeric(a) and is_numeric(b) and not is_pythons:
         if not (is_literal(a) and is_literal(b)):
             return apply(op, a, b)
         _refuse_huge(op, a, b)
@@ -104,8 +110,8 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
         raise KernelCompileError(RUN_TIME_TEXT)
     if isinstance(a, _ITERATORS) or isinstance(b, _ITERATORS):
         raise KernelCompileError(f"`{symbol}` does not apply to an iterator.\nUse tuple(...).")
-    if isinstance(a, Array) or isinstance(b, Array):
-        raise _whole_array(symbol)
+    if isinstance(a, Shaped) or isinstance(b, Shaped):
+        raise KernelCompileError(f"`{symbol}` is not defined for {describe(a)} and {describe(b)}.")
     if isinstance(a, str) and op is Op.MOD and not is_static(b):
         raise KernelCompileError(RUN_TIME_TEXT)
     if name in _MIRRORED and not is_static((a, b)) and _are_comparable(a, b, name):
@@ -119,25 +125,6 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
         raise KernelCompileError(
             f"`{symbol}` is not defined for {describe(a)} and {describe(b)}.{advice}"
         ) from None
-
-
-def as_vector(value: Any) -> Any:
-    """A sequence of numbers as NumPy would take it, element by element; anything else as it is."""
-    if not isinstance(value, (tuple, list, range)):
-        return value
-    if not (0 < len(value) <= MAX_COMPONENTS and all(map(is_number, value))):
-        raise KernelCompileError(
-            f"This is {describe(value)}. To work element by element, it must hold 1 to "
-            f"{MAX_COMPONENTS} numbers.\nUse a comprehension or a loop."
-        )
-    return Vector(*value)
-
-
-def _whole_array(symbol: str) -> KernelCompileError:
-    return KernelCompileError(
-        f"`{symbol}` does not apply to a whole array in a kernel.\n"
-        "Index it, and work on one element at a time."
-    )
 
 
 def _refuse_huge(op: Op, a: Any, b: Any) -> None:
@@ -215,10 +202,10 @@ def _contains(flow: Flow, container: Any, item: Any) -> Any:
 
 
 def unary(flow: Flow, kind: type, value: Any) -> Any:
-    name, op, symbol = _UNARY[kind]
-    if isinstance(value, Array):
-        raise _whole_array(symbol)
-    if is_numeric(value) and not is_literal(value):
+    name, op = _UNARY[kind]
+    if isinstance(value, Shaped) and op is None:
+        return value.astype(value.dtype)
+    if isinstance(value, Operand) or (is_number(value) and not is_literal(value)):
         return value if op is None else apply(op, value)
     return special(flow, value, name, getattr(operator, name))
 
@@ -235,7 +222,7 @@ def truth(flow: Flow, value: Any) -> Any:
     """Python's `True` or `False` if that is known, and otherwise a run-time `bool`."""
     if type(value) in ATOMS or type(value) is Constant:
         return bool(value)
-    if isinstance(value, Scalar):
+    if isinstance(value, (Scalar, Complex)):
         return nonzero(value)
     if isinstance(value, Span):
         return length(flow, value) != 0
@@ -252,7 +239,7 @@ def negate(condition: Any) -> Any:
 
 
 def length(flow: Flow, value: Any) -> Any:
-    if isinstance(value, (Array, Span)):
+    if isinstance(value, (Shaped, Span)):
         return counted(flow, value).length
     if isinstance(value, (Scalar, OneShot, Counted)):
         raise KernelCompileError(f"This is {describe(value)}, which has no length.")
@@ -261,12 +248,10 @@ def length(flow: Flow, value: Any) -> Any:
 
 def attribute(flow: Flow, owner: Any, name: str) -> Any:
     cls = type(owner)
-    if isinstance(owner, (Numeric, Array, Dynamic)):
-        known = _ATTRIBUTES.get(Scalar if isinstance(owner, Scalar) else cls, ())
-        if name not in known:
-            offer = f"\nIt has {', '.join(known)}." if known else ""
-            raise KernelCompileError(f"This is {describe(owner)}, which has no `{name}`.{offer}")
-        return getattr(owner, name)
+    if isinstance(owner, Records) and name in owner.fields and name not in owner.attributes:
+        return owner[name]
+    if isinstance(owner, (Operand, Dynamic)):
+        return _own_attribute(owner, name)
     member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
     if isinstance(member, property) and cls is not DType:
         flow.captures.look_up(cls, name)
@@ -278,16 +263,29 @@ def attribute(flow: Flow, owner: Any, name: str) -> Any:
     return flow.admit(usable(flow.captures.attribute(owner, name), f"`{name}`"))
 
 
+def _own_attribute(owner: Any, name: str) -> Any:
+    methods = METHODS if isinstance(owner, Shaped) and not isinstance(owner, Records) else {}
+    known = (*getattr(owner, "attributes", ()), *getattr(owner, "fields", ()), *methods)
+    if name not in known:
+        offer = f"\nIt has {', '.join(known)}." if known else ""
+        raise KernelCompileError(f"This is {describe(owner)}, which has no `{name}`.{offer}")
+    if name in ("real", "imag") and isinstance(owner, Scalar):
+        return owner if name == "real" else cast(0, owner.dtype)
+    return functools.partial(methods[name], owner) if name in methods else getattr(owner, name)
+
+
 def subscript(flow: Flow, base: Any, index: Any) -> Any:
     base = flow.latest(base)
+    if isinstance(base, Shaped) and is_advanced(index):
+        return gather(base, index)
     if isinstance(base, Array):
         return part_of(flow, base, index)
-    if isinstance(base, Vector):
+    if isinstance(base, Operand) and base.is_sequence:
         return base[index]
     method = user_method(flow, base, "__getitem__")
     if method is not None:
         return call(flow, method, (base, index), {})
-    if isinstance(base, (Scalar, OneShot, Dynamic)) or base is None:
+    if isinstance(base, (Operand, OneShot, Dynamic)) or base is None:
         raise KernelCompileError(f"This is {describe(base)}, which cannot be indexed.")
     if is_run_time(index):
         if not isinstance(base, (tuple, list, range)):

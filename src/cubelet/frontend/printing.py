@@ -10,9 +10,12 @@ from cubelet.errors import KernelCompileError
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.values import Dynamic, is_static
 from cubelet.ir import Op, Site
+from cubelet.language.extents import small_shape
+from cubelet.language.long import settled
+from cubelet.language.operands import Compound
 from cubelet.language.scalar import Power, Scalar, as_float, describe
+from cubelet.language.shaped import Shaped
 from cubelet.language.structs import is_struct_type, struct_fields, struct_values
-from cubelet.language.vector import Vector
 
 Piece = str | tuple[Scalar, str]
 """Literal text, or a number with its format spec."""
@@ -42,7 +45,12 @@ def pieces_of(value: Any, spec: str = "", *, nested: bool = False) -> Iterator[P
         raise KernelCompileError(f"A format applies to a number, not to {describe(value)}.")
     elif isinstance(value, Text):
         yield from value.pieces
-    elif isinstance(value, (list, Vector)):
+    elif isinstance(value, Compound):
+        for piece in value.text():
+            yield from pieces_of(*piece) if isinstance(piece, tuple) else pieces_of(piece)
+    elif isinstance(value, Shaped) and small_shape(value.lengths) is not None:
+        yield from pieces_of(settled(value.source()))
+    elif isinstance(value, list):
         yield from _bracketed("[", [("", item) for item in value], "]")
     elif type(value) is tuple:
         yield from _bracketed("(", [("", item) for item in value], ",)" if len(value) == 1 else ")")

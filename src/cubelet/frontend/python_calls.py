@@ -21,7 +21,9 @@ from cubelet.frontend.effects import deep_state, made_within, note_objects, numb
 from cubelet.frontend.frame import CONTAINERS, Flow
 from cubelet.frontend.values import ATOMS, OneShot, is_static
 from cubelet.language.captures import Exposure
+from cubelet.language.extents import MOST_ELEMENTS
 from cubelet.language.guards import Guard, fingerprint, same
+from cubelet.language.numpy_functions import from_numpy
 from cubelet.language.reach import Reach, is_opaque
 from cubelet.language.unrolling import unroll
 
@@ -94,12 +96,22 @@ def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     # What existed before, was kept by the call, or comes back twice is not the kernel's to change.
     known = known | exposure.reach.objects | {id(value): value for value in within([again])}
     outside = {id(v): v for v in within([result]) if id(v) in known and id(v) not in flow.births}
+    if type(result) is tuple and any(type(value) is np.ndarray for value in result):
+        result = tuple([_own_array(value, outside) for value in result])
+    result = _own_array(result, outside)
     if isinstance(result, np.ndarray):
         return flow.admit(result)
     for value in result if isinstance(result, tuple) else [result]:
         flow.admit(value)
     flow.captures.watch(tuple(outside.values()))
     return note_objects(flow, flow.adopt(result), outside)
+
+
+def _own_array(value: Any, outside: Container[int]) -> Any:
+    """A NumPy array that a call has just made becomes the kernel's own, if it is small."""
+    is_new = type(value) is np.ndarray and value.base is None and id(value) not in outside
+    is_small = is_new and value.size <= MOST_ELEMENTS and value.dtype.kind in "biufc"
+    return from_numpy(value) if is_small else value
 
 
 def compute(flow: Flow, function: Any, *operands: Any) -> Any:

@@ -21,8 +21,12 @@ from cubelet.frontend.names import assigned_in
 from cubelet.frontend.operators import BINARY, binary
 from cubelet.frontend.streams import Stream, counting, extend
 from cubelet.frontend.values import Generated, conform, is_static, widen_to_float
+from cubelet.ir import Op
+from cubelet.language import elementwise
 from cubelet.language.indexing import require
+from cubelet.language.products import matmul
 from cubelet.language.scalar import Scalar, cast, is_numeric, starting
+from cubelet.language.shaped import Shaped
 from cubelet.language.unrolling import MAX_UNROLLED, too_many_iterations
 from cubelet.language.updates import begin_update
 
@@ -90,8 +94,15 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     is_extension = type(old) is list and kind is ast.Add
     operand = lazily(frame, node.value) if is_extension else frame.evaluate(node.value)
     frame.at(node)
+    if update is not None and isinstance(operand, Shaped) and not operand.ndim:
+        operand = operand[()]
     if update is not None and is_numeric(operand):
         update(old, operand)
+        return True
+    if isinstance(old, Shaped):
+        _update_array(old, BINARY[kind][1], operand)
+        if target.view is None and isinstance(node.target, ast.Subscript):
+            target.write(old)  # What was read may have been a copy.
         return True
     name = f"__i{BINARY[kind][0]}__"
     method = user_method(flow, old, name)
@@ -109,6 +120,13 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
         new = binary(flow, kind, starting(old), operand)
     target.write(new)
     return True
+
+
+def _update_array(array: Shaped, op: Op | None, operand: Any) -> None:
+    if op is None:
+        elementwise.assign(array, matmul(array, operand))
+    else:
+        elementwise.update(array, op, operand)
 
 
 # Branches

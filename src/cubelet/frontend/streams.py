@@ -19,7 +19,8 @@ from cubelet.frontend.frame import Flow
 from cubelet.frontend.iteration import Counted, Span, counted, items
 from cubelet.frontend.python_calls import Args, Keywords
 from cubelet.frontend.values import Dynamic, Generated, OneShot, is_run_time, is_static
-from cubelet.language.array import Array
+from cubelet.language.extents import small_shape
+from cubelet.language.shaped import Shaped
 from cubelet.language.unrolling import unroll
 
 Lazy = Callable[[], Any]
@@ -105,7 +106,7 @@ def stream_of(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
 
 
 def _is_counted_at_run_time(flow: Flow, iterable: Any) -> bool:
-    sequence = counted(flow, iterable) if isinstance(iterable, (Array, Span)) else iterable
+    sequence = counted(flow, iterable) if isinstance(iterable, (Shaped, Span)) else iterable
     return isinstance(sequence, Counted) and is_run_time(sequence.length)
 
 
@@ -115,7 +116,10 @@ def walk_lazily(flow: Flow, iterable: Any) -> Iterator[Any]:
         return iter(iterable)
     if isinstance(iterable, range):
         return iter(unroll(iterable))
-    return iter(counted(flow, iterable))
+    sequence = counted(flow, iterable)
+    if isinstance(iterable, Shaped) and (shape := small_shape(iterable.lengths[:1])):
+        sequence.length = shape[0]
+    return iter(sequence)
 
 
 def extend(flow: Flow, container: list[Any], iterable: Any) -> None:

@@ -22,7 +22,6 @@ from cubelet.frontend.frame import Flow
 from cubelet.frontend.iteration import items
 from cubelet.frontend.operators import (
     BINARY,
-    as_vector,
     attribute,
     binary,
     compare,
@@ -38,13 +37,17 @@ from cubelet.frontend.python_calls import run_python
 from cubelet.frontend.streams import walk_lazily
 from cubelet.frontend.values import Generated, is_static
 from cubelet.ir import Op
-from cubelet.language import maths
+from cubelet.language import folds, maths
 from cubelet.language import special as more_maths
 from cubelet.language.arithmetic import apply, nonzero
 from cubelet.language.array import Array
+from cubelet.language.complex_numbers import Complex
 from cubelet.language.context import index_type
+from cubelet.language.elementwise import as_operand, assign
+from cubelet.language.extents import small_shape
 from cubelet.language.guards import MISSING
 from cubelet.language.libraries import package_of
+from cubelet.language.operands import Operand, by_component
 from cubelet.language.reach import slots_of
 from cubelet.language.scalar import (
     Constant,
@@ -55,7 +58,6 @@ from cubelet.language.scalar import (
     Scalar,
     Weak,
     as_float,
-    by_component,
     cast,
     is_literal,
     is_number,
@@ -64,8 +66,9 @@ from cubelet.language.scalar import (
     starting,
     typed,
 )
+from cubelet.language.shaped import Shaped
 from cubelet.language.structs import struct_values
-from cubelet.language.vector import Vector
+from cubelet.language.vector import as_vector
 
 S = TypeVar("S", bound=Callable[..., Any])
 
@@ -85,7 +88,15 @@ def _by_element(substitute: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy works on each element of a tuple or a list, where Python's operators would not."""
 
     def numpys(flow: Flow, *args: Any, **kwargs: Any) -> Any:
-        return substitute(flow, *map(as_vector, args), **kwargs)
+        has_array = any(isinstance(arg, Shaped) for arg in args)
+        convert = as_operand if has_array else as_vector
+        operands = [convert(arg) if isinstance(arg, (tuple, list, range)) else arg for arg in args]
+        out = kwargs.pop("out", None)
+        result = substitute(flow, *operands, **kwargs)
+        if out is None:
+            return result
+        assign(out, result)
+        return out
 
     return numpys
 
@@ -112,7 +123,7 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_float(value: Any) -> Any:
     """`math` gives floats, even of integers."""
-    return value if isinstance(value, Numeric) and value.dtype.is_float else value * 1.0
+    return value if isinstance(value, Operand) and value.dtype.is_float else value * 1.0
 
 
 # Numbers
@@ -142,7 +153,7 @@ def _bool(flow: Flow, value: Any = False) -> Any:
 
 @_replaces(abs, operator.abs, np.abs)
 def _abs(flow: Flow, value: Any) -> Any:
-    if is_numeric(value) and not is_literal(value):
+    if isinstance(value, Operand) or (is_number(value) and not is_literal(value)):
         return apply(Op.ABS, value)
     return special(flow, value, "abs", abs)
 
@@ -156,7 +167,7 @@ _ROUNDINGS: dict[Op, Callable[[Any], int]] = {
 
 
 def _whole(op: Op, value: Any) -> Any:
-    if isinstance(value, Vector):
+    if isinstance(value, Numeric) and value.is_sequence:
         return by_component(functools.partial(_whole, op), [value])
     kind_of(value)  # Refuses what is not a number.
     if isinstance(value, Constant):
@@ -180,7 +191,7 @@ def _round_to_digits(flow: Flow, number: Any, decimals: Any = 0) -> Any:
     decimals = operator.index(decimals)
     if is_literal(number):
         return round(number, decimals)
-    if not typed(number).dtype.is_float:
+    if not typed(number).dtype.part.is_float:
         if decimals < 0:
             raise KernelCompileError("An integer cannot be rounded to tens.\nUse `//` and `*`.")
         return number
@@ -204,9 +215,16 @@ def _divmod(flow: Flow, a: Any, b: Any) -> Any:
     return binary(flow, ast.FloorDiv, a, b), binary(flow, ast.Mod, a, b)
 
 
+def _is_long_row(value: Any) -> bool:
+    """Whether a built-in needs a loop to walk it."""
+    return isinstance(value, Shaped) and value.ndim == 1 and small_shape(value.lengths) is None
+
+
 def _extreme(original: Any, combine: Callable[[Any, Any], Any]) -> None:
     @_replaces(original)
     def extreme(flow: Flow, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and _is_long_row(args[0]) and not kwargs:
+            return getattr(folds, f"a{original.__name__}")(args[0])
         values = items(flow, args[0]) if len(args) == 1 else args
         literals = all(is_literal(value) and value == value for value in values)
         if not literals and all(map(is_numeric, values)) and "key" not in kwargs:
@@ -334,6 +352,9 @@ def _reduce(flow: Flow, function: Any, iterable: Any, *initial: Any) -> Any:
 
 
 def _fold(flow: Flow, kind: type, iterable: Any, start: Any) -> Any:
+    if _is_long_row(iterable):
+        whole = (folds.sum if kind is ast.Add else folds.prod)(iterable)
+        return binary(flow, kind, start, whole)
     total = start
     for value in items(flow, iterable):
         total = binary(flow, kind, starting(total), value)
@@ -347,6 +368,8 @@ _replaces(math.prod)(lambda flow, iterable, *, start=1: _fold(flow, ast.Mult, it
 def _quantifier(original: Any, kind: type, decisive: bool) -> None:
     @_replaces(original)
     def quantify(flow: Flow, iterable: Any) -> Any:
+        if _is_long_row(iterable):
+            return (folds.any if decisive else folds.all)(iterable)
         result: Any = not decisive
         for value in items(flow, iterable):
             holds = truth(flow, value)
@@ -365,17 +388,20 @@ _quantifier(all, ast.BitAnd, False)
 
 @_replaces(isinstance)
 def _isinstance(flow: Flow, value: Any, classes: Any) -> bool:
-    if isinstance(value, Scalar):
+    if isinstance(value, (Scalar, Complex)):
         dtype = value.dtype
-        python = bool if dtype.is_bool else float if dtype.is_float else int
+        python = {"b": bool, "f": float, "c": complex}.get(dtype.kind, int)
         if issubclass(python, classes) or issubclass(dtype.dtype.type, classes):
             return True
-    return isinstance(value, classes) or (type(value) is Array and issubclass(np.ndarray, classes))
+    return isinstance(value, classes) or (
+        isinstance(value, Shaped)
+        and (issubclass(np.ndarray, classes) or issubclass(Array, classes))
+    )
 
 
 @_replaces(type)
 def _type(flow: Flow, value: Any) -> Any:
-    if isinstance(value, Scalar):
+    if isinstance(value, (Scalar, Complex)):
         return value.dtype
     if is_number(value) and type(value).__module__.startswith("cubelet"):
         return int if isinstance(value, int) else float

@@ -1,9 +1,9 @@
-"""What a variable can hold while a kernel is expanded, and how several such values line up."""
+"""What a variable can hold while a kernel is expanded."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -13,34 +13,29 @@ import numpy as np
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Value, bits_of
-from cubelet.language.annotations import Annotation, field_annotations
-from cubelet.language.array import Array
+from cubelet.language.annotations import Annotation
 from cubelet.language.context import concrete, current
 from cubelet.language.guards import same
 from cubelet.language.identities import Identity
+from cubelet.language.operands import Operand
 from cubelet.language.scalar import (
     Constant,
-    Numeric,
     Scalar,
     StartingFloat,
     StartingInt,
     Weak,
     adopt,
     as_float,
-    cast,
-    common_type,
     describe,
     is_literal,
     is_number,
     is_numeric,
-    kind_of,
 )
+from cubelet.language.shaped import Shaped
 from cubelet.language.structs import (
-    build_struct,
     extra_attributes,
     is_struct_type,
     struct_parts,
-    struct_values,
 )
 from cubelet.language.vector import Vector
 
@@ -75,7 +70,7 @@ def is_static(value: Any) -> bool:
     """Whether `value` is plain Python data, with nothing of the kernel's inside."""
     if type(value) in ATOMS:
         return True
-    if isinstance(value, (Numeric, Array, Dynamic)):
+    if isinstance(value, (Operand, Dynamic)):
         return False
     if type(value) is tuple or isinstance(value, list):
         return all(map(is_static, value))
@@ -89,7 +84,7 @@ def is_static(value: Any) -> bool:
         return is_static((value.start, value.stop, value.step))
     if not is_struct_type(type(value)):
         return not isinstance(value, tuple) or all(map(is_static, value))
-    has_run_time_extras = any(isinstance(v, Numeric) for v in extra_attributes(value).values())
+    has_run_time_extras = any(isinstance(v, Operand) for v in extra_attributes(value).values())
     return not has_run_time_extras and is_static(struct_parts(value))
 
 
@@ -140,7 +135,7 @@ def conform(value: Any, annotation: Annotation, what: str) -> Any:
     if annotation.kind == "any" or (value is None and annotation.optional):
         return value
     if annotation.kind == "comptime":
-        if is_run_time(value) or isinstance(value, Array):
+        if is_run_time(value) or isinstance(value, Shaped):
             raise KernelCompileError(
                 f"{what} is annotated cb.Comptime, but its value is known only at run time.\n"
                 "Give it a literal, a global or another compile-time value."
@@ -148,8 +143,8 @@ def conform(value: Any, annotation: Annotation, what: str) -> Any:
         return value
     dtype = annotation.dtype and concrete(annotation.dtype)
     if annotation.kind == "array":
-        if not isinstance(value, Array) or (dtype is not None and value.dtype is not dtype):
-            given = f"an array of {value.dtype}" if isinstance(value, Array) else describe(value)
+        if not isinstance(value, Shaped) or (dtype is not None and value.dtype is not dtype):
+            given = f"an array of {value.dtype}" if isinstance(value, Shaped) else describe(value)
             wanted = f"an array of {dtype}" if dtype else "an array"
             raise KernelCompileError(f"{what} is annotated as {wanted}, but is given {given}.")
         return value
@@ -171,131 +166,3 @@ def widen_to_float(value: Any, annotation: Annotation) -> Any:
         if isinstance(value, Scalar) and not value.dtype.is_float and value.probe is None:
             return as_float(value)
     return value
-
-
-def _like(vector: Vector, value: Any) -> Any:
-    """A literal fills each component where it joins a vector, as in `s = 0` then `s += v`."""
-    if not is_number(value) or isinstance(kind_of(value), DType):
-        return value
-    return Vector(*[cast(value, common_type([vector.components[0], value])[0])] * len(vector))
-
-
-class Mismatch(Exception):
-    """Values differ in more than their numbers. The text completes a sentence about them."""
-
-
-@dataclass(eq=False, repr=False)
-class Aligner:
-    """Builds one value from several of the same structure, number by number."""
-
-    leaf: Callable[[Sequence[Any], Path, bool], Any]
-    """Combines the numbers at one path. The flag marks those that should stay known if they can."""
-    keeps: Callable[[Any], bool] = lambda value: False
-    """Whether a value that all have in common may be used as it is."""
-    opaque: Callable[[Any], bool] = lambda value: True
-    """The same, for one that cannot be taken apart."""
-    copied: Callable[[Any], None] = lambda container: None
-    """Told of each object that is copied, which its aliases will no longer follow."""
-
-    def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
-        first = values[0]
-        if all(value is first for value in values) and self.keeps(first):
-            return first
-        if all(map(is_number, values)):
-            return self.leaf(values, path, lazy)
-        vector = next((value for value in values if isinstance(value, Vector)), None)
-        if vector is not None:
-            values = [_like(vector, value) for value in values]
-            first = values[0]
-        for other in values:
-            if isinstance(other, Unusable):
-                raise Mismatch(other.reason)
-            if _form(other) != _form(first):
-                raise Mismatch(
-                    f"is {describe(first)} on one path and {describe(other)} on another, and "
-                    "which is taken is known only at run time.\nGive it one structure on both."
-                )
-        if isinstance(first, Vector):
-            return Vector(*self._columns([v.components for v in values], path, lazy))
-        is_rebuilt = type(first) in (Array, list) or is_struct_type(type(first))
-        if is_rebuilt or any(value is not first for value in values):
-            for value in values:
-                self.copied(value)
-        if not is_rebuilt:
-            return self._unchanged(values)
-        if isinstance(first, Array):
-            copy: Any = self._array(values, path)
-        elif type(first) is list:
-            copy = self._columns(values, path, lazy)
-            current().captures.own(copy)
-        else:
-            copy = self._struct(values, path, lazy)
-        current().identities.note_copy(
-            copy, list(map(identity_of, values)), lambda ids: self.leaf(ids, (*path, "is"), True)
-        )
-        return copy
-
-    def _columns(self, rows: Sequence[Sequence[Any]], path: Path, lazy: bool) -> list[Any]:
-        columns = enumerate(zip(*rows, strict=True))
-        return [self.align(column, (*path, k), lazy) for k, column in columns]
-
-    def _struct(self, values: Sequence[Any], path: Path, lazy: bool) -> Any:
-        cls = type(values[0])
-        notes = [] if cls is tuple else field_annotations(cls).values()
-        fixed = [k for k, note in enumerate(notes) if note.kind == "comptime"]
-        fields = [
-            self._unchanged(column) if k in fixed else self.align(column, (*path, k), lazy)
-            for k, column in enumerate(zip(*map(struct_values, values), strict=True))
-        ]
-        extras = list(map(extra_attributes, values))
-        names = dict.fromkeys(name for extra in extras for name in extra)
-        return build_struct(cls, fields, {n: self._extra(values, extras, n) for n in names})
-
-    def _extra(self, structs: Sequence[Any], extras: Sequence[dict[str, Any]], name: str) -> Any:
-        """An attribute that is no field stays only if it is the same on every path."""
-        column = [
-            current().captures.attribute(s, name)
-            for s, e in zip(structs, extras, strict=True)
-            if name in e
-        ]
-        if len(column) == len(structs) and all(same(column[0], value) for value in column):
-            return column[0]
-        return Unusable(
-            "is no field, and differs between the structs that are chosen from at run time.\n"
-            f"Declare it, as in `{name}: float = dataclasses.field(init=False)`."
-        )
-
-    def _array(self, views: Sequence[Array], path: Path) -> Array:
-        first = views[0]
-        if any(view.buffer is not first.buffer for view in views):
-            raise Mismatch(
-                "is a different array on different paths, and which is taken is known only at run "
-                "time.\nIndex each array in its own branch, or make them rows of one array."
-            )
-        if any((view.ndim, len(view.bounds)) != (first.ndim, len(first.bounds)) for view in views):
-            raise Mismatch("is a view with different axes on different paths.")
-        rows = [[v.start, *v.extents, *v.steps, *sum(v.bounds, ())] for v in views]
-        scalars = self._columns([list(map(as_scalar, row)) for row in rows], path, True)
-        start, *rest = (scalar.value for scalar in scalars)
-        rank = first.ndim
-        bounds = list(zip(rest[2 * rank :: 2], rest[2 * rank + 1 :: 2], strict=True))
-        return first.view(rest[:rank], rest[rank : 2 * rank], start, bounds)
-
-    def _unchanged(self, values: Sequence[Any]) -> Any:
-        first = values[0]
-        if not all(same_number(first, value) for value in values):
-            raise Mismatch(
-                f"is {describe(first)} that differs from path to path, and only numbers can be "
-                "chosen at run time.\nUse each one in its own branch; an enum can be an IntEnum."
-            )
-        if not self.opaque(first):
-            raise Mismatch(
-                f"is {describe(first)} that was made in a run-time branch or loop, and cannot "
-                "leave it.\nMake it beforehand."
-            )
-        return first
-
-
-def _form(value: Any) -> tuple[Any, ...]:
-    sized = isinstance(value, (tuple, list, Vector))
-    return ("number",) if is_number(value) else (type(value), sized and len(value))

@@ -9,6 +9,7 @@ from typing import Any
 
 from cubelet.dtypes import AddressType, DType, ExecutionMode, i32, i64
 from cubelet.errors import KernelAssertionError, KernelIndexError, LocatedError, Location
+from cubelet.ir.facts import Fact
 from cubelet.ir.nodes import Access, Buffer, Scope, Space, Statement, Value, walk
 from cubelet.ir.ops import ATOMICS, WRITES
 
@@ -25,6 +26,8 @@ class Parameter:
     value: Value
     bounds: tuple[int, int] | None = None
     """The least and greatest values that a launch can pass, if narrower than the type."""
+    is_layout: bool = False
+    """It is an extent or a stride, so a kernel may be specialised on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +136,11 @@ class Program:
     only among the units of one launch."""
     shared: bool = False
     """Whether another process may map an array of `explicit_atomics`, and race for its elements."""
+    facts: tuple[Fact, ...] = ()
+    """What it was specialised on. A launch that breaks one gets another program."""
+    separate: dict[tuple[int, int], tuple[bool, Location | None]] = field(default_factory=dict)
+    """Pairs of places in `arguments` that a launch must keep apart. For each, whether the two may
+    be the very same array instead, and the line that needs this."""
 
     @property
     def units(self) -> int:

@@ -29,8 +29,8 @@ class Annotation:
     kind: Literal["any", "scalar", "array", "comptime"] = "any"
     dtype: DType | None = None
     """The type of a scalar or an element, if one is named. It may be `isize` or `usize`."""
-    number: type[int] | type[float] | None = None
-    """Set in place of `dtype` for Python's `int` and `float`, which fix no width."""
+    number: type | None = None
+    """Set in place of `dtype` for Python's `int`, `float` and `complex`, which fix no width."""
     vector_size: int | None = None
     optional: bool = False
     fields: tuple[str, ...] = ()
@@ -54,7 +54,7 @@ def parse_annotation(annotation: Any) -> Annotation:
         return replace(element, kind="array")
     if isinstance(annotation, VectorType):
         return Annotation("scalar", annotation.dtype, vector_size=annotation.size)
-    if annotation is int or annotation is float:
+    if annotation is int or annotation is float or annotation is complex:
         return Annotation("scalar", number=annotation)
     if annotation is bool:
         return Annotation("scalar", bool_)

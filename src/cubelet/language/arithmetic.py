@@ -1,4 +1,4 @@
-"""`apply`, the one function that computes with scalars and vectors, and `select`."""
+"""`apply`, the one function that computes with any operands, and `select`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Form, Op, Value
 from cubelet.language.context import current, emitter, index_type
 from cubelet.language.folding import fold
+from cubelet.language.operands import by_component, leader
 from cubelet.language.promotion import (
     WeakFloat,
     accumulator,
@@ -21,7 +22,6 @@ from cubelet.language.promotion import (
 from cubelet.language.scalar import (
     Constant,
     Exact,
-    Numeric,
     Power,
     Scalar,
     StartingFloat,
@@ -29,7 +29,6 @@ from cubelet.language.scalar import (
     Weak,
     adopt,
     are_weak,
-    by_component,
     cast,
     common_kind,
     has_data,
@@ -50,9 +49,8 @@ _SYMBOLS = {Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.NOT: "~", Op.SHL: "<<", Op.
 
 def apply(op: Op, *args: Any) -> Any:
     """Promote the operands to one type that `op` takes, and emit it."""
-    for arg in args:
-        if isinstance(arg, Numeric) and arg.components:
-            return by_component(lambda *row: apply(op, *row), args)
+    if (cls := leader(args)) is not None:
+        return cls.compute(op, args)
     kind = common_kind(args)
     if any(type(arg) is Power for arg in args) and isinstance(kind, DType) and kind.is_integer:
         if f32 not in op.types:
@@ -188,6 +186,9 @@ def nonzero(value: Any) -> Any:
 
 def select(condition: Any, a: Any, b: Any) -> Any:
     """`a` where `condition` holds and `b` elsewhere, by component. Both have been computed."""
+    cls = leader([condition, a, b])
+    if cls is not None and cls.is_sequence:
+        return cls.spread(select, [condition, a, b])
 
     def one(condition: Any, a: Any, b: Any) -> Scalar:
         dtype, wrap = joined([a, b])
@@ -199,4 +200,6 @@ def select(condition: Any, a: Any, b: Any) -> Any:
             return Weak(chosen.value) if wrap is Weak else chosen
         return wrap(emitter().op(Op.SELECT, condition.value, a.value, b.value))
 
-    return by_component(one, [condition, a, b])
+    if cls is None:
+        return one(condition, a, b)
+    return by_component(functools.partial(one, nonzero(condition)), [a, b])

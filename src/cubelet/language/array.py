@@ -7,9 +7,21 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from cubelet.errors import KernelCompileError
-from cubelet.ir import Buffer, Const, Op, Space, Value
+from cubelet.ir import Buffer, Const, Op, Space, Value, const
 from cubelet.ir.ops import WRITES
 from cubelet.language.context import current, emitter
+from cubelet.language.elements import SCALARS, ComplexPairs, Layout, Vectors
+from cubelet.language.extents import (
+    Extent,
+    Shape,
+    as_value,
+    example,
+    is_same_value,
+    known_integer,
+    pin,
+    plain,
+    small_shape,
+)
 from cubelet.language.indexing import (
     compute,
     from_the_end,
@@ -18,8 +30,8 @@ from cubelet.language.indexing import (
     require,
     resolve_slice,
 )
-from cubelet.language.scalar import Numeric, Scalar, adopt, as_element, cast, describe, is_number
-from cubelet.language.vector import Vector
+from cubelet.language.scalar import Constant, Scalar, as_element, describe
+from cubelet.language.shaped import Borrow, Shaped, Source, index_parts
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -30,7 +42,7 @@ else:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Array(Generic[Element]):
+class Array(Shaped, Generic[Element]):
     """An array in a kernel; as an annotation, `cb.Array[T]`.
 
     `x[i, j]` is an element, `x[i]` a row, and a slice a view. Every index is checked.
@@ -41,21 +53,34 @@ class Array(Generic[Element]):
     extents: tuple[Value, ...]
     steps: tuple[Value, ...]
     """For each axis, the distance between neighbours in scalars of the buffer."""
-    vector_size: int | None = None
+    layout: Layout = SCALARS
     offset: Value | None = None
     bounds: tuple[tuple[Value, Value], ...] = ()
     """The `(index, extent)` of each axis that was indexed away. A bad row must touch nothing."""
     indexed_steps: tuple[Value, ...] = ()
     """The step of each of those axes."""
+    cuts: tuple[tuple[Extent, ...], ...] | None = ()
+    """How its axes came from the whole array's: for each index or slice that changed one, the axis
+    and then a slice's start and step. `None` if they were rearranged in another way."""
+
+    attributes = (*Shaped.attributes, "strides", "vector_size")
 
     @property
     def dtype(self) -> Any:
         """The type of an element, or of its components if it is a vector."""
-        return self.buffer.type
+        return self.layout.dtype(self.buffer.type)
+
+    @property
+    def vector_size(self) -> int | None:
+        return self.layout.width if isinstance(self.layout, Vectors) else None
 
     @property
     def ndim(self) -> int:
         return len(self.extents)
+
+    @property
+    def lengths(self) -> Shape:
+        return tuple(map(plain, self.extents))
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -64,7 +89,7 @@ class Array(Generic[Element]):
     @property
     def strides(self) -> tuple[Any, ...]:
         """The distance between neighbours on each axis, in elements."""
-        size = number(self.vector_size or 1)
+        size = number(self.layout.width)
         return tuple(self.expose(compute(Op.FLOOR_DIV, step, size)) for step in self.steps)
 
     @property
@@ -74,10 +99,14 @@ class Array(Generic[Element]):
             total = compute(Op.MUL, total, extent)
         return self.expose(total)
 
-    @property
-    def T(self) -> Array:
-        """A view with the axes reversed."""
-        return self.view(self.extents[::-1], self.steps[::-1], self.start, self.bounds)
+    def transposed(self, axes: Sequence[int]) -> Array:
+        extents, steps = ([of[axis] for axis in axes] for of in (self.extents, self.steps))
+        return self.view(extents, steps, self.start, self.bounds)
+
+    def part(self, k: int) -> Any:
+        if not isinstance(self.layout, ComplexPairs):
+            return super().part(k)
+        return replace(self, layout=SCALARS, offset=compute(Op.ADD, self.start, number(k)))
 
     @property
     def start(self) -> Value:
@@ -95,7 +124,7 @@ class Array(Generic[Element]):
         return self.expose(self.extents[0])
 
     def __len__(self) -> int:
-        return int(self.length())
+        return known_integer(self.length(), "The length of this array")
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -109,13 +138,8 @@ class Array(Generic[Element]):
         require(compute(Op.EQ, length.value, number(count)), message)
         return tuple(map(self.__getitem__, range(count)))
 
-    def __bool__(self) -> bool:
-        raise KernelCompileError(
-            "An array is neither true nor false.\nTest an element, `len(x)` or `x is not None`."
-        )
-
-    def __repr__(self) -> str:
-        raise KernelCompileError("An array has no text in a kernel.\nPrint its elements.")
+    def description(self) -> str:
+        return "an Array"
 
     def view(
         self,
@@ -127,40 +151,89 @@ class Array(Generic[Element]):
     ) -> Array:
         shape = tuple(extents), tuple(steps)
         indexed = tuple(bounds), (*self.indexed_steps, *newly_indexed)
-        return Array(self.buffer, self.name, *shape, self.vector_size, offset, *indexed)
+        return Array(self.buffer, self.name, *shape, self.layout, offset, *indexed, None)
 
     def locate(self, index: Any) -> Array:
         """The view that `index` selects, with no axes if it is one element. Nothing is checked."""
-        parts = list(index) if isinstance(index, tuple) else [index]
-        consumed = sum(part is not None and part is not ... for part in parts)
-        if consumed > self.ndim:
-            raise KernelCompileError(
-                f"{self.name} has {self.ndim} {'axis' if self.ndim == 1 else 'axes'}, "
-                f"but is given {consumed} {'index' if consumed == 1 else 'indices'}."
-            )
-        gaps = [k for k, part in enumerate(parts) if part is ...]
-        if len(gaps) > 1:
-            raise KernelCompileError("An index can have only one `...`.")
-        gap = gaps[0] if gaps else len(parts)
-        parts[gap : gap + 1] = [slice(None)] * (self.ndim - consumed)
-
         offset, bounds = self.start, list(self.bounds)
         extents: list[Value] = []
         steps: list[Value] = []
         indexed: list[Value] = []
+        cuts: list[tuple[Extent, ...]] = []
         axes = zip(self.extents, self.steps, strict=True)
-        for part in parts:
+        for part in index_parts(index, self.ndim, self.name):
             extent, step = (number(1), number(0)) if part is None else next(axes)
             if part is None or isinstance(part, slice):
                 first, length, stride = resolve_slice(part or slice(None), extent)
+                if part is None or (plain(first), plain(stride)) != (0, 1):
+                    cuts.append((len(extents), first, 0 if part is None else stride))
                 extents.append(length)
                 steps.append(compute(Op.MUL, step, stride))
             else:
                 first = from_the_end(part, extent)
                 bounds.append((first, extent))
                 indexed.append(step)
+                cuts.append((len(extents),))
             offset = compute(Op.ADD, offset, compute(Op.MUL, first, step))
-        return self.view(extents, steps, offset, bounds, indexed)
+        view = self.view(extents, steps, offset, bounds, indexed)
+        is_followed = bool(extents) and self.cuts is not None
+        return replace(view, cuts=(*(self.cuts or ()), *cuts)) if is_followed else view
+
+    def element_at(self, index: Shape, is_checked: bool = False) -> Array:
+        """The view of one element, at an index that a loop over the whole array has come to."""
+        offset, bounds, indexed = self.start, list(self.bounds), []
+        for k, extent, step in zip(index, self.lengths, self.steps, strict=True):
+            offset = compute(Op.ADD, offset, compute(Op.MUL, as_value(k), as_value(plain(step))))
+            if is_checked or (isinstance(k, int) and not isinstance(extent, int)):
+                bounds.append((as_value(k), as_value(extent)))
+                indexed.append(step)
+        return self.view((), (), offset, bounds, indexed)
+
+    def source(self) -> Source:
+        if self.vector_size and self.ndim:
+            raise KernelCompileError(
+                f"{self.name} holds vectors, so it is used one element at a time.\n"
+                "Index it, or pass it without cb.vectorized."
+            )
+        self.prefer_dense()
+        storage = current().aliasing.new()
+        storage.sources, storage.is_deferred = [self.buffer], True
+        loaded: dict[tuple[int, Shape], tuple[Any, Any]] = {}
+
+        def at(index: Shape) -> Any:
+            key = id(block := emitter().block), index
+            if key not in loaded:
+                loaded[key] = self.element_at(index).load(), block
+            return loaded[key][0]
+
+        return Source(self.lengths, at, (Borrow(self, storage),))
+
+    def prefer_dense(self) -> None:
+        """If this is small, specialise on its shape, and on each stride that leaves no gap."""
+        shape = small_shape(self.extents)
+        if shape is not None:
+            run, axes = self.layout.width, zip(self.steps, shape, strict=True)
+            for step, extent in sorted(axes, key=lambda axis: example(axis[0]) or 0):
+                if example(step) == run:
+                    run = pin(step) * extent
+            for step in self.indexed_steps if self.ndim else ():
+                if example(step) == run:
+                    pin(step)
+
+    def is_parallel_to(self, other: Array) -> bool:
+        """Whether, of one array, these would be either the same elements or different rows."""
+        if self.cuts is None or other.cuts is None or len(self.cuts) != len(other.cuts):
+            return False
+        return all(
+            len(ours) == len(theirs) and all(map(is_same_value, ours, theirs))
+            for ours, theirs in zip(self.cuts, other.cuts, strict=True)
+        )
+
+    def is_same_view(self, other: Array) -> bool:
+        ours, theirs = ([view.start, *view.extents, *view.steps] for view in (self, other))
+        if (self.buffer, self.layout, self.ndim) != (other.buffer, other.layout, other.ndim):
+            return False
+        return all(map(is_same_value, ours, theirs))
 
     def access(self, op: Op, operands: Sequence[Scalar] = (), width: int = 1) -> list[Scalar]:
         """Emit an access to this view's first element."""
@@ -170,40 +243,39 @@ class Array(Generic[Element]):
         )
         report_true_indices(self.bounds)
         (current().writes if op in WRITES else current().reads).append(self.buffer)
+        if op in WRITES:
+            current().aliasing.write(self.buffer)
         wrap = Scalar if self.buffer.space is Space.CONSTANT else as_element
         return [wrap(result) for result in results]
 
     def load(self) -> Any:
         """The element of a view that has no axes."""
-        components = self.access(Op.LOAD, width=self.vector_size or 1)
-        return Vector(*components) if self.vector_size else components[0]
+        width, start = self.layout.width, self.start
+        if self.buffer.space is Space.CONSTANT and isinstance(start, Const):
+            bounds = [(plain(index), plain(extent)) for index, extent in self.bounds]
+            if all(type(k) is type(n) is int and 0 <= k < n for k, n in bounds):  # type: ignore[operator]
+                known = self.buffer.data[start.value : start.value + width]
+                return self.layout.value([Constant(const(self.buffer.type, n)) for n in known])
+        return self.layout.value(self.access(Op.LOAD, width=width))
 
     def store(self, value: Any) -> None:
         """Set the element of a view that has no axes."""
-        if self.extents:
-            raise KernelCompileError(
-                f"Only one element can be assigned at a time, and this part of {self.name} has "
-                f"{self.ndim} more {'axis' if self.ndim == 1 else 'axes'}.\nUse a loop."
-            )
         if self.buffer.space is Space.CONSTANT:
             raise KernelCompileError(
                 "This table cannot be changed: it is a captured array, or a row of nested lists or "
                 "tuples that was picked with a run-time index.\n"
                 "Pass it as an argument, or use cb.local for a table."
             )
-        size = self.vector_size or 1
-        if is_number(value):
-            self.access(Op.STORE, [adopt(value, self.dtype)] * size)
-        elif isinstance(value, Numeric) and len(value.components) == self.vector_size:
-            self.access(Op.STORE, cast(value, self.dtype).components)
-        else:
-            element = f"vectors of {size}" if self.vector_size else "scalars"
-            raise KernelCompileError(f"{self.name} holds {element}, not {describe(value)}.")
+        scalars = self.layout.scalars(value, self.buffer.type)
+        if scalars is None:
+            held = self.layout.plural
+            raise KernelCompileError(f"{self.name} holds {held}, not {describe(value)}.")
+        self.access(Op.STORE, scalars)
 
     def scalars(self) -> Array:
         """The components of a view of one vector, as an array."""
-        size = number(self.vector_size or 1)
-        return replace(self, extents=(size,), steps=(number(1),), vector_size=None)
+        size = number(self.layout.width)
+        return replace(self, extents=(size,), steps=(number(1),), layout=SCALARS)
 
     def __getitem__(self, index: Any) -> Any:
         view = self.locate(index)
@@ -212,6 +284,3 @@ class Array(Generic[Element]):
         if len(view.bounds) > len(self.bounds):
             view.access(Op.CHECK)
         return view
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self.locate(index).store(value)

@@ -2,17 +2,24 @@
 
 `atomic_add` and `atomic_sub` take any integer or float type, and the rest those of 32 and 64 bits.
 Each takes an index that is an integer or a tuple, and all but `atomic_store` give the old value.
+An index that selects a row takes an array of values, and each element is its own atomic.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op, Space
 from cubelet.ir.ops import WORD
 from cubelet.language.array import Array
+from cubelet.language.complex_numbers import make_complex, split
+from cubelet.language.elements import SCALARS, ComplexPairs
+from cubelet.language.elementwise import for_each, source_of
+from cubelet.language.extents import small_shape
 from cubelet.language.scalar import adopt, describe, kind_of
+from cubelet.language.small import new_array
 
 
 def _atomic(op: Op, array: Any, index: Any, *operands: Any) -> Any:
@@ -28,17 +35,34 @@ def _atomic(op: Op, array: Any, index: Any, *operands: Any) -> Any:
             "use a plain assignment."
         )
     types = WORD if op is Op.ATOMIC_CAS else op.types
-    if array.vector_size or array.dtype not in types:
+    is_sum = op in (Op.ATOMIC_ADD, Op.ATOMIC_SUB)
+    is_supported = array.layout is SCALARS or (is_sum and isinstance(array.layout, ComplexPairs))
+    if not is_supported or array.buffer.type not in types:
         allowed = "32- and 64-bit " if types <= WORD else ""
         allowed += "integers and floats" if any(t.is_float for t in types) else "integers"
-        held = "vectors" if array.vector_size else array.dtype
+        held = array.dtype if array.layout is SCALARS else array.layout.plural
         raise KernelCompileError(f"{name} takes {allowed}, but {array.name} holds {held}.")
-    element = array.locate(index)
-    if element.ndim:
-        raise KernelCompileError(f"{name} needs an index for each of {array.name}'s axes.")
+    view = array.locate(index)
+    if not view.ndim:
+        return _on_element(op, view, *operands)
+    if len(operands) != 1 or not source_of(operands[0]).shape:
+        raise KernelCompileError(
+            f"{name} needs an index for each of {array.name}'s axes, or an array of values."
+        )
+    old = for_each(view, operands[0], partial(_on_element, op))
+    shape = small_shape(view.lengths)
+    return (
+        new_array(shape, old, array.dtype) if shape and old and op is not Op.ATOMIC_STORE else None
+    )
+
+
+def _on_element(op: Op, element: Array, *operands: Any) -> Any:
+    if element.dtype.is_complex:  # The two parts are added one after the other.
+        pairs = enumerate(split(operands[0]))
+        return make_complex(*(_on_element(op, element.part(k), part) for k, part in pairs))
     for operand in operands:
         kind_of(operand)  # Refuses a vector.
-    results = element.access(op, [adopt(operand, array.dtype) for operand in operands])
+    results = element.access(op, [adopt(operand, element.dtype) for operand in operands])
     return results[0] if results else None
 
 

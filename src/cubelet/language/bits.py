@@ -9,7 +9,8 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply
 from cubelet.language.context import concrete, emitter
-from cubelet.language.scalar import Scalar, by_component, typed
+from cubelet.language.operands import by_component
+from cubelet.language.scalar import Scalar, typed
 
 
 def convert(op: Op, value: Any, to: DType) -> Any:
@@ -21,7 +22,7 @@ def bitcast(value: Any, dtype: Any) -> Any:
     value, to = typed(value), concrete(dtype)
     if value.dtype is to:
         return value
-    if value.dtype.bits != to.bits or value.dtype.is_bool or to.is_bool:
+    if value.dtype.bits != to.bits or {value.dtype.kind, to.kind} - set("iuf"):
         raise KernelCompileError(
             f"bitcast takes two number types of one width, not {value.dtype} and {to}.\n"
             "Cast the value first, as in cb.bitcast(cb.u32(v), cb.f32)."

@@ -6,9 +6,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cubelet.dtypes import DType, as_dtype, integer_type, resolve
+from cubelet.dtypes import DType, as_dtype, complex_type, integer_type, resolve
 from cubelet.errors import KernelCompileError, Location, warn
-from cubelet.ir import Builder, TargetProperties, Value
+from cubelet.ir import Builder, Const, TargetProperties, Value
+from cubelet.language.aliasing import Aliasing
 from cubelet.language.captures import Captures
 from cubelet.language.identities import Identities
 
@@ -54,6 +55,16 @@ class Expansion:
         self.writes: list[Any] = []
         """The buffer or the container of each change so far."""
         self.identities = Identities()
+        self.pinned: dict[Value, Const] = {}
+        """The extents and strides that the kernel is specialised on: see `extents.py`."""
+        self.aliasing = Aliasing(builder)
+        self.make: Callable[[Any], Any] = lambda container: container
+        self.changing: Callable[[Any, Any], None] = lambda container, contents: None
+        """With `make`, how the front end learns of a list that it must merge where paths meet."""
+        self.changed_cells: dict[int, list[Any]] = {}
+        """By `id`, the storage of each small array that has been written."""
+        self.earlier_cells: Mapping[int, tuple[Any, ...]] | None = None
+        """While paths are merged, what those held at the end of the path in hand."""
         self.warnings: list[tuple[str, Location | None]] = []
         self._outer: Expansion | None = None
 
@@ -106,6 +117,8 @@ def concrete(spec: Any) -> DType:
     """The element type that `spec` names on the target: never `isize` or `usize`."""
     if spec is float:
         return current().working_float
+    if spec is complex:
+        return complex_type(current().working_float)
     return index_type() if spec is int else resolve(as_dtype(spec), _index_bits())
 
 

@@ -1,4 +1,4 @@
-"""The maths functions. Each takes scalars or vectors, and of literals gives a literal."""
+"""The maths functions. Each takes scalars, vectors or arrays, and of literals gives a literal."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Op, Space
 from cubelet.language.array import Array
 from cubelet.language.context import concrete, current, emitter
+from cubelet.language.elements import SCALARS, Layout, layout_of
 from cubelet.language.indexing import number
 from cubelet.language.vector import VectorType
 
@@ -52,11 +53,11 @@ def refuse_under_forall(what: str) -> None:
         )
 
 
-def dense(buffer: Buffer, shape: Sequence[int], vector_size: int | None = None) -> Array:
+def dense(buffer: Buffer, shape: Sequence[int], layout: Layout = SCALARS) -> Array:
     """The whole of `buffer`, in C order."""
-    steps = [math.prod(shape[axis + 1 :]) * (vector_size or 1) for axis in range(len(shape))]
+    steps = [math.prod(shape[axis + 1 :]) * layout.width for axis in range(len(shape))]
     extents = tuple(map(number, shape))
-    return Array(buffer, buffer.name, extents, tuple(map(number, steps)), vector_size)
+    return Array(buffer, buffer.name, extents, tuple(map(number, steps)), layout)
 
 
 def named(array: Array, name: str) -> Array:
@@ -75,9 +76,14 @@ def _declare(space: Space, element: Any, shape: Any) -> Array:
         raise KernelCompileError(f"A shape cannot be negative, but this is {tuple(extents)}.")
     size = element.size if isinstance(element, VectorType) else None
     dtype = concrete(element.dtype if size else element)
-    length = max(math.prod(extents), 1) * (size or 1)
-    buffer = Buffer(f"the {space.value} array", dtype, space, length)
+    if dtype.is_record:
+        raise KernelCompileError(
+            "A kernel cannot declare records.\nDeclare an array for each field."
+        )
+    layout = layout_of(dtype, size)
+    length = max(math.prod(extents), 1) * layout.width
+    buffer = Buffer(f"the {space.value} array", dtype.part, space, length)
     if size:
         buffer.alignment = dtype.itemsize * (size & -size)
     emitter().program.buffers.append(buffer)
-    return dense(buffer, extents, size)
+    return dense(buffer, extents, layout)

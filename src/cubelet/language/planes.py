@@ -9,7 +9,8 @@ from cubelet.ir import Op
 from cubelet.language.arithmetic import apply, nonzero
 from cubelet.language.context import emitter
 from cubelet.language.indexing import to_index
-from cubelet.language.scalar import Scalar, by_component, cast, kind_of, typed
+from cubelet.language.operands import by_component
+from cubelet.language.scalar import Scalar, cast, kind_of, typed
 from cubelet.language.vector import Vector
 
 

@@ -11,6 +11,7 @@ from cubelet.dtypes import DType, as_dtype, bool_, f64, i64, u64
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Op, Site, Value, const
 from cubelet.language.context import active, concrete, current, emitter, index_type
+from cubelet.language.operands import PYTHON_COMPLEX, Operand, forward, leader
 from cubelet.language.promotion import (
     Kind,
     WeakFloat,
@@ -22,64 +23,17 @@ from cubelet.language.promotion import (
 )
 
 
-def _apply(op: Op, *args: Any) -> Any:
-    from cubelet.language.arithmetic import apply  # It is built on this module.
-
-    return apply(op, *args)
-
-
-def _forward(op: Op) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _apply(op, self, other) if is_numeric(other) else NotImplemented
-
-
-def _pair(op: Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    def reflected(self: Any, other: Any) -> Any:
-        return _apply(op, other, self) if is_numeric(other) else NotImplemented
-
-    return _forward(op), reflected
-
-
-class Numeric:
-    """The operators that scalars and vectors share. Each emits IR."""
+class Numeric(Operand):
+    """A scalar, a vector or a complex number: a value that nothing can change."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # So that NumPy's scalars leave `np.float32(2) * v` to `__rmul__`.
     __hash__: Any = object.__hash__
-    components: tuple[Scalar, ...] = ()
-    """Empty for a scalar."""
+    __eq__: Any = forward(Op.EQ)
+    __ne__: Any = forward(Op.NE)
 
     @property
     def dtype(self) -> DType:
-        """The type of a scalar, or of each component."""
-        return self.components[0].dtype
-
-    __add__, __radd__ = _pair(Op.ADD)
-    __sub__, __rsub__ = _pair(Op.SUB)
-    __mul__, __rmul__ = _pair(Op.MUL)
-    __truediv__, __rtruediv__ = _pair(Op.DIV)
-    __floordiv__, __rfloordiv__ = _pair(Op.FLOOR_DIV)
-    __mod__, __rmod__ = _pair(Op.MOD)
-    __pow__, __rpow__ = _pair(Op.POW)
-    __and__, __rand__ = _pair(Op.AND)
-    __or__, __ror__ = _pair(Op.OR)
-    __xor__, __rxor__ = _pair(Op.XOR)
-    __lshift__, __rlshift__ = _pair(Op.SHL)
-    __rshift__, __rrshift__ = _pair(Op.SHR)
-    __eq__: Any = _forward(Op.EQ)
-    __ne__: Any = _forward(Op.NE)
-    __lt__, __le__, __gt__, __ge__ = map(_forward, (Op.LT, Op.LE, Op.GT, Op.GE))
-
-    def __neg__(self) -> Any:
-        return _apply(Op.NEG, self)
-
-    def __pos__(self) -> Any:
-        return self
-
-    def __invert__(self) -> Any:
-        return _apply(Op.NOT, self)
-
-    def __abs__(self) -> Any:
-        return _apply(Op.ABS, self)
+        raise NotImplementedError
 
     def __cubelet_cast__(self, dtype: DType) -> Any:
         return cast(self, concrete(dtype))
@@ -93,6 +47,7 @@ class Scalar(Numeric):
     """A number that is known only at run time."""
 
     __slots__ = ("probe", "value")
+    attributes = ("dtype", "astype", "real", "imag", "conjugate")
 
     def __init__(self, value: Value, probe: object | None = None) -> None:
         self.value = value
@@ -108,6 +63,12 @@ class Scalar(Numeric):
     def stored(self) -> Value:
         """The value that holds it, which is `value` unless that has to be rounded from it."""
         return self.value
+
+    def description(self) -> str:
+        return f"a value of type {self.dtype}"
+
+    def conjugate(self) -> Scalar:
+        return self
 
     def known(self) -> Any:
         """The value as a Python number."""
@@ -232,21 +193,26 @@ def is_number(value: Any) -> bool:
     """Whether `value` is a scalar, at compile time or at run time."""
     if isinstance(value, (Scalar, int, float)):
         return True
-    return isinstance(value, np.generic) and value.dtype.kind in "biufV"
+    return isinstance(value, np.generic) and value.dtype.kind in "biufV" and not value.dtype.names
+
+
+def is_untyped(value: Any) -> bool:
+    """Whether `value` is a number that has no element type yet, as a literal has none."""
+    return is_number(value) and not isinstance(kind_of(value), DType)
 
 
 def is_numeric(value: Any) -> bool:
-    return isinstance(value, Numeric) or is_number(value)
+    return isinstance(value, (Numeric, *PYTHON_COMPLEX)) or is_number(value)
 
 
 def describe(value: Any) -> str:
     """What `value` is, for a message."""
-    if isinstance(value, Scalar):
-        return f"a value of type {value.dtype}"
+    if isinstance(value, Operand):
+        return value.description()
     if value is None:
         return "None"
-    if isinstance(value, (tuple, list, Numeric)):
-        return f"a {type(value).__name__} of {len(value)}"  # type: ignore[arg-type]
+    if isinstance(value, (tuple, list)):
+        return f"a {type(value).__name__} of {len(value)}"
     name = type(value).__name__
     return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"
 
@@ -333,13 +299,19 @@ def probe_of(kind: Kind, values: Sequence[Any]) -> object | None:
 
 def typed(value: Any) -> Any:
     """`value` as a scalar or a vector. A literal becomes an `isize` or the working float."""
-    if isinstance(value, Numeric) and type(value) is not Weak:
+    if isinstance(value, Operand) and type(value) is not Weak:
         return value
+    if isinstance(value, PYTHON_COMPLEX):
+        return cast(value, concrete(complex if type(value) is complex else value.dtype))
     return cast(value, common_type([value])[0])
 
 
 def cast(value: Any, dtype: DType) -> Any:
-    """A scalar, or a vector by component, converted to `dtype`."""
+    """A number, or each part of a vector or an array, converted to `dtype`."""
+    if dtype.is_complex or not isinstance(value, (Scalar, int, float)):
+        cls = leader([value, 0j] if dtype.is_complex else [value])
+        if cls is not None:
+            return cls.convert(value, dtype)
     if isinstance(value, Scalar):
         if type(value) is Weak:
             is_narrow = dtype.is_float and dtype is not f64
@@ -357,8 +329,6 @@ def cast(value: Any, dtype: DType) -> Any:
         if not isinstance(value, Constant):
             return Scalar(emitter().op(Op.CAST, value.value, to=dtype))
         value = value.known()
-    elif isinstance(value, Numeric):
-        return by_component(lambda component: cast(component, dtype), [value])
     elif isinstance(value, np.generic) or not is_number(value):
         kind = kind_of(value)
         value = float(value) if isinstance(kind, DType) and kind.is_float else int(value)
@@ -375,11 +345,11 @@ def adopt(value: Any, dtype: DType) -> Any:
     return cast(value, dtype)
 
 
-def as_float(value: Numeric) -> Any:
+def as_float(value: Any) -> Any:
     """What Python's `float` gives."""
     if isinstance(value, Scalar) and are_weak([value]):
         return Weak(cast(value, f64).value)
-    return cast(value, promote(value.dtype, current().working_float))  # type: ignore[arg-type]
+    return cast(value, promote(value.dtype.part, current().working_float))  # type: ignore[arg-type]
 
 
 def whole(value: Any) -> Any:
@@ -400,19 +370,3 @@ def carried(value: Any, dtype: DType) -> Value:
     """`value` as the argument of a jump."""
     scalar: Scalar = cast(whole(value) if dtype.is_integer else value, dtype)
     return scalar.value
-
-
-def by_component(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """`function` of scalars; or, if there are vectors, of each component, scalars broadcast."""
-    vectors = [arg for arg in args if isinstance(arg, Numeric) and arg.components]
-    if not vectors:
-        return function(*args)
-    size = len(vectors[0].components)
-    for vector in vectors:
-        if len(vector.components) != size:
-            raise KernelCompileError(
-                f"Vectors of {size} and {len(vector.components)} components cannot be combined."
-            )
-    columns = [getattr(arg, "components", ()) or (arg,) * size for arg in args]
-    make: Any = type(vectors[0])
-    return make(*map(function, *columns))

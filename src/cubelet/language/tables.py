@@ -9,7 +9,7 @@ import numpy as np
 
 from cubelet.dtypes import DType, as_dtype, i32, u32
 from cubelet.errors import KernelCompileError
-from cubelet.ir import Buffer, Op, Space
+from cubelet.ir import Buffer, Op, Space, Value
 from cubelet.language.context import current, emitter
 from cubelet.language.guards import same
 from cubelet.language.indexing import number, report_true_indices, to_position
@@ -52,15 +52,21 @@ def _shared_buffer(dtype: DType, data: tuple[Any, ...]) -> Buffer:
     return buffers[-1]
 
 
+def check_index(index: Scalar, length: int | Value, name: str) -> Scalar:
+    """`index` in the index type, checked at run time against a length that is not in memory."""
+    value = to_position(index)
+    bounds = [(value, number(length) if isinstance(length, int) else length)]
+    # A check names a buffer, though it touches none.
+    emitter().access(Op.CHECK, constant_buffer(u32, [0]), number(0), bounds, name=name)
+    report_true_indices(bounds)
+    return Scalar(value)
+
+
 def checked_index(index: Any, length: int, name: str) -> int | Scalar:
     """An index into `length` values that are not in memory, checked now or at run time."""
-    value = to_position(index)
     if isinstance(index, Scalar) and not isinstance(index, Constant):
-        # A check names a buffer, though it touches none.
-        bounds = [(value, number(length))]
-        emitter().access(Op.CHECK, constant_buffer(u32, [0]), number(0), bounds, name=name)
-        report_true_indices(bounds)
-        return Scalar(value)
+        return check_index(index, length, name)
+    to_position(index)  # Refuses what is not an integer.
     if not -length <= int(index) < length:
         raise KernelCompileError(f"Index {index} is out of bounds for {name} of length {length}.")
     return int(index) % length

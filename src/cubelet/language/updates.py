@@ -16,10 +16,15 @@ from cubelet.ir.exchange import update_by_exchange
 from cubelet.language.arithmetic import apply
 from cubelet.language.array import Array
 from cubelet.language.context import current, emitter
-from cubelet.language.indexing import compute, number
+from cubelet.language.elements import Packed
+from cubelet.language.indexing import compute, number, require
 from cubelet.language.scalar import Numeric, Scalar, as_element, cast
 
 _ATOMIC = {Op.ADD: Op.ATOMIC_ADD, Op.SUB: Op.ATOMIC_SUB}
+_PACKED = (
+    "several units may update one element of {}, but a packed field has no atomics; "
+    "make the dtype with align=True"
+)
 
 
 def begin_update(element: Array | None, op: Op | None) -> Callable[[Any, Any], None] | None:
@@ -31,13 +36,12 @@ def begin_update(element: Array | None, op: Op | None) -> Callable[[Any, Any], N
         return None
     if op not in _ATOMIC or current().forall is None:
         return None
-    load = emitter().block[-1]
-    assert isinstance(load, Access)
+    load = next(s for s in reversed(emitter().block) if isinstance(s, Access))
     return partial(_emit, element, load, op)
 
 
 def _emit(element: Array, load: Access, op: Op, old: Numeric, operand: Any) -> None:
-    builder, dtype = emitter(), element.dtype
+    builder, dtype = emitter(), element.buffer.type
     update = Update(
         [const(bool_, True)], location=builder.location, load=load, steps=element.indexed_steps
     )
@@ -46,8 +50,11 @@ def _emit(element: Array, load: Access, op: Op, old: Numeric, operand: Any) -> N
         result = apply(op, old, operand)
         element.store(result)
         builder.jump(update.end)
-    parts = getattr(operand, "components", ()) or [operand] * load.width
     with builder.inside(update.orelse):
+        parts = element.layout.parts(operand) or ()
+        if isinstance(element.layout, Packed):
+            parts = ()
+            require(const(bool_, False), _PACKED.format(element.name))
         for k, part in enumerate(parts):
             offset = compute(Op.ADD, load.offset, number(k))
             access = replace(load, args=[offset, *load.reported], location=builder.location)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal, get_args, get_origin
@@ -12,7 +12,17 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply, select
 from cubelet.language.context import concrete
-from cubelet.language.scalar import Constant, Numeric, Scalar, cast, common_type, describe
+from cubelet.language.operands import Compound
+from cubelet.language.scalar import (
+    Constant,
+    Numeric,
+    Scalar,
+    cast,
+    common_type,
+    describe,
+    is_number,
+    is_untyped,
+)
 from cubelet.language.tables import checked_index
 
 MAX_COMPONENTS = 16
@@ -39,7 +49,7 @@ class VectorType:
         return f"Vector[{self.dtype}, {self.size}]"
 
 
-class Vector(Numeric):
+class Vector(Numeric, Compound):
     """1 to 16 numbers of one type, built with `cb.Vector[T, n](...)`.
 
     Operators and maths apply by component, and scalars broadcast. A vector is a value, like a
@@ -47,6 +57,9 @@ class Vector(Numeric):
     """
 
     __slots__ = ("components",)
+    precedence = 2
+    is_sequence = True
+    attributes = ("dtype", "astype", "sum", "dot", "min", "max")
 
     def __init__(self, *parts: Any) -> None:
         components = _spread(parts)
@@ -63,6 +76,40 @@ class Vector(Numeric):
             (size,) = get_args(size)
         _check_size(size.__index__())
         return VectorType(as_dtype(dtype), size.__index__())
+
+    @property
+    def dtype(self) -> DType:
+        """The type of each component."""
+        return self.components[0].dtype  # type: ignore[no-any-return]
+
+    def description(self) -> str:
+        return f"a Vector of {len(self)}"
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        return Vector, len(self)
+
+    def parts_of(self, value: Any) -> Sequence[Any] | None:
+        if is_untyped(value):  # As in `s = 0`, and then `s += v`.
+            return [cast(value, common_type([self.components[0], value])[0])] * len(self)
+        return value.components if isinstance(value, Vector) and len(value) == len(self) else None
+
+    def rebuilt(self, parts: Sequence[Any]) -> Vector:
+        return Vector(*parts)
+
+    def text(self) -> Sequence[Any]:
+        return "[", *[piece for part in self for piece in (", ", part)][1:], "]"
+
+    @classmethod
+    def spread(cls, function: Callable[..., Any], args: Sequence[Any]) -> Vector:
+        size, *others = (len(arg) for arg in args if isinstance(arg, Vector))
+        for other in others:
+            if other != size:
+                raise KernelCompileError(
+                    f"Vectors of {size} and {other} components cannot be combined."
+                )
+        columns = [arg.components if isinstance(arg, Vector) else [arg] * size for arg in args]
+        return Vector(*map(function, *columns))
 
     def __len__(self) -> int:
         return len(self.components)
@@ -125,10 +172,23 @@ class Vector(Numeric):
         return reduce(lambda a, b: apply(op, a, b), vector.components)
 
 
+def as_vector(value: Any) -> Any:
+    """A sequence of numbers as NumPy would take it, element by element; anything else as it is."""
+    if not isinstance(value, (tuple, list, range)):
+        return value
+    if not (0 < len(value) <= MAX_COMPONENTS and all(map(is_number, value))):
+        raise KernelCompileError(
+            f"This is {describe(value)}. To work element by element, it must hold 1 to "
+            f"{MAX_COMPONENTS} numbers.\nUse np.array(...), a comprehension or a loop."
+        )
+    return Vector(*value)
+
+
 def _spread(parts: tuple[Any, ...]) -> list[Any]:
     components: list[Any] = []
     for part in parts:
-        components += part if isinstance(part, (Vector, tuple, list)) else [part]
+        is_sequence = isinstance(part, (tuple, list)) or getattr(part, "is_sequence", False)
+        components += part if is_sequence else [part]
     return components
 
 

@@ -1,7 +1,8 @@
 """Arrays as arguments: what a kernel is specialised on, and what it is told at run time.
 
 The element type, the rank and the axis of stride 1 are compiled in. So is that axis's extent if it
-is 2 to 4 and the next axis follows with no gap, as in an array of points. No other length is.
+is 2 to 4 and the next axis follows with no gap, as in an array of points. Any other length is
+passed at run time, unless the kernel uses that axis whole: see `language/extents.py`.
 """
 
 from __future__ import annotations
@@ -13,21 +14,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.dtypes import AddressType, DType, resolve
+from cubelet.dtypes import ELEMENT_TYPES, AddressType, DType, resolve
 from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
+from cubelet.language.elements import SCALARS, layout_of
 from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.array_guards import guard_array
 from cubelet.runtime.arguments.interop import locate
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher
+from cubelet.runtime.arguments.records import expand_records, register_fields
 from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.memory.layout import span_of
-from cubelet.runtime.memory.views import BufferView, first_byte
+from cubelet.runtime.memory.views import BufferView, as_parts, first_byte
 from cubelet.runtime.trace import Symbol, attribute, exact_type, fixed, greatest
 
 LONGEST_FIXED_EXTENT = 4
 VECTOR_SIZES = (1, 2, 4, 8, 16)
 WIDEST_ALIGNMENT = 16
+_NUMBERS: dict[object, tuple[str, str]] = {
+    int: ("integers", "iu"),
+    float: ("floats", "f"),
+    complex: ("complex numbers", "c"),
+}
 
 
 class ArrayForm(NamedTuple):
@@ -38,6 +46,7 @@ class ArrayForm(NamedTuple):
     strides: tuple[int | None, ...]
     vector_size: int | None = None
     alignment: int = 0
+    aligned_fields: tuple[bool, ...] = ()
 
 
 def specialise(
@@ -69,6 +78,12 @@ def specialise(
         passed_strides[-1] *= vector_size
         fixed_shape[-1] = fixed_shape[-1] and passed_shape[-1]
         fixed_strides[-1] = fixed_strides[-1] and fixed_strides[-1] * vector_size
+    if dtype.is_complex:  # A kernel counts its steps in the floats that make up the elements.
+        passed_strides = [2 * stride for stride in passed_strides]
+        fixed_strides = [stride and 2 * stride for stride in fixed_strides]
+        reach *= 2
+    if dtype.is_record:
+        reach *= dtype.itemsize
     pairs = zip(fixed_shape + fixed_strides, passed_shape + passed_strides, strict=True)
     numbers = tuple(number for fixed, number in pairs if fixed is None)
     return ArrayForm(dtype, tuple(fixed_shape), tuple(fixed_strides), vector_size), numbers, reach
@@ -139,13 +154,18 @@ class ArrayArg:
         client, view = guard_array(value) if isinstance(value, Symbol) else locate(value)
         if size is not None:
             _check_vectors(view.shape, view.strides, 1, size)
+            if view.dtype not in ELEMENT_TYPES:
+                raise TypeError(f"a vector holds real numbers, not {view.dtype}")
         if (self.dtype or self.number) and (
             view.dtype is not self.dtype or size != self.vector_size
         ):
             self._check_elements(client, view.dtype, size)
         form, numbers, reach = specialise(view.dtype, view.shape, view.strides, size)
         launcher.follow(client)
-        launcher.arrays.append(view)
+        if view.dtype.is_record:
+            form = form._replace(aligned_fields=register_fields(view, launcher))
+        else:
+            launcher.arrays.append(as_parts(view) if view.dtype.is_complex else view)
         launcher.scalars += numbers
         launcher.reach = greatest(launcher.reach, reach)
         if size is None:
@@ -158,8 +178,8 @@ class ArrayArg:
     def _check_elements(self, client: ComputeClient | None, dtype: DType, size: int | None) -> None:
         wanted: object
         if self.dtype is None:
-            wanted = "floats" if self.number is float else "integers"
-            suits = dtype.is_float if self.number is float else dtype.is_integer
+            wanted, kinds = _NUMBERS[self.number]
+            suits = dtype.kind in kinds
         else:
             wanted = resolve(self.dtype, 64 if client is None else client.target.index_bits)
             suits = dtype is wanted
@@ -169,10 +189,9 @@ class ArrayArg:
                 f"not of {_element_name(dtype, size)}"
             )
 
-    def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Array:
+    def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         form: ArrayForm = compilation_arg
         name, constant = builder.name, builder.ir.index
-        buffer = builder.buffer(form.dtype, form.alignment)
         shape = tuple(
             builder.extent(f"{name}.shape[{axis}]") if extent is None else constant(extent)
             for axis, extent in enumerate(form.shape)
@@ -181,9 +200,13 @@ class ArrayArg:
             builder.stride(f"{name}.strides[{axis}]") if stride is None else constant(stride)
             for axis, stride in enumerate(form.strides)
         )
-        components = [(constant(form.vector_size), constant(1))] if form.vector_size else []
+        if form.dtype.is_record:
+            return expand_records(form.dtype, form.aligned_fields, shape, strides, builder)
+        buffer = builder.buffer(form.dtype.part, form.alignment)
+        layout = layout_of(form.dtype, form.vector_size)
+        components = [] if layout is SCALARS else [(constant(layout.width), constant(1))]
         buffer.axes = (*zip(shape, strides, strict=True), *components)
-        return Array(buffer, name, shape, strides, form.vector_size)
+        return Array(buffer, name, shape, strides, layout)
 
 
 def _element_name(dtype: object, vector_size: int | None) -> str:

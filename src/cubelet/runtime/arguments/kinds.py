@@ -20,6 +20,7 @@ from cubelet.dtypes import DType, as_dtype, bool_, i32, is_torch_dtype, isize, u
 from cubelet.frontend.values import Unusable
 from cubelet.language.annotations import Annotation, field_annotations
 from cubelet.language.arguments import number_argument
+from cubelet.language.complex_numbers import make_complex
 from cubelet.language.guards import MISSING, same
 from cubelet.language.scalar import Scalar
 from cubelet.language.structs import build_struct, extra_attributes, is_struct_type
@@ -112,13 +113,36 @@ class FloatArg(ScalarArg):
         return None
 
 
+class ComplexArg:
+    """A complex number, as two floats of one type or of the working float."""
+
+    def __init__(self, part: DType | None) -> None:
+        self.part = FloatArg(part)
+
+    def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+        if (cls := exact_type(value)) is not complex:
+            if not issubclass(cls, numbers.Complex):
+                raise _mismatch("a complex number", value)
+            value = apply(complex, value)
+        for name in ("real", "imag"):
+            launcher.add(attribute(value, name), self.part)
+        return None
+
+    def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
+        return make_complex(self.part.expand(None, builder), self.part.expand(None, builder))
+
+
+_COMPLEX = ComplexArg(None)
 _SCALARS: dict[DType | None, LaunchArg] = {None: FloatArg(None), bool_: BoolArg(bool_)}
 
 
 def scalar_arg(dtype: DType | None) -> LaunchArg:
     """One instance for each type, since a kind is part of a compilation argument."""
     if dtype is not None and dtype not in _SCALARS:
-        _SCALARS.setdefault(dtype, FloatArg(dtype) if dtype.is_float else IntegerArg(dtype))
+        if dtype.is_record:
+            raise TypeError("one record cannot be passed alone; pass a slice, such as p[i : i + 1]")
+        cls: Any = ComplexArg if dtype.is_complex else FloatArg if dtype.is_float else IntegerArg
+        _SCALARS.setdefault(dtype, cls(dtype.part))
     return _SCALARS[dtype]
 
 
@@ -328,6 +352,8 @@ def built_in_kind(value: Any) -> LaunchArg | None:
     for python_type, dtype in ((bool, bool_), (int, isize), (float, None)):
         if isinstance(value, python_type):
             return scalar_arg(dtype)
+    if isinstance(value, complex):
+        return _COMPLEX
     if isinstance(value, Vectorized) or is_array(value):
         return _ARRAY
     if isinstance(value, tuple) and not hasattr(value, "_fields"):
@@ -356,7 +382,7 @@ def kind_for(annotation: Annotation) -> LaunchArg | None:
             kind = ArrayArg(annotation)
         case "scalar":
             dtype = isize if annotation.number is int else annotation.dtype
-            kind = scalar_arg(dtype)
+            kind = _COMPLEX if annotation.number is complex else scalar_arg(dtype)
             if dtype is not None and annotation.vector_size is not None:
                 kind = VectorArg(dtype, annotation.vector_size)
     return OptionalArg(kind) if annotation.optional else kind

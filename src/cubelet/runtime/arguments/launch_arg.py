@@ -186,14 +186,16 @@ class KernelBuilder:
         return self._parameter(self.name, dtype, bounds)
 
     def extent(self, name: str) -> Value:
-        return self._parameter(name, isize, (0, self._limit))
+        return self._parameter(name, isize, (0, self._limit), True)
 
     def stride(self, name: str) -> Value:
-        return self._parameter(name, isize, (-self._limit, self._limit))
+        return self._parameter(name, isize, (-self._limit, self._limit), True)
 
-    def _parameter(self, name: str, dtype: DType, bounds: tuple[int, int] | None) -> Value:
+    def _parameter(
+        self, name: str, dtype: DType, bounds: tuple[int, int] | None, is_layout: bool = False
+    ) -> Value:
         value = Value(resolve(dtype, self.ir.program.index_type.bits))
-        self.ir.program.parameters.append(Parameter(name, value, bounds))
+        self.ir.program.parameters.append(Parameter(name, value, bounds, is_layout))
         return value
 
     @contextmanager

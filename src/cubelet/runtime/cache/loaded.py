@@ -96,6 +96,7 @@ class SpecialisationTable:
         changes = [f"argument {place}" for place, (a, b) in pairs if a != b]
         fields = ("cube_dim", "mode", "address_type", "forall", "overlapping", "shared")
         changes += [name for name in fields if getattr(new, name) != getattr(old, name)]
+        changes += ["the extents that it uses whole"] * (new.variant != old.variant)
         return f"it differs from the last specialisation in {', '.join(changes) or 'its kernel'}"
 
     def _count(self, client: ComputeClient, name: str) -> None:

@@ -41,6 +41,8 @@ class KernelId(NamedTuple):
     """Whether the arrays break `LoadedKernel.apart`, so that the kernel may assume nothing."""
     shared: bool = False
     """See `Program.shared`."""
+    variant: int = 0
+    """Counts the programs that were tried first, and whose `Program.facts` do not hold."""
 
     def __repr__(self) -> str:
         facts = f"cube_dim={self.cube_dim}, {self.mode.value}, {self.address_type.name}"

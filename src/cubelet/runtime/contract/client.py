@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from cubelet.dtypes import AddressType, DType, bf16, f16, f32
-from cubelet.errors import DeviceError, LaunchError
+from cubelet.errors import DeviceError, LaunchError, Location, describe
 from cubelet.ir import Space, const
+from cubelet.ir.facts import Fact
 from cubelet.passes.ranges import MAX_UNITS
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -32,6 +33,7 @@ from cubelet.runtime.contract.server import ComputeServer
 from cubelet.runtime.contract.watchers import WATCHERS, launch_watchers
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.memory.layout import contiguous_strides, is_contiguous, span_of
+from cubelet.runtime.memory.overlap import are_apart, coincide
 from cubelet.runtime.memory.pool import MemoryPool, MemoryUsage
 from cubelet.runtime.memory.views import BufferView, Memory
 from cubelet.runtime.trace import apply
@@ -83,6 +85,22 @@ class LoadedKernel:
     """The pairs of a launch's arrays that it takes not to overlap: see `Program.apart`."""
     private: tuple[int, ...] = ()
     """Which of a launch's arrays it takes no other process to map: see `Program.shared`."""
+    facts: tuple[Fact, ...] = ()
+    """What it takes for granted of a launch's scalars: see `Program.facts`."""
+    separate: tuple[tuple[tuple[int, int], tuple[bool, Location | None]], ...] = ()
+    """The items of `Program.separate`."""
+
+
+def require_separate(kernel: LoadedKernel, arrays: Sequence[BufferView]) -> None:
+    """Refuse arrays that overlap where NumPy would have made a temporary."""
+    for (i, j), (may_coincide, location) in kernel.separate:
+        if not (are_apart(arrays, [(i, j)]) or (may_coincide and coincide(arrays[i], arrays[j]))):
+            names = " and ".join(repr(kernel.arguments[k].name) for k in (i, j))
+            message = (
+                f"The arguments {names} overlap, and this line uses one after the other is "
+                "written, with no temporary.\nPass a copy of the one that is read."
+            )
+            raise LaunchError(describe(message, location, kernel.name))
 
 
 class ComputeClient:
@@ -198,6 +216,8 @@ class ComputeClient:
             max_units // math.prod(code.cube_dim),
             () if definition is None else tuple(sorted(program_of(definition).apart)),
             program_of(definition).explicit_atomics() if definition and on_host else (),
+            program_of(definition).facts if definition else (),
+            tuple(program_of(definition).separate.items()) if definition else (),
         )
 
     def launch(

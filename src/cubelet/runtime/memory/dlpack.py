@@ -6,7 +6,7 @@ import ctypes
 from dataclasses import replace
 from typing import Any
 
-from cubelet.dtypes import ELEMENT_TYPES, DType, bf16, integer_type
+from cubelet.dtypes import COMPLEX_TYPES, ELEMENT_TYPES, DType, bf16, integer_type
 from cubelet.runtime.memory.host import misaligned, numpy_of_view, view_of_numpy
 from cubelet.runtime.memory.layout import contiguous_strides, span_of
 from cubelet.runtime.memory.views import BufferView, Memory
@@ -15,7 +15,7 @@ CPU, CUDA, CUDA_HOST, ROCM_HOST = 1, 2, 3, 11
 HOST_DEVICE_TYPES = frozenset({CPU, CUDA_HOST, ROCM_HOST})
 VERSION = (1, 0)
 _READ_ONLY, _IS_COPIED = 1, 2
-_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 # A legacy capsule cannot say that it is read-only, and these libraries' arrays all are.
 _IMMUTABLE_LIBRARIES = frozenset({"jax", "jaxlib", "pyarrow", "tensorflow"})
 
@@ -70,7 +70,7 @@ def _type_code(dtype: DType) -> int:
     return 4 if dtype is bf16 else _TYPE_CODES[dtype.kind]
 
 
-_DTYPES = {(_type_code(dtype), dtype.bits, 1): dtype for dtype in ELEMENT_TYPES}
+_DTYPES = {(_type_code(dtype), dtype.bits, 1): dtype for dtype in ELEMENT_TYPES + COMPLEX_TYPES}
 
 
 def open_capsule(capsule: Any) -> tuple[Tensor, int]:
@@ -120,7 +120,7 @@ def consume(array: Any, stream: int | None = None, copy_misaligned: bool = False
     # The capsule keeps its name, so that dropping it calls the producer's deleter.
     memory = Memory(address - below * size, span * size, capsule)
     view = BufferView(memory, below * size, dtype, shape, strides, writable)
-    if address % size and span:
+    if address % dtype.part.itemsize and span:
         if not copy_misaligned:
             raise misaligned(dtype)
         return view_of_numpy(numpy_of_view(view).copy("K"))
@@ -133,7 +133,10 @@ def export(view: BufferView, device: tuple[int, int], max_version: tuple[int, in
     NumPy makes it, never touching the elements, and then the device and type are filled in. That
     way the deleter is native code, which any thread may call, even while Python exits.
     """
-    bits = replace(view, dtype=integer_type(view.dtype.bits, signed=False))
+    if view.dtype.is_record:
+        raise BufferError("DLPack has no records; use .numpy()")
+    plain = view.dtype if view.dtype.is_complex else integer_type(view.dtype.bits, signed=False)
+    bits = replace(view, dtype=plain)
     capsule = numpy_of_view(bits).__dlpack__(max_version=max_version)
     tensor, _ = open_capsule(capsule)
     tensor.device_type, tensor.device_id = device

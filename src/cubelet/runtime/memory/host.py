@@ -52,8 +52,10 @@ def element_strides(
 ) -> tuple[int, ...]:
     """The strides in elements. An array with an element that is misaligned is refused."""
     size = dtype.itemsize
-    steps = zip((2, *shape), (address, *byte_strides), strict=True)
-    if any(step % size and extent > 1 for extent, step in steps) and 0 not in shape:
+    # A record may start anywhere, and a complex number wherever its parts can.
+    is_off = address % (1 if dtype.is_record else dtype.part.itemsize)
+    steps = zip(shape, byte_strides, strict=True)
+    if (is_off or any(step % size and extent > 1 for extent, step in steps)) and 0 not in shape:
         raise misaligned(dtype)
     return tuple([stride // size for stride in byte_strides])
 
@@ -86,7 +88,7 @@ def numpy_of_view(view: BufferView) -> np.ndarray[Any, Any]:
     interface = {
         "version": 3,
         "data": (view.memory.handle + view.offset, not view.writable),
-        "typestr": f"=u{size}",  # The interface has no name for bf16.
+        "typestr": f"=u{size}" if size in (1, 2, 4, 8) else f"|V{size}",  # It has no name for bf16.
         "shape": view.shape,
         "strides": tuple(stride * size for stride in view.strides),
     }

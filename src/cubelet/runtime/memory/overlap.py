@@ -21,6 +21,13 @@ def are_apart(arrays: Sequence[BufferView], pairs: Iterable[tuple[int, int]]) ->
     return True
 
 
+def coincide(a: BufferView, b: BufferView) -> bool:
+    """Whether two views that overlap have the same element at each index."""
+    return (
+        first_byte(a) == first_byte(b) and a.dtype.bits == b.dtype.bits and a.strides == b.strides
+    )
+
+
 def _axes(view: BufferView, scale: int = 1) -> list[tuple[int, int]]:
     """The distance and the extent of each axis that is stepped along."""
     if 0 in view.shape:

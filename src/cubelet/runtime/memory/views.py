@@ -50,6 +50,12 @@ def first_byte(view: BufferView) -> int:
     return view.offset + (handle if is_address(handle) else 0)
 
 
+def as_parts(view: BufferView) -> BufferView:
+    """Complex numbers as floats, with a last axis for the real and the imaginary part."""
+    strides = (*[2 * stride for stride in view.strides], 1)
+    return replace(view, dtype=view.dtype.part, shape=(*view.shape, 2), strides=strides)
+
+
 def subscript(view: BufferView, index: Any) -> BufferView:
     """`view[index]`, for integers, slices, `None` and `...`."""
     items = list(index) if isinstance(index, tuple) else [index]

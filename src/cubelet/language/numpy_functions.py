@@ -1,0 +1,335 @@
+"""NumPy's functions that make and rearrange arrays, as a kernel has them.
+
+Each has NumPy's name and arguments. With no `dtype`, floats are the working float.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from cubelet.dtypes import DType, as_dtype
+from cubelet.errors import KernelCompileError
+from cubelet.ir import Op
+from cubelet.language import folds, maths, products
+from cubelet.language.array import Array
+from cubelet.language.complex_numbers import element_type, is_complex
+from cubelet.language.context import concrete
+from cubelet.language.elementwise import (
+    agree,
+    as_operand,
+    assign,
+    elementwise,
+    nested,
+    require_small,
+    source_of,
+)
+from cubelet.language.extents import (
+    MOST_ELEMENTS,
+    Extent,
+    arithmetic,
+    as_value,
+    example,
+    is_same_value,
+    known_integer,
+    pin,
+    plain,
+    show_shape,
+    size_of,
+)
+from cubelet.language.indexing import compute, to_index
+from cubelet.language.long import LongArray, settled
+from cubelet.language.scalar import Constant, cast, is_number
+from cubelet.language.shaped import Shaped
+from cubelet.language.small import SmallArray, new_array, too_large
+
+
+def _type(dtype: Any, default: DType | None = None) -> DType | None:
+    return default if dtype is None else concrete(dtype)
+
+
+def _shape(shape: Any) -> tuple[int, ...]:
+    lengths = [shape] if is_number(shape) else shape
+    known = tuple(known_integer(n, "The shape of an array in registers") for n in lengths)
+    if math.prod(known) > MOST_ELEMENTS:
+        raise too_large(known)
+    return np.empty(known, bool).shape  # NumPy refuses a negative one.
+
+
+def from_numpy(values: np.ndarray[Any, Any], dtype: DType | None = None) -> Any:
+    """A new array of constants. NumPy's default types become the kernel's."""
+    default = {"f8": float, "c16": complex, "i8": int}.get(values.dtype.str[1:])
+    dtype = dtype or (concrete(default) if default else as_dtype(values.dtype))
+    return new_array(values.shape, [cast(x, dtype) for x in values.flat], dtype)
+
+
+def array(object: Any, dtype: Any = None, *, copy: bool | None = True) -> Any:
+    if isinstance(object, Shaped):
+        wanted = _type(dtype, object.dtype)
+        return object if not copy and wanted is object.dtype else object.astype(wanted)
+    return new_array(*nested(object), _type(dtype))
+
+
+def asarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=False)
+
+
+def copy(a: Any) -> Any:
+    return array(a)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    lengths, (given, values) = _shape(shape), nested(fill_value)
+    places = np.broadcast_to(np.arange(len(values)).reshape(given), lengths)
+    return new_array(lengths, [values[k] for k in places.flat], _type(dtype, element_type(values)))
+
+
+def zeros(shape: Any, dtype: Any = None) -> Any:
+    return full(shape, 0, float if dtype is None else dtype)
+
+
+def ones(shape: Any, dtype: Any = None) -> Any:
+    return full(shape, 1, float if dtype is None else dtype)
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
+    a = as_operand(a)
+    wanted = concrete(dtype or (a.dtype if isinstance(a, Shaped) else element_type([a])))
+    shape = a.lengths if isinstance(a, Shaped) else ()
+    blank = source_of(cast(0, wanted))._replace(shape=shape)
+    return elementwise(lambda _, value: cast(value, wanted), [settled(blank), fill_value])
+
+
+def zeros_like(a: Any, dtype: Any = None) -> Any:
+    return full_like(a, 0, dtype)
+
+
+def ones_like(a: Any, dtype: Any = None) -> Any:
+    return full_like(a, 1, dtype)
+
+
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
+    rows, columns = _shape((N, N if M is None else M))
+    return from_numpy(np.eye(rows, columns, known_integer(k, "A diagonal")), _type(dtype))
+
+
+def identity(n: Any, dtype: Any = None) -> Any:
+    return eye(n, dtype=dtype)
+
+
+def arange(*ends: Any, dtype: Any = None) -> Any:
+    floats = [end.known() if isinstance(end, Constant) else end for end in ends]
+    known = [n if isinstance(n, float) else known_integer(n, "An end of `arange`") for n in floats]
+    start, stop, step = (0, *known, 1) if len(known) == 1 else (*known, 1)[:3]
+    _shape(max(math.ceil((stop - start) / step), 0))
+    return from_numpy(np.arange(start, stop, step), _type(dtype))
+
+
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+    (count,) = _shape(num)
+    step = (stop - start) / max(count - endpoint, 1)
+    values = [start + k * step for k in range(count)]
+    return array([*values[:-1], stop * 1.0] if endpoint and count > 1 else values)
+
+
+def _rearranged(function: Callable[..., Any], arrays: Sequence[Any], *, fill: Any = None) -> Any:
+    """A new array, laid out as NumPy's `function` lays out the places of these arrays' elements."""
+    elements: list[Any] = []
+    numbered = []
+    for value in arrays:
+        shape, own = nested(value)
+        numbered.append(np.arange(1, len(own) + 1).reshape(shape) + len(elements))
+        elements += own
+    places = np.asarray(function(numbered))
+    if places.size > MOST_ELEMENTS:
+        raise too_large(places.shape)
+    dtype = element_type(elements or [0.0])
+    return new_array(places.shape, [elements[k - 1] if k else fill for k in places.flat], dtype)
+
+
+def stack(arrays: Any, axis: int = 0) -> Any:
+    return _rearranged(lambda places: np.stack(places, axis), list(arrays))
+
+
+def concatenate(arrays: Any, axis: int | None = 0) -> Any:
+    return _rearranged(lambda places: np.concatenate(places, axis), list(arrays))
+
+
+def hstack(tup: Any) -> Any:
+    return _rearranged(np.hstack, list(tup))
+
+
+def vstack(tup: Any) -> Any:
+    return _rearranged(np.vstack, list(tup))
+
+
+def column_stack(tup: Any) -> Any:
+    return _rearranged(np.column_stack, list(tup))
+
+
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    known = known_integer(shift, "The shift of `roll`")
+    return _rearranged(lambda places: np.roll(places[0], known, axis), [a])
+
+
+def tril(m: Any, k: int = 0) -> Any:
+    return _rearranged(lambda places: np.tril(places[0], k), [m], fill=0)
+
+
+def triu(m: Any, k: int = 0) -> Any:
+    return _rearranged(lambda places: np.triu(places[0], k), [m], fill=0)
+
+
+def diagonal(a: Any, offset: int = 0) -> Any:
+    """A view, as in NumPy."""
+    a = as_operand(a)
+    if isinstance(a, SmallArray):
+        return a.viewed(lambda places: places.diagonal(offset))
+    if not isinstance(a, Shaped) or a.ndim != 2:
+        raise KernelCompileError("Only a matrix has a diagonal.")
+    a = a[:, offset:] if offset >= 0 else a[-offset:]
+    length = arithmetic(Op.MIN, *a.lengths)
+    if isinstance(a, LongArray):
+        return a.viewed(a.source().rearranged((length,), lambda index: index * 2))
+    a.prefer_dense()
+    return a.view([as_value(length)], [compute(Op.ADD, *a.steps)], a.start, a.bounds)
+
+
+def diag(v: Any, k: int = 0) -> Any:
+    v = as_operand(v)
+    if isinstance(v, Shaped) and v.ndim == 2:
+        return diagonal(v, k)
+    return _rearranged(lambda places: np.diag(places[0], k), [v], fill=0)
+
+
+def trace(a: Any, offset: int = 0) -> Any:
+    return folds.sum(diagonal(a, offset), -1)
+
+
+def transpose(a: Any, *order: Any, axes: Any = None) -> Any:
+    a = as_operand(a)
+    chosen = (order[0] if len(order) == 1 and not is_number(order[0]) else order) or axes
+    found = normalize_axis_tuple(chosen, a.ndim) if chosen else range(a.ndim)[::-1]
+    if len(found) != a.ndim:
+        raise KernelCompileError(f"This array has {a.ndim} axes, but {len(found)} are named.")
+    return a.transposed(found)
+
+
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    a = as_operand(a)
+    order = list(range(a.ndim))
+    first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
+    order[first], order[second] = second, first
+    return a.transposed(order)
+
+
+def reshape(a: Any, *shape: Any) -> Any:
+    """A view wherever NumPy gives one, and otherwise a copy."""
+    a, wanted = as_operand(a), shape[0] if len(shape) == 1 and not is_number(shape[0]) else shape
+    if isinstance(a, Array) and a.ndim == 1:
+        return _split_row(a, wanted)
+    old = require_small(a)
+    lengths = [known_integer(n, "The shape of a small array") for n in wanted]
+    new = np.empty(old, bool).reshape(lengths).shape
+    if isinstance(a, SmallArray):
+        places = a.choices[0].places
+        if np.shares_memory(places, places.reshape(new)):
+            return a.viewed(lambda places: places.reshape(new))
+    elif isinstance(a, Array):
+        if any(example(step) is None for step in a.steps):
+            raise KernelCompileError("The strides of this view are data.\nReshape a .copy() of it.")
+        steps = _reshaped_steps(old, list(map(pin, a.steps)), new)
+        if steps is not None:
+            return a.view(list(map(as_value, new)), list(map(as_value, steps)), a.start, a.bounds)
+    return new_array(new, nested(a)[1], a.dtype)
+
+
+def _reshaped_steps(shape: Any, steps: list[int], new: Any) -> Sequence[int] | None:
+    """The steps that give the same elements a new shape, if there are any."""
+    offsets = np.tensordot(steps, np.indices(shape), 1).reshape(new)
+    found = [
+        int(np.diff(offsets, axis=k).flat[0]) if n > 1 and offsets.size else 0
+        for k, n in enumerate(new)
+    ]
+    return found if np.array_equal(np.tensordot(found, np.indices(new), 1), offsets) else None
+
+
+def _split_row(row: Array, wanted: Sequence[Any]) -> Array:
+    lengths: list[Extent] = [plain(to_index(n, "A length")) for n in wanted]
+    unknown = [k for k, n in enumerate(lengths) if isinstance(n, int) and n == -1]
+    rest = size_of([n for k, n in enumerate(lengths) if k not in unknown[:1]])
+    for k in unknown[:1]:
+        lengths[k] = arithmetic(Op.FLOOR_DIV, row.extents[0], rest)
+    shapes = f"{show_shape(lengths)} and {show_shape(row.lengths)}"
+    size = size_of(lengths)
+    agree(size, row.extents[0], f"the new shape has another size: they are {shapes}")
+    steps = [
+        arithmetic(Op.MUL, row.steps[0], size_of(lengths[k + 1 :])) for k in range(len(lengths))
+    ]
+    extents, strides = list(map(as_value, lengths)), list(map(as_value, steps))
+    if is_same_value(size, row.extents[0]):
+        return row.view(extents, strides, row.start, row.bounds)
+    # A GPU goes on after a fault, and must then stay inside the row.
+    fits = as_value(size), as_value(arithmetic(Op.ADD, row.extents[0], 1))
+    return row.view(extents, strides, row.start, [*row.bounds, fits], [as_value(0)])
+
+
+def ravel(a: Any) -> Any:
+    a = as_operand(a)
+    return a if a.ndim == 1 else reshape(a, -1)
+
+
+def flatten(a: Any) -> Any:
+    return copy(ravel(a))
+
+
+def fill(a: Any, value: Any) -> None:
+    assign(a, value)
+
+
+def real(val: Any) -> Any:
+    val = as_operand(val)
+    return val.real if isinstance(val, Shaped) or is_complex(val) else val
+
+
+def imag(val: Any) -> Any:
+    val = as_operand(val)
+    return val.imag if isinstance(val, Shaped) or is_complex(val) else cast(0, element_type([val]))
+
+
+def conjugate(x: Any) -> Any:
+    return elementwise(lambda z: z.conjugate() if is_complex(z) else z, [x])
+
+
+def angle(z: Any, deg: bool = False) -> Any:
+    radians = maths.atan2(imag(z), real(z))
+    return radians * (180 / math.pi) if deg else radians
+
+
+def vdot(a: Any, b: Any) -> Any:
+    return products.dot(conjugate(ravel(a)), ravel(b))
+
+
+def cumsum(a: Any) -> Any:
+    dtype = folds.total_type(as_operand(a).dtype)
+    totals = [cast(element, dtype) for element in nested(a)[1]]
+    for k in range(1, len(totals)):
+        totals[k] = totals[k - 1] + totals[k]
+    return new_array((len(totals),), totals, dtype)
+
+
+_FOLDS = ("sum", "prod", "mean", "var", "std", "any", "all", "argmin", "argmax")
+METHODS: dict[str, Callable[..., Any]] = {name: getattr(folds, name) for name in _FOLDS} | {
+    "min": folds.amin,
+    "max": folds.amax,
+    "dot": products.dot,
+    "clip": lambda a, min=None, max=None: maths.clip(a, min, max),
+    "conj": conjugate,
+    **{f.__name__: f for f in (copy, reshape, ravel, flatten, transpose, swapaxes, conjugate)},
+    **{f.__name__: f for f in (diagonal, trace, fill, cumsum)},
+}
+"""The methods that arrays of numbers have, each as a function of the array."""
