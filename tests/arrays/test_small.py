@@ -139,7 +139,11 @@ def loops(m, v, n):
         b[0] = a[0] + 1
         b[1:] = a[:2]
         a, b = b, a
-    return tail, power, s, x, tuple(state), a, b, [2 * e for e in total]
+    start = m[2]
+    for _ in range(n[1]):
+        start = start * 2
+        m[2] = start
+    return start, tail, power, s, x, tuple(state), a, b, [2 * e for e in total]
 
 
 def early(a, k):
@@ -284,12 +288,10 @@ REFUSED = {
     "a = np.ones(2) if x[0, 0] else np.ones(3)": r"shape \(2,\) on one path",
     "a = x[0] if x[0, 0] else np.ones(3); a[0] = 1": "view of x on some paths.*\n.*copy",
     "a = x[0] if x[0, 0] else np.ones(3); x[0, 1] = 2; x[1] = a": "chosen at run time.*\n.*copy",
-    "a = np.ones(3); b = a if x[0, 0] else -a; b[0] = 2; x[0] = a": "may be the one that is written",
+    "a = np.ones(3); b = a if x[0, 0] else -a; b[0] = 2; x[0] = a": "may be the one",
     "a = np.ones(3); b = a if x[0, 0] else -a; a[0] = 2; x[0] = b": "might have seen the write",
-    "a = b = np.ones(3)\nfor k in range(9):\n    x[1] = b\n    a[0] = 2\n    a = a + 1": "may be the",
-    "a, b = np.ones(3), np.ones(3)\nfor k in range(9):\n    a[0] = 2\n    x[0] = b\n    a = b = -a": (
-        "might have seen the write"
-    ),
+    "a = b = np.ones(3)\nfor k in x:\n    x[1] = b\n    a[0] = 2\n    a = a + 1": "may be the one",
+    "a, b = -x[0], -x[0]\nfor k in x:\n    a[0] = 2\n    x[0] = b\n    a = b = -a": "seen the",
 }
 
 

@@ -22,6 +22,7 @@ from cubelet.ir import Block
 from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
 from cubelet.language.context import Expansion
+from cubelet.language.elements import SCALARS, ComplexPairs
 from cubelet.language.guards import MISSING, is_atom, same
 from cubelet.language.libraries import is_users
 from cubelet.language.memory import dense
@@ -190,7 +191,9 @@ class Flow:
         if cls is Position:
             return value.read()
         if isinstance(value, np.ndarray):
-            return dense(*captured_table(value))
+            return dense(
+                *captured_table(value), ComplexPairs() if value.dtype.kind == "c" else SCALARS
+            )
         if hasattr(cls, "__dlpack__"):
             raise KernelCompileError(
                 "A kernel cannot use an array that it was not given.\n"

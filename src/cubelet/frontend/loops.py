@@ -230,7 +230,7 @@ class _Loop:
             variables[name] = value
         for birth, cls in self.lessons.lists.items():
             container: Any = flow.made[birth] if birth < self.born else None
-            if type(container) is cls:
+            if isinstance(container, list) and type(container) is cls:
                 flow.changing(container, container)
                 container[:] = slots[birth] = aligner.align([tuple(container)], (birth,), True)
         return slots

@@ -281,7 +281,7 @@ def subscript(flow: Flow, base: Any, index: Any) -> Any:
     if isinstance(base, Array):
         return part_of(flow, base, index)
     if isinstance(base, Operand) and base.is_sequence:
-        return base[index]
+        return operator.getitem(base, index)  # type: ignore[call-overload]
     method = user_method(flow, base, "__getitem__")
     if method is not None:
         return call(flow, method, (base, index), {})

@@ -103,7 +103,7 @@ class Aliasing:
         writes: defaultdict[Storage | Buffer, list[int]] = defaultdict(list)
         for time, event in enumerate(self.log):
             if event.subject is not None:
-                (reads if event.kind == "read" else writes)[event.subject].append(time)  # type: ignore[index]
+                (reads if event.kind == "read" else writes)[event.subject].append(time)
         copies = [s for s in dict.fromkeys([*reads, *writes]) if getattr(s, "sources", None)]
         if not copies:
             return
@@ -122,7 +122,7 @@ class Aliasing:
             if other is not storage and (behind or self._may_alias(storage, other)):
                 through = None if other in behind or not behind else behind
                 for read, write in self._conflicts(storage, reads[storage], writes[other], loops):
-                    misses += [(read, write, buffer) for buffer in through or [None]]  # type: ignore[misc]
+                    misses += [(read, write, buffer) for buffer in through or [None]]
         for read, write, buffer in misses:  # It grows, as stale copies are copied again.
             if read.other is None:
                 self._refuse(read, write, buffer)

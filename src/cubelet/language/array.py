@@ -253,7 +253,7 @@ class Array(Shaped, Generic[Element]):
         width, start = self.layout.width, self.start
         if self.buffer.space is Space.CONSTANT and isinstance(start, Const):
             bounds = [(plain(index), plain(extent)) for index, extent in self.bounds]
-            if all(type(k) is type(n) is int and 0 <= k < n for k, n in bounds):  # type: ignore[operator]
+            if all(type(k) is type(n) is int and 0 <= k < n for k, n in bounds):
                 known = self.buffer.data[start.value : start.value + width]
                 return self.layout.value([Constant(const(self.buffer.type, n)) for n in known])
         return self.layout.value(self.access(Op.LOAD, width=width))

@@ -47,6 +47,11 @@ class Operand:
     attributes: ClassVar[tuple[str, ...]] = ()
     """Those that a kernel may read."""
 
+    @property
+    def dtype(self) -> Any:
+        """The type of a number, or of each element."""
+        raise NotImplementedError
+
     @classmethod
     def spread(cls, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         """`function` of each part of `args`, where a value with fewer parts is repeated."""
@@ -100,10 +105,6 @@ class Compound(Operand):
     __slots__ = ()
     is_mutable: ClassVar[bool] = False
     """Its aliases see a change to it. Otherwise it is a value, like a number."""
-
-    @property
-    def dtype(self) -> Any:
-        raise NotImplementedError
 
     @property
     def form(self) -> tuple[Any, ...]:

@@ -36,7 +36,7 @@ class Records(Shaped, Compound):
     @property
     def _first(self) -> Array:
         first = next(iter(self.fields.values()))
-        return first._first if isinstance(first, Records) else first  # type: ignore[no-any-return]
+        return first._first if isinstance(first, Records) else first
 
     @property
     def lengths(self) -> Shape:

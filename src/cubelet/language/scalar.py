@@ -302,7 +302,7 @@ def typed(value: Any) -> Any:
     if isinstance(value, Operand) and type(value) is not Weak:
         return value
     if isinstance(value, PYTHON_COMPLEX):
-        return cast(value, concrete(complex if type(value) is complex else value.dtype))
+        return cast(value, concrete(getattr(value, "dtype", complex)))
     return cast(value, common_type([value])[0])
 
 

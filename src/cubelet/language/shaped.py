@@ -7,7 +7,7 @@ is computed where it is used. Each gives a `Source`, and every operation is writ
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
@@ -53,14 +53,19 @@ class Shaped(Operand):
     __slots__ = ()
     precedence = 3
     is_sequence = True
-    attributes = ("shape", "size", "ndim", "dtype", "T", "real", "imag", "astype")
+    attributes: ClassVar[tuple[str, ...]] = (
+        "shape",
+        "size",
+        "ndim",
+        "dtype",
+        "T",
+        "real",
+        "imag",
+        "astype",
+    )
 
     @property
     def lengths(self) -> Shape:
-        raise NotImplementedError
-
-    @property
-    def dtype(self) -> Any:
         raise NotImplementedError
 
     def source(self) -> Source:
@@ -76,6 +81,17 @@ class Shaped(Operand):
 
     def __getitem__(self, index: Any) -> Any:
         raise NotImplementedError
+
+    if TYPE_CHECKING:  # The front end carries these out, and a kernel's type checker needs them.
+
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __matmul__(self, other: Any) -> Any: ...
+        def __rmatmul__(self, other: Any) -> Any: ...
+        def _method(self, *args: Any, **kwargs: Any) -> Any: ...
+
+        sum = prod = mean = var = std = min = max = any = all = argmin = argmax = _method
+        dot = clip = conj = conjugate = copy = reshape = ravel = flatten = transpose = _method
+        swapaxes = diagonal = trace = fill = cumsum = _method
 
     @property
     def ndim(self) -> int:

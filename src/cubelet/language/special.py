@@ -18,7 +18,8 @@ from cubelet.ir import Op
 from cubelet.language import maths
 from cubelet.language.arithmetic import apply, select
 from cubelet.language.indexing import require
-from cubelet.language.scalar import by_component, cast, common_kind, is_literal
+from cubelet.language.operands import by_component
+from cubelet.language.scalar import cast, common_kind, is_literal
 
 
 def _each(function: Callable[..., Any], on_literals: Callable[..., Any], *args: Any) -> Any:

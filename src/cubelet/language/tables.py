@@ -34,13 +34,15 @@ def captured_table(array: np.ndarray[Any, Any]) -> tuple[Buffer, tuple[int, ...]
     expansion = current()
     expansion.captures.contents(array)
     values, target = np.asarray(array, array.dtype.newbyteorder("=")), expansion.target
+    if values.dtype.kind == "c":
+        values = np.stack([values.real, values.imag], -1)
     # NumPy's default types serve on a device that lacks them, as a literal's would.
     if values.dtype == np.float64 and not target.has_f64:
         values = values.astype(np.float32)
     if values.dtype == np.int64 and target.index_bits == 32 and (abs(values) <= i32.max).all():
         values = values.astype(np.int32)
     data = tuple(values.ravel().tolist() or [values.dtype.type(0).item()])
-    return _shared_buffer(as_dtype(values.dtype), data), values.shape
+    return _shared_buffer(as_dtype(values.dtype), data), array.shape
 
 
 def _shared_buffer(dtype: DType, data: tuple[Any, ...]) -> Buffer:
