@@ -76,7 +76,7 @@ def test_bad_k_and_strategy_are_refused():
     [
         (np.ma.array([1, 2], mask=[0, 1]), "mask"),
         (np.ma.array([1, 2], mask=[0, 1], dtype=">i4"), "mask"),
-        (np.ones(2, complex), "complex128"),
+        (np.ones(2, "f4,f4"), "pass one field"),
         (np.array([1, None]), "object"),
         (["a"], "<U1"),
     ],

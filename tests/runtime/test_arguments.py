@@ -121,7 +121,7 @@ X = np.zeros(1, np.float32)
         ((1, 1, np.float32(0)), TypeError, "'x': expected an array"),
         ((1, 1, None), TypeError, "'x': expected an array"),
         ((1, 1, X.astype(">f4")), TypeError, "'x'.*byte order"),
-        ((1, 1, X.astype(complex)), TypeError, "'x': unsupported dtype complex128"),
+        ((1, 1, X.astype("U4")), TypeError, "'x': unsupported dtype <U4"),
         ((1, 1, np.ma.zeros(1, np.float32)), TypeError, "'x'.*mask"),
         ((1, 1, np.zeros(9, np.uint8)[1:].view(np.float32)), ValueError, "'x'.*misaligned"),
         ((1, 1, np.zeros(2, "f4,u1")["f0"]), ValueError, "'x'.*misaligned"),

@@ -78,8 +78,8 @@ def test_empty_0d_and_boolean_tensors_convert():
     torch = pytest.importorskip("torch")
     for tensor in (torch.zeros(0, 3), torch.tensor(2.5), torch.tensor([True, False]).expand(2, 2)):
         assert torch.equal(torch.from_dlpack(cb.asarray(tensor)), tensor)
-    with pytest.raises(TypeError, match=r"unsupported dtype torch\.complex64"):
-        cb.asarray(torch.zeros(1, dtype=torch.complex64))
+    with pytest.raises(TypeError, match=r"unsupported dtype torch\.float8_e5m2"):
+        cb.asarray(torch.zeros(1, dtype=torch.float8_e5m2))
 
 
 def test_a_tensor_that_needs_a_gradient_is_refused_unless_gradients_are_off():

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet.array import DeviceArray, Unevaluated, asarray
-from cubelet.dtypes import DType, f32, f64, integer_type
-from cubelet.language.scalar import is_literal
+from cubelet.dtypes import DType, complex_type, f32, f64, integer_type
 from cubelet.runtime import BufferView, ComputeClient, KernelLauncher, TargetProperties
 from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.array_guards import guard_array
@@ -93,13 +92,16 @@ def flatten(x: Any) -> tuple[Formula | None, list[Any]]:
 
 def working_float(dtypes: tuple[DType, ...], target: TargetProperties) -> DType:
     """What a kernel with arrays of these types would have."""
+    dtypes = tuple([dtype.part for dtype in dtypes])
     if f64 in dtypes:
         return f64
     return f32 if any(dtype.is_float for dtype in dtypes) else target.default_float
 
 
-def number_type(number: float, others: tuple[DType, ...], target: TargetProperties) -> Any:
+def number_type(number: complex, others: tuple[DType, ...], target: TargetProperties) -> Any:
     """The NumPy dtype that a Python number would have as a kernel's argument."""
+    if isinstance(number, complex):
+        return complex_type(working_float(others, target)).dtype
     if isinstance(number, float):
         return working_float(others, target).dtype
     return bool if isinstance(number, bool) else integer_type(target.index_bits, signed=True).dtype
@@ -132,7 +134,7 @@ def is_plain(array: np.ndarray[Any, Any]) -> bool:
 
 
 def is_host_number(value: Any) -> bool:
-    return is_literal(value) or isinstance(value, np.generic)
+    return isinstance(value, (int, float, complex, np.generic))
 
 
 def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
@@ -181,7 +183,7 @@ def source_of(x: Any) -> Source:
 
     def upload(number: Any) -> BufferView:
         given = example(number)
-        dtype = number_type(given, dtypes, client.target) if is_literal(given) else None
+        dtype = None if isinstance(given, np.generic) else number_type(given, dtypes, client.target)
         array = apply(np.array, number, dtype)
         if WATCHERS or not client.properties.uses_host_memory:
             array = apply(partial(asarray, device=client), array)

@@ -275,7 +275,8 @@ def schedule_scan(
 
 
 def _outputs(recipe: Recipe, problem: Problem, steps: ReduceArgs) -> tuple[Any, list[BufferView]]:
-    written = len(recipe.accumulation.form.dtypes) if steps.writes_accumulators else 1
+    accumulation = recipe.accumulation
+    written = len((accumulation.form if steps.writes_accumulators else accumulation.results).dtypes)
     return problem.outputs[:written], list(problem.outputs[written:])
 
 

@@ -20,7 +20,7 @@ def _add(a: Any, b: Any) -> Any:
     return a + b
 
 
-def _divide(total: Any, count: Any) -> Any:
+def divide(total: Any, count: Any) -> Any:
     return cb.where(count == 0, math.nan, total / total.dtype(count))
 
 
@@ -37,7 +37,7 @@ def _add_counted(a: Any, b: Any) -> Any:
 
 
 def _divide_counted(counted: Any, count: Any) -> Any:
-    return _divide(*counted)
+    return divide(*counted)
 
 
 def _multiply(a: Any, b: Any) -> Any:
@@ -55,39 +55,43 @@ def mean(real: DType) -> HintedReduction:
     """`real` is the type in which a sum of integers is divided."""
 
     def finish(total: Any, count: Any) -> Any:
-        return _divide(total if total.dtype.is_float else real(total), count)
+        return divide(total if total.dtype.is_float else real(total), count)
 
     return HintedReduction(0, _add, finish=finish, hints=_PLAIN)
 
 
-def _power_of_two(exponent: Any, dtype: Any) -> Any:
+def power_of_two(exponent: Any, dtype: Any) -> Any:
     return cb.bitcast(signed(dtype)(exponent + bias(dtype)) << dtype.mantissa_bits, dtype)
 
 
-def _scaled(value: Any, index: Any) -> Any:
+def scaled(value: Any, index: Any) -> Any:
     """`(m, e)` with `value == m * 2**e`, and `m` near 1 unless it is zero or not finite."""
     dtype = value.dtype
     field = cb.i32(cb.bitcast(value, signed(dtype)) >> dtype.mantissa_bits)
     exponent = min((field & (2 * bias(dtype) + 1)) - bias(dtype), bias(dtype) - 1)
-    return value * _power_of_two(-exponent, dtype), exponent
+    return value * power_of_two(-exponent, dtype), exponent
+
+
+def bounded_exponent(exponent: Any) -> Any:
+    return cb.clip(exponent, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
 
 
 def _multiply_scaled(a: Any, b: Any) -> Any:
-    mantissa, carry = _scaled(a[0] * b[0], None)
-    return mantissa, cb.clip(a[1] + b[1] + carry, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+    mantissa, carry = scaled(a[0] * b[0], None)
+    return mantissa, bounded_exponent(a[1] + b[1] + carry)
 
 
-def _unscaled(scaled: Any, count: Any) -> Any:
-    mantissa, exponent = scaled
+def unscaled(pair: Any, count: Any) -> Any:
+    mantissa, exponent = pair
     dtype = mantissa.dtype
     limit = bias(dtype) - 1
     half = cb.clip(exponent >> 1, -limit, limit)
     rest = cb.clip(exponent - half, -limit, limit)
-    return mantissa * _power_of_two(half, dtype) * _power_of_two(rest, dtype)
+    return mantissa * power_of_two(half, dtype) * power_of_two(rest, dtype)
 
 
 # Plain partial products would overflow in one lane and be zero in another, and meet as NaN.
-FLOAT_PROD = HintedReduction((1, 0), _multiply_scaled, _scaled, _unscaled, _COSTLY)
+FLOAT_PROD = HintedReduction((1, 0), _multiply_scaled, scaled, unscaled, _COSTLY)
 
 
 class Moments(NamedTuple):

@@ -16,6 +16,7 @@ from cubelet.algorithms.elementwise import Source, plain
 from cubelet.algorithms.graphs import GraphBuilder
 from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.blueprint import ROUTINES, ReduceBlueprint
+from cubelet.algorithms.reduce.complex_pairs import split_views
 from cubelet.algorithms.reduce.extrema import ALL_NAN
 from cubelet.algorithms.reduce.requests import Request
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
@@ -123,8 +124,10 @@ def _schedule(
             f"strategy must be one of {_STRATEGIES} or a ReduceBlueprint, not {strategy!r}"
         )
     scheduler = Scheduler(builder, request.recipe(source, out_type))
+    ranking = _ranking(request, source, x.example) if strategy == "autotune" else ()
+    source, outputs = source._replace(views=tuple(split_views(source.views))), split_views(outputs)
     if strategy == "autotune":
-        for strategy in _ranking(request, source, x.example):
+        for strategy in ranking:
             try:
                 return request.schedule(scheduler, source, list(outputs), strategy)
             except ValueError:  # It won on another input with the same key, and does not fit this.
@@ -137,6 +140,7 @@ def _ranking(request: Request, source: Source, x: Any) -> Sequence[Strategy]:
     from cubelet.tune.ranking import rank
 
     recipe = request.recipe(source, None)
+    source = source._replace(views=tuple(split_views(source.views)))
     problem = request.problem(source, []).simplified()
     if not math.prod(problem.shape):
         return ()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet import language as cb
-from cubelet.algorithms.reduce import arithmetic, extrema
+from cubelet.algorithms.reduce import arithmetic, complex_pairs, extrema
 from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.algorithms.topk import ranking
 from cubelet.dtypes import DType, bool_, f32, f64, i64, integer_type, u8, u64
@@ -196,6 +196,8 @@ OPERATIONS = {
 
 @lru_cache(maxsize=1024)
 def _built_in(config: ReduceOperationConfig, types: Types) -> Reduction:
+    if types.output is not None and types.output.is_complex:
+        return complex_pairs.REDUCTIONS[config.name]
     return OPERATIONS[config.name].build(config, types)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from cubelet.algorithms.elementwise import working_float
 from cubelet.algorithms.reduce.accumulation import Accumulation, accumulation_of, element_type
+from cubelet.algorithms.reduce.complex_pairs import OnParts, complex_result
 from cubelet.algorithms.reduce.operations import (
     OPERATIONS,
     ReduceOperationConfig,
@@ -74,7 +75,9 @@ class Recipe:
     def for_parts_of(self, length: int) -> Recipe:
         """The same, with a narrower accumulator if so few elements cannot overflow it."""
         operation, element = OPERATIONS.get(self.config.name), self.types.input
-        if operation is None or not operation.adds or element.is_float or element.bits > 16:
+        if operation is None or not operation.adds or isinstance(element, tuple):
+            return self
+        if element.is_float or element.bits > 16:
             return self
         wider = self.types.accumulator.bits > 32 or self.types.accumulator.is_float
         return self.with_accumulator(i32) if wider and length << element.bits <= i32.max else self
@@ -94,9 +97,18 @@ def recipe_for(
     out: DType | None = None,
 ) -> Recipe:
     """The recipe for inputs of the types `dtypes`. `dtype` and `out` are the caller's."""
+    if any(given is not None and given.is_record for given in (*dtypes, dtype, out)):
+        raise TypeError(f"{config.name} does not take records; pass one field, as in x['mass']")
     float_type = working_float(dtypes, client.target)
     element = element_type(function, dtypes, client.target, float_type) if function else dtypes[0]
-    types = types_of(config, element, dtype)
+    paired, are_complex = (
+        complex_result(config.name, element, dtype, out),
+        tuple(t.is_complex for t in dtypes),
+    )
+    if paired or any(are_complex):
+        function = OnParts(function, are_complex, paired is not None)
+    parts = paired and (paired.part, paired.part)
+    types = Types(parts, parts, paired) if paired else types_of(config, element, dtype)
     if dtype is None and out is not None and out.is_float:
         output = types.output
         if output is not None and output.is_float and out.bits > output.bits:
@@ -106,7 +118,7 @@ def recipe_for(
         index = widest_index(client)
         types = Types(types.input, index if operation.adds else types.accumulator, index)
     for needed in (types.accumulator, types.output):
-        if isinstance(needed, DType) and needed not in client.properties.element_types:
+        if isinstance(needed, DType) and needed.part not in client.properties.element_types:
             raise KernelCompileError(
                 f"{config.name} of {element} is computed in {needed}, which {client.device} "
                 "lacks; pass a narrower dtype="

@@ -101,11 +101,12 @@ class Scan(Request):
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
     ) -> None:
-        (output,) = outputs
         if self.flat:
-            strides = [stride * output.strides[0] for stride in contiguous_strides(source.shape)]
-            output = restrided(output, source.shape, strides)
-        schedule_scan(scheduler, self.problem(source, [output]), ReduceArgs(), strategy)
+            steps = contiguous_strides(source.shape)
+            outputs = [
+                restrided(v, source.shape, [s * v.strides[0] for s in steps]) for v in outputs
+            ]
+        schedule_scan(scheduler, self.problem(source, outputs), ReduceArgs(), strategy)
 
     def alternatives(self, source: Source, recipe: Recipe) -> Sequence[Strategy]:
         return ["unit", "plane", "split"]

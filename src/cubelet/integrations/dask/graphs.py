@@ -16,8 +16,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from cubelet.algorithms.elementwise import Source, flatten, source_of
 from cubelet.algorithms.reduce import calls, checks
 from cubelet.algorithms.reduce.args import ReduceArgs
+from cubelet.algorithms.reduce.complex_pairs import OnParts
 from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConfig
-from cubelet.algorithms.reduce.recipe import recipe_for
+from cubelet.algorithms.reduce.recipe import Recipe, recipe_for
 from cubelet.dtypes import f32, i64
 from cubelet.integrations.dask import tasks
 from cubelet.integrations.dask.frozen import frozen_map, frozen_reduction, reads_lengths
@@ -95,7 +96,7 @@ def reduce(
     axes, dtype = calls.reduced_axes(config, axis, lazy.shape), checks.dtype_of(dtype, sample)
     checks.require_inexact(config.name, sample.dtypes[0], dtype, None)
     count = math.prod(lazy.shape[axis] for axis in axes)
-    recipe = recipe_for(sample.client, config, sample.function, sample.dtypes, count, dtype)
+    recipe = _recipe(sample, config, count, dtype)
     accumulation, result_type = recipe.accumulation, tasks.record_type(recipe.result_types)
 
     merges = any(len(chunks[axis]) > 1 for axis in axes)
@@ -127,11 +128,20 @@ def reduce(
     return fields[0] if is_built_in else accumulation.results.pack(fields)
 
 
+def _recipe(sample: Source, config: ReduceOperationConfig, count: int, dtype: Any = None) -> Recipe:
+    recipe = recipe_for(sample.client, config, sample.function, sample.dtypes, count, dtype)
+    if isinstance(recipe.function, OnParts):
+        raise TypeError(
+            "a Dask array of complex numbers is not supported; reduce x.real and x.imag"
+        )
+    return recipe
+
+
 def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any) -> tuple[Any, Any]:
     lazy = _lazy(x)
     sample, axis = lazy.sample, normalize_axis_index(axis, len(lazy.shape))
     k, config = checks.k_of(k, lazy.shape[axis]), ReduceOperationConfig("topk")
-    recipe = recipe_for(sample.client, config, sample.function, sample.dtypes, 1)
+    recipe = _recipe(sample, config, 1)
     dtype = tasks.record_type([*recipe.result_types, i64])
 
     given = replace(lazy.input, counted=(axis,))
@@ -161,7 +171,7 @@ def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any)
     lazy, sample = lazy._replace(arrays=[a.rechunk({axis: sizes}) for a in arrays]), lazy.sample
 
     dtype = checks.dtype_of(dtype, sample)
-    recipe = recipe_for(sample.client, config, sample.function, sample.dtypes, 1, dtype)
+    recipe = _recipe(sample, config, 1, dtype)
     (result_type,) = recipe.result_types
     if result_type.is_half and operation in ("sum", "prod"):
         dtype = f32  # So that each result is rounded once.
