@@ -229,10 +229,11 @@ class Launch:
             check_narrow_target(self._kernel.name, launcher, client.device)
 
         def load(key: KernelId) -> LoadedKernel:
-            found = table.find(client, key) or table.load(client, self._task(key, launcher))
-            if all(fact.holds(launcher.scalars) for fact in found.facts):
-                return found
-            return load(key._replace(variant=key.variant + 1))
+            while True:
+                found = table.find(client, key) or table.load(client, self._task(key, launcher))
+                if all(fact.holds(launcher.scalars) for fact in found.facts):
+                    return found
+                key = key._replace(variant=key.variant + 1)
 
         loaded = load(kernel_id)
         if loaded.apart and not are_apart(launcher.arrays, loaded.apart):
