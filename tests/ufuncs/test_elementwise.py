@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as strategies
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cubelet as cb
+from tests.support import run
 
 OFFSET = 1
 
@@ -207,6 +208,36 @@ def test_it_is_a_helper_in_kernels_and_maps(device):
     assert_array_equal(fused.numpy(), blended(host * host, host))
     use.forall(20)(array)
     assert_array_equal(array.numpy(), blended(host, 2) + 13)
+
+
+def test_in_a_kernel_it_is_called_on_each_element_of_an_array(device):
+    @cb.ufunc
+    def digits(n):
+        count = 0
+        while n != 0:
+            n, count = abs(n) // 10, count + 1
+        return count
+
+    def use(x, out):
+        i = 0
+        out[i, :3] = blend(x[i, :3], b=x[i + 1, :3]) + divide(x[i, 3:6]).quotient
+        out[i + 1] = digits(blend(x[i], 7))
+        out[i, 3] = digits(x[i + 1]).sum()
+
+    x, expected = integers(2, 100), np.zeros((2, 100), np.int32)
+    expected[0, :3] = blended(x[0, :3], x[1, :3]) + x[0, 3:6] // 4
+    expected[1] = [len(str(abs(n))) * (n != 0) for n in blended(x[0], 7)]
+    expected[0, 3] = sum(len(str(abs(n))) for n in x[1] if n)
+    assert_array_equal(run(device, cb.kernel(use).forall(1), x, np.zeros_like(x)), expected)
+
+
+def test_complex_numbers_go_in_and_come_out(device):
+    polar = cb.ufunc(lambda z, c: (z * z + c, abs(z)))
+    host = np.complex64([1 + 2j, -3j, 0.5])
+    for _ in range(3):
+        square, size = polar(cb.asarray(host, device=device), 0.25j)
+        assert_allclose(square.numpy(), host * host + 0.25j, rtol=1e-6, strict=True)
+        assert_allclose(size.numpy(), abs(host), rtol=1e-6, strict=True)
 
 
 def test_fuse_and_fastmath_reach_the_kernel():

@@ -105,6 +105,12 @@ def test_a_signature_joins_the_chunks_of_its_core_axes(monkeypatch):
         pending.compute()
 
 
+def test_lazy_work_takes_complex_numbers():
+    host = floats(6) * (1 + 2j)
+    lazy = pytest.importorskip("dask.array").from_array(host, 4)
+    assert_allclose(affine(lazy, 1j).compute(), 2 * host + 1j, rtol=1e-6, strict=True)
+
+
 def test_lazy_work_runs_from_a_pickle_of_its_graph():
     da, cloudpickle = pytest.importorskip("dask.array"), pytest.importorskip("cloudpickle")
     host = floats(4, 3)

@@ -59,6 +59,19 @@ def test_a_formula_of_arrays_and_a_reductions_result(device):
         assert_allclose(result.numpy(), abs(host - host.mean()) ** 0.5 + host, rtol=1e-6)
 
 
+def test_complex_arithmetic_has_numpys_values_and_types():
+    z, x = np.complex64([[1 + 2j, -3j], [0.5, 2 - 1j]]), np.float32([2, 3])
+    formulas = [
+        lambda z, x: z * x - 1j / z,
+        lambda z, x: abs(-z),
+        lambda z, x: x * 2j + z**2 + z**0.5,
+        lambda z, x: z @ z.astype(complex),
+    ]
+    for formula in formulas:
+        result = formula(on("sim", z), on("sim", x)).numpy()
+        assert_allclose(result, formula(z, x), rtol=1e-6, strict=True)
+
+
 def test_in_place_forms_mind_views_overlap_and_types(device):
     host = np.arange(12, dtype=np.int32)
     array = on(device, host)

@@ -65,6 +65,20 @@ def test_several_outputs_and_one_with_no_axes(device):
     assert_allclose(total.numpy(), expected.sum(-1), rtol=1e-5)
 
 
+def test_the_function_may_use_numpy_on_its_views(device):
+    @cb.ufunc(signature="(n),(3,3)->(n),()")
+    def centred(a, matrix, out, trace):
+        out[:] = a - a.mean()
+        trace[0] = np.trace(matrix @ matrix)
+
+    matrix = floats(3, 3)
+    for length in (3, 5, 200, 201):
+        a = floats(4, length)
+        out, trace = centred(cb.asarray(a, device=device), cb.asarray(matrix, device=device))
+        assert_allclose(out.numpy(), a - a.mean(1, keepdims=True), atol=1e-5)
+        assert_allclose(trace.numpy(), [np.trace(matrix @ matrix)] * 4, rtol=1e-5)
+
+
 def test_outputs_take_dtype_or_the_first_inputs_type():
     a = np.arange(6)
     assert_array_equal(moving_mean(a, 2), moving_means(a, 2).astype(int), strict=True)

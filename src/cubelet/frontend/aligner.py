@@ -14,7 +14,7 @@ from cubelet.language.complex_numbers import Complex
 from cubelet.language.context import current
 from cubelet.language.guards import same
 from cubelet.language.long import LongArray
-from cubelet.language.operands import PYTHON_COMPLEX, Compound
+from cubelet.language.operands import PYTHON_COMPLEX, Compound, as_number, has_no_axes
 from cubelet.language.scalar import describe, is_number
 from cubelet.language.small import SmallArray
 from cubelet.language.structs import build_struct, extra_attributes, is_struct_type, struct_values
@@ -48,6 +48,8 @@ class Aligner:
         for other in values:
             if isinstance(other, Unusable):
                 raise Mismatch(other.reason)
+        if are_used_as_numbers(values):
+            return self.align([self._read(k, value) for k, value in enumerate(values)], path, lazy)
         if (model := model_of(values)) is not None:
             return self.compound(model, values, path, lazy)
         for other in values:
@@ -75,6 +77,10 @@ class Aligner:
             copy, list(map(identity_of, values)), lambda ids: self.leaf(ids, (*path, "is"), True)
         )
         return copy
+
+    def _read(self, k: int, value: Any) -> Any:
+        with self.on_path(k):
+            return as_number(value)
 
     def compound(self, model: Compound, values: Sequence[Any], path: Path, lazy: bool) -> Any:
         """Merge values with parts, all in the form of `model`."""
@@ -152,6 +158,14 @@ class Aligner:
                 "leave it.\nMake it beforehand."
             )
         return first
+
+
+def are_used_as_numbers(values: Sequence[Any]) -> bool:
+    """Whether an argument with no axes meets something else, so that only its value can go on."""
+    array = next((v for v in values if isinstance(v, Array) and has_no_axes(v)), None)
+    return array is not None and not all(
+        isinstance(v, Array) and v.buffer is array.buffer for v in values
+    )
 
 
 def model_of(values: Sequence[Any]) -> Compound | None:

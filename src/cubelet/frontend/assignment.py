@@ -19,7 +19,7 @@ from cubelet.language.arithmetic import select
 from cubelet.language.array import Array
 from cubelet.language.long import cannot_change
 from cubelet.language.memory import named
-from cubelet.language.operands import Compound
+from cubelet.language.operands import Compound, as_number
 from cubelet.language.promotion import accumulator
 from cubelet.language.records import Records, store
 from cubelet.language.scalar import (
@@ -123,7 +123,7 @@ def place(frame: Frame, target: ast.expr) -> Place:
         base: Any = outer.view.scalars()  # Other units may be writing the other components.
     else:
         base = outer.read()
-    index = frame.evaluate(target.slice)
+    index = as_number(frame.evaluate(target.slice))
     frame.at(target)
     if isinstance(base, (Array, SmallArray, Records)) and not is_advanced(index):
         return _view_place(frame, target, base, base.locate(index))

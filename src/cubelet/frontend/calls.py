@@ -30,9 +30,11 @@ from cubelet.language import maths, special
 from cubelet.language.annotations import Annotation, field_annotations, names_dtype, signature_of
 from cubelet.language.complex_numbers import make_complex
 from cubelet.language.context import concrete
+from cubelet.language.elementwise import combined, elementwise, source_of
 from cubelet.language.guards import same
 from cubelet.language.libraries import is_foreign, is_installed, is_users, package_of
 from cubelet.language.scalar import Constant, cast, describe
+from cubelet.language.shaped import Shaped
 from cubelet.language.structs import (
     build_struct,
     extra_attributes,
@@ -75,6 +77,8 @@ class Closure(Dynamic):
 
 def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     cls = type(callee)
+    if isinstance(callee, Function) and callee.is_elementwise:
+        return _inline_for_each(flow, callee, args, kwargs)
     if isinstance(callee, (Function, Closure)):
         return _inline(flow, callee, args, kwargs)
     substitute = SUBSTITUTES.get(id(callee))
@@ -301,6 +305,27 @@ def _inline(flow: Flow, callee: Function | Closure, args: Args, kwargs: Keywords
     flow.calls.pop()
     what = f"The result of `{name}`"
     return conform(usable(result, what), annotations.get("return", _ANY), what)
+
+
+def _inline_for_each(flow: Flow, callee: Function, args: Args, kwargs: Keywords) -> Any:
+    """A ufunc is called on each element of any arrays, as it would be by Python."""
+    operands = [*args, *kwargs.values()]
+
+    def on_elements(*row: Any) -> Any:
+        named = dict(zip(kwargs, row[len(args) :], strict=True))
+        return _inline(flow, callee, row[: len(args)], named)
+
+    if not any(isinstance(operand, Shaped) for operand in operands):
+        return on_elements(*operands)
+    with flow.builder.inside([]):  # This call only shows whether it gives a tuple.
+        source = combined(on_elements, list(map(source_of, operands)))
+        sample = source.at((0,) * len(source.shape))
+    if not isinstance(sample, tuple):
+        return elementwise(on_elements, operands)
+    parts = [
+        elementwise(lambda *row, k=k: on_elements(*row)[k], operands) for k in range(len(sample))
+    ]
+    return build_struct(type(sample), parts)
 
 
 _ANY = Annotation()

@@ -32,6 +32,7 @@ from cubelet.frontend.streams import (
 )
 from cubelet.frontend.values import Unusable, is_static
 from cubelet.language.annotations import Annotation, parse_annotation
+from cubelet.language.operands import as_number
 from cubelet.language.scalar import Scalar, starting
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -81,7 +82,8 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
 
 @rule(ast.Slice)
 def _slice(frame: Frame, node: ast.Slice) -> slice:
-    return slice(*[part and frame.evaluate(part) for part in (node.lower, node.upper, node.step)])
+    parts = node.lower, node.upper, node.step
+    return slice(*[part and as_number(frame.evaluate(part)) for part in parts])
 
 
 @rule(ast.BinOp)

@@ -31,6 +31,8 @@ class Function:
     """A function that kernels always inline. Outside a kernel, Python runs it."""
 
     __qualname__: str
+    is_elementwise = False
+    """Whether a call on arrays is a call on each of their elements."""
 
     def __init__(self, python: FunctionType, scope: dict[str, Any] | None = None) -> None:
         functools.update_wrapper(self, python, updated=())

@@ -18,6 +18,7 @@ from cubelet.language.context import index_type
 from cubelet.language.extents import small_shape
 from cubelet.language.indexing import number, require, to_index, to_step, wide_range_length
 from cubelet.language.maths import minimum, where
+from cubelet.language.operands import as_number
 from cubelet.language.scalar import Constant, Scalar, describe
 from cubelet.language.shaped import Shaped
 from cubelet.language.small import SmallArray
@@ -64,6 +65,7 @@ def runs_at_run_time(iterable: Any) -> bool:
 def make_range(*args: Any) -> range | Span:
     if not 1 <= len(args) <= 3:
         raise KernelCompileError(f"range takes 1 to 3 arguments, not {len(args)}.")
+    args = tuple(map(as_number, args))
     start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
     role = "An argument of range"
     values = to_index(start, role), to_index(stop, role), to_step(step, "range")

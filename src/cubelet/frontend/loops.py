@@ -16,7 +16,7 @@ from typing import Any
 
 from cubelet.dtypes import DType, f64
 from cubelet.errors import KernelCompileError
-from cubelet.frontend.aligner import Aligner, Mismatch, model_of
+from cubelet.frontend.aligner import Aligner, Mismatch, are_used_as_numbers, model_of
 from cubelet.frontend.effects import within
 from cubelet.frontend.frame import UNSET, Frame
 from cubelet.frontend.joins import (
@@ -38,7 +38,7 @@ from cubelet.frontend.values import (
     same_number,
 )
 from cubelet.ir import Const, Value, const
-from cubelet.language.operands import Compound
+from cubelet.language.operands import Compound, as_number, has_no_axes
 from cubelet.language.promotion import (
     Kind,
     WeakFloat,
@@ -81,6 +81,8 @@ class Lessons:
     """The type of each list that the loop changes, by its birth."""
     models: dict[Path, Compound] = field(default_factory=dict)
     """For each value that the loop gives parts to, or replaces by another array, one like that."""
+    numbers: set[Path] = field(default_factory=set)
+    """The arrays with no axes that the loop replaces by numbers."""
 
 
 @dataclass(eq=False, repr=False)
@@ -218,7 +220,7 @@ class _Loop:
         indexed = [(name, variables.get(name)) for name in assigned.indexed]
         replaced = [name for name, v in indexed if isinstance(v, Compound) and not v.is_mutable]
         block, cells = flow.builder.block, cells_now(self.frame)
-        aligner = _Opener(self._open_number, copied=flow.freeze, models=self.lessons.models)
+        aligner = _Opener(self._open_number, copied=flow.freeze, lessons=self.lessons)
         aligner.on_path = lambda k: on_path(self.frame, block, cells)
         slots: dict[Slot, Any] = {}
         for name in {**assigned.names, **dict.fromkeys(replaced)}:
@@ -328,10 +330,12 @@ class _Loop:
 class _Opener(Aligner):
     """Makes the values at a loop's head. A small array stays itself unless the loop replaces it."""
 
-    models: dict[Path, Compound]
+    lessons: Lessons
 
     def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
-        (value,), model = values, self.models.get(path)
+        if path in self.lessons.numbers:
+            values = [as_number(values[0])]
+        (value,), model = values, self.lessons.models.get(path)
         if model is not None:
             with suppress(Mismatch):  # The loop's end reports it.
                 return self.compound(model, values, path, lazy)
@@ -345,6 +349,13 @@ class _Closer(Aligner):
     loop: _Loop
     may_skip: bool
     """Whether the loop may end before its first iteration."""
+
+    def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
+        if has_no_axes(values[0]) and are_used_as_numbers(values):
+            self.loop.lessons.numbers.add(path)
+            self.loop.trials.repeat = self.loop.trials.surprised = True
+            return values[0]
+        return super().align(values, path, lazy)
 
     def compound(self, model: Compound, values: Sequence[Any], path: Path, lazy: bool) -> Any:
         head, models, trials = values[0], self.loop.lessons.models, self.loop.trials

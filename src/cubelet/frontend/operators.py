@@ -34,7 +34,7 @@ from cubelet.language.array import Array
 from cubelet.language.complex_numbers import Complex, is_complex
 from cubelet.language.elementwise import SEQUENCES, gather
 from cubelet.language.numpy_functions import METHODS
-from cubelet.language.operands import Operand, is_operand
+from cubelet.language.operands import Operand, as_number, is_operand
 from cubelet.language.products import matmul
 from cubelet.language.records import Records
 from cubelet.language.scalar import (
@@ -220,6 +220,7 @@ def special(flow: Flow, value: Any, name: str, fallback: Callable[[Any], Any]) -
 
 def truth(flow: Flow, value: Any) -> Any:
     """Python's `True` or `False` if that is known, and otherwise a run-time `bool`."""
+    value = as_number(value)
     if type(value) in ATOMS or type(value) is Constant:
         return bool(value)
     if isinstance(value, (Scalar, Complex)):
@@ -275,7 +276,7 @@ def _own_attribute(owner: Any, name: str) -> Any:
 
 
 def subscript(flow: Flow, base: Any, index: Any) -> Any:
-    base = flow.latest(base)
+    base, index = flow.latest(base), as_number(index)
     if isinstance(base, Shaped) and is_advanced(index):
         return gather(base, index)
     if isinstance(base, Array):

@@ -12,7 +12,7 @@ from cubelet.frontend.values import Dynamic, is_static
 from cubelet.ir import Op, Site
 from cubelet.language.extents import small_shape
 from cubelet.language.long import settled
-from cubelet.language.operands import Compound
+from cubelet.language.operands import Compound, as_number
 from cubelet.language.scalar import Power, Scalar, as_float, describe
 from cubelet.language.shaped import Shaped
 from cubelet.language.structs import is_struct_type, struct_fields, struct_values
@@ -35,6 +35,7 @@ def join_pieces(pieces: Iterable[Piece]) -> str | Text:
 
 
 def pieces_of(value: Any, spec: str = "", *, nested: bool = False) -> Iterator[Piece]:
+    value = as_number(value)
     if is_static(value):
         yield repr(value) if nested else format(value, spec)
     elif isinstance(value, Scalar):

@@ -24,6 +24,7 @@ from cubelet.frontend.values import Generated, conform, is_static, widen_to_floa
 from cubelet.ir import Op
 from cubelet.language import elementwise
 from cubelet.language.indexing import require
+from cubelet.language.operands import as_number
 from cubelet.language.products import matmul
 from cubelet.language.scalar import Scalar, cast, is_numeric, starting
 from cubelet.language.shaped import Shaped
@@ -94,8 +95,7 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     is_extension = type(old) is list and kind is ast.Add
     operand = lazily(frame, node.value) if is_extension else frame.evaluate(node.value)
     frame.at(node)
-    if update is not None and isinstance(operand, Shaped) and not operand.ndim:
-        operand = operand[()]
+    operand = operand if update is None else as_number(operand)
     if update is not None and is_numeric(operand):
         update(old, operand)
         return True

@@ -47,7 +47,7 @@ from cubelet.language.elementwise import as_operand, assign
 from cubelet.language.extents import small_shape
 from cubelet.language.guards import MISSING
 from cubelet.language.libraries import package_of
-from cubelet.language.operands import Operand, by_component
+from cubelet.language.operands import Operand, as_number, by_component
 from cubelet.language.reach import slots_of
 from cubelet.language.scalar import (
     Constant,
@@ -109,7 +109,7 @@ def _on_run_time(original: Any) -> Callable[[S], S]:
         def either(flow: Flow, *args: Any, **kwargs: Any) -> Any:
             if is_static(args) and is_static(kwargs):
                 return run_python(flow, original, args, kwargs)
-            return substitute(flow, *args, **kwargs)
+            return substitute(flow, *map(as_number, args), **kwargs)
 
         substitute.__qualname__ = original.__name__
         return substitute
@@ -225,7 +225,7 @@ def _extreme(original: Any, combine: Callable[[Any, Any], Any]) -> None:
     def extreme(flow: Flow, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and _is_long_row(args[0]) and not kwargs:
             return getattr(folds, f"a{original.__name__}")(args[0])
-        values = items(flow, args[0]) if len(args) == 1 else args
+        values = list(map(as_number, items(flow, args[0]) if len(args) == 1 else args))
         literals = all(is_literal(value) and value == value for value in values)
         if not literals and all(map(is_numeric, values)) and "key" not in kwargs:
             return functools.reduce(combine, values)

@@ -17,7 +17,7 @@ from cubelet.language.annotations import Annotation
 from cubelet.language.context import concrete, current
 from cubelet.language.guards import same
 from cubelet.language.identities import Identity
-from cubelet.language.operands import Operand
+from cubelet.language.operands import Operand, as_number
 from cubelet.language.scalar import (
     Constant,
     Scalar,
@@ -148,6 +148,7 @@ def conform(value: Any, annotation: Annotation, what: str) -> Any:
             wanted = f"an array of {dtype}" if dtype else "an array"
             raise KernelCompileError(f"{what} is annotated as {wanted}, but is given {given}.")
         return value
+    value = as_number(value)
     if dtype is None:
         return value
     size = annotation.vector_size

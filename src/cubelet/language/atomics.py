@@ -18,6 +18,7 @@ from cubelet.language.complex_numbers import make_complex, split
 from cubelet.language.elements import SCALARS, ComplexPairs
 from cubelet.language.elementwise import for_each, source_of
 from cubelet.language.extents import small_shape
+from cubelet.language.operands import as_number
 from cubelet.language.scalar import adopt, describe, kind_of
 from cubelet.language.small import new_array
 
@@ -42,7 +43,7 @@ def _atomic(op: Op, array: Any, index: Any, *operands: Any) -> Any:
         allowed += "integers and floats" if any(t.is_float for t in types) else "integers"
         held = array.dtype if array.layout is SCALARS else array.layout.plural
         raise KernelCompileError(f"{name} takes {allowed}, but {array.name} holds {held}.")
-    view = array.locate(index)
+    view, operands = array.locate(index), tuple(map(as_number, operands))
     if not view.ndim:
         return _on_element(op, view, *operands)
     if len(operands) != 1 or not source_of(operands[0]).shape:

@@ -12,7 +12,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply
 from cubelet.language.context import current
-from cubelet.language.operands import PYTHON_COMPLEX, Compound, leader
+from cubelet.language.operands import PYTHON_COMPLEX, Compound, as_number, leader
 from cubelet.language.promotion import promote
 from cubelet.language.scalar import (
     Constant,
@@ -136,6 +136,7 @@ def is_complex(value: Any) -> bool:
 
 def split(value: Any) -> tuple[Any, Any]:
     """The real and imaginary parts of any number."""
+    value = as_number(value)
     if isinstance(value, Complex):
         return value.parts
     if isinstance(value, PYTHON_COMPLEX):

@@ -12,11 +12,13 @@ from cubelet.ir import Const, Op, Site, Value, const
 from cubelet.language.arithmetic import apply, select
 from cubelet.language.context import current, emitter, index_type
 from cubelet.language.folding import fold
+from cubelet.language.operands import as_number
 from cubelet.language.scalar import Constant, Scalar, cast, describe, is_number, kind_of, whole
 
 
 def to_index(value: Any, role: str = "An index") -> Value:
     """An integer in the index type. One that does not fit is clamped, so it stays out of bounds."""
+    value = as_number(value)
     kind = kind_of(value) if is_number(value) else float
     if not (kind.is_integer if isinstance(kind, DType) else kind is int):
         raise KernelCompileError(

@@ -323,12 +323,21 @@ def cumsum(a: Any) -> Any:
 
 
 _FOLDS = ("sum", "prod", "mean", "var", "std", "any", "all", "argmin", "argmax")
+
+
+def _item(array: Shaped) -> Any:
+    if array.ndim:
+        raise KernelCompileError("`item` takes an array with no axes.\nIndex this one.")
+    return array[()]
+
+
 METHODS: dict[str, Callable[..., Any]] = {name: getattr(folds, name) for name in _FOLDS} | {
     "min": folds.amin,
     "max": folds.amax,
     "dot": products.dot,
     "clip": lambda a, min=None, max=None: maths.clip(a, min, max),
     "conj": conjugate,
+    "item": _item,
     **{f.__name__: f for f in (copy, reshape, ravel, flatten, transpose, swapaxes, conjugate)},
     **{f.__name__: f for f in (diagonal, trace, fill, cumsum)},
 }

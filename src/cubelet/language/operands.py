@@ -130,6 +130,15 @@ def is_operand(value: Any) -> bool:
     return isinstance(value, (Operand, int, float, complex))
 
 
+def has_no_axes(value: Any) -> bool:
+    return isinstance(value, Operand) and getattr(value, "ndim", None) == 0
+
+
+def as_number(value: Any) -> Any:
+    """The element of an array that has no axes, which is read now. Any other value stays."""
+    return value[()] if has_no_axes(value) else value
+
+
 def leader(args: Sequence[Any]) -> type[Operand] | None:
     """The class that carries out an operation on `args`, or `None` if they are all scalars."""
     found: type[Operand] | None = None

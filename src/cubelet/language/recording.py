@@ -6,10 +6,12 @@ needs no source.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from cubelet.ir import Access, Block, Inst, Site, Value, walk
 from cubelet.ir.rewrite import Copier
+from cubelet.language.complex_numbers import Complex, make_complex
 from cubelet.language.context import emitter
 from cubelet.language.scalar import Scalar, Weak, cast, typed
 
@@ -23,13 +25,16 @@ class Recording:
         self._body: Block = []
         self._outputs: list[Value] = []
         self._is_tuple = False
+        self._are_complex: list[bool] = []
         self._sites: dict[int, Site] = {}
 
     def end(self, result: Any) -> Recording:
         """Keep what has been emitted since `begin`, which gave a scalar or a tuple of them."""
         builder, copier = emitter(), Copier()
         self._is_tuple = isinstance(result, tuple)
-        outputs = [typed(scalar).value for scalar in (result if self._is_tuple else [result])]
+        numbers = [typed(number) for number in (result if self._is_tuple else [result])]
+        self._are_complex = [isinstance(number, Complex) for number in numbers]
+        outputs = [typed(scalar).value for scalar in _scalars(numbers)]
         self._body = copier.block(builder.block[self._start :])
         self._outputs = [copier.values.get(value, value) for value in outputs]
         self._sites = {s.site: builder.program.sites[s.site] for s in _with_sites(self._body)}
@@ -43,7 +48,7 @@ class Recording:
     def replay(self, arguments: tuple[Any, ...]) -> Any:
         """Emit the call on other arguments. A tuple among them stands for its scalars."""
         builder = emitter()
-        scalars = [s for a in arguments for s in (a if isinstance(a, tuple) else [a])]
+        scalars = _scalars([s for a in arguments for s in (a if isinstance(a, tuple) else [a])])
         pairs = zip(self._inputs, scalars, strict=True)
         copier = Copier({old: cast(new, old.type).value for old, new in pairs})
         body, buffers = copier.block(self._body), builder.program.buffers
@@ -53,18 +58,28 @@ class Recording:
             if isinstance(access, Access) and access.buffer not in buffers:
                 buffers.append(access.buffer)
         builder.block.extend(body)
-        results = tuple([Scalar(copier.values.get(value, value)) for value in self._outputs])
+        parts = (Scalar(copier.values.get(value, value)) for value in self._outputs)
+        results = tuple(
+            make_complex(next(parts), next(parts)) if is_complex else next(parts)
+            for is_complex in self._are_complex
+        )
         return results if self._is_tuple else results[0]
 
 
-def on_its_own(scalar: Scalar) -> Scalar:
+def on_its_own(number: Any) -> Any:
     """An input for `begin`. A float argument has a rounded twin, which a replay would lack."""
-    return Weak(scalar.stored) if type(scalar) is Weak else scalar
+    if isinstance(number, Complex):
+        return make_complex(*map(on_its_own, number.parts))
+    return Weak(number.stored) if type(number) is Weak else number
 
 
 def begin(scalars: tuple[Scalar, ...]) -> Recording:
     """Start to record a call that reads no run-time values but these."""
-    return Recording([scalar.stored for scalar in scalars], len(emitter().block))
+    return Recording([scalar.stored for scalar in _scalars(scalars)], len(emitter().block))
+
+
+def _scalars(numbers: Sequence[Any]) -> list[Any]:
+    return [part for n in numbers for part in (n.parts if isinstance(n, Complex) else [n])]
 
 
 def _with_sites(block: Block) -> list[Inst | Access]:

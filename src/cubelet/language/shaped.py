@@ -14,7 +14,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.language.aliasing import Storage
 from cubelet.language.context import concrete
 from cubelet.language.extents import Shape, exposed, size_of
-from cubelet.language.operands import Operand
+from cubelet.language.operands import Operand, as_number
 from cubelet.language.scalar import cast
 
 if TYPE_CHECKING:
@@ -160,7 +160,7 @@ class Shaped(Operand):
 
 def index_parts(index: Any, ndim: int, name: str) -> list[Any]:
     """An index with its `...` spelled out: one part for each axis, and `None` for each new one."""
-    parts = list(index) if isinstance(index, tuple) else [index]
+    parts = list(map(as_number, index if isinstance(index, tuple) else [index]))
     consumed = sum(part is not None and part is not ... for part in parts)
     if consumed > ndim:
         raise KernelCompileError(

@@ -12,7 +12,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply, select
 from cubelet.language.context import concrete
-from cubelet.language.operands import Compound
+from cubelet.language.operands import Compound, as_number
 from cubelet.language.scalar import (
     Constant,
     Numeric,
@@ -186,7 +186,7 @@ def as_vector(value: Any) -> Any:
 
 def _spread(parts: tuple[Any, ...]) -> list[Any]:
     components: list[Any] = []
-    for part in parts:
+    for part in map(as_number, parts):
         is_sequence = isinstance(part, (tuple, list)) or getattr(part, "is_sequence", False)
         components += part if is_sequence else [part]
     return components

@@ -13,6 +13,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.frontend import func
 from cubelet.language import cos, log, mul_hi, sqrt, unroll
 from cubelet.language.context import concrete
+from cubelet.language.operands import as_number
 from cubelet.language.promotion import show
 from cubelet.language.scalar import describe, is_literal, kind_of
 
@@ -32,6 +33,7 @@ def _check(number: Any, name: str) -> None:
 @func
 def _words(number: Any, name: str) -> tuple[Any, Any]:
     """The low and high words of an integer as 64 bits, whatever the width of its type."""
+    number = as_number(number)
     _check(number, name)
     return u32(number), u32(number >> 32)
 

@@ -16,7 +16,7 @@ from cubelet.algorithms.reduce import functions
 from cubelet.algorithms.ufuncs.calls import Caller
 from cubelet.algorithms.ufuncs.schedule import Options
 from cubelet.array import DeviceArray, asarray
-from cubelet.dtypes import DType, as_dtype, bf16, bool_, f16, f32, f64
+from cubelet.dtypes import DType, as_dtype, bf16, bool_, c64, c128, f16, f32, f64
 from cubelet.frontend import func
 
 
@@ -53,7 +53,7 @@ def _result_type(ufunc: np.ufunc, types: tuple[DType | type, ...], has_f64: bool
     found = as_dtype(ufunc.resolve_dtypes((*known, None))[-1])
     if has_bf16 and found is f16:
         return f32 if any(t is f16 for t in types) else bf16
-    return f32 if found is f64 and not has_f64 else found
+    return found if has_f64 else {f64: f32, c128: c64}.get(found, found)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -61,7 +61,8 @@ def _operation(
     ufunc: np.ufunc, types: tuple[DType | type, ...], has_f64: bool, exponent: float | None
 ) -> tuple[Caller, _Operation]:
     result = _result_type(ufunc, types, has_f64)
-    operation = _Operation(ufunc, f32 if result.is_half else result, result, exponent)
+    computed = types[0] if ufunc is np.absolute and isinstance(types[0], DType) else result
+    operation = _Operation(ufunc, f32 if computed.is_half else computed, result, exponent)
     return Caller(Options(ufunc.__name__)), operation
 
 

@@ -246,7 +246,7 @@ def _coincide(a: BufferView, b: BufferView) -> bool:
 
 def _require_castable(result: DType, out: DType) -> None:
     """NumPy's `same_kind` rule, under which `bf16` is a float like any other."""
-    if "buifc".index(result.kind) > "buifc".index(out.kind):
+    if "buifcV".index(result.kind) > "buifcV".index(out.kind):
         raise TypeError(
             f"cannot cast the result from {result} to out's {out} with casting rule 'same_kind'; "
             "pass dtype= to ask for that"

@@ -23,6 +23,7 @@ class Ufunc(Function):
     ) -> None:
         super().__init__(python, scope)
         self._caller = Caller(options)
+        self.is_elementwise = options.signature is None
 
     def __call__(self, /, *args: Any, out: Any = None, dtype: Any = None, **kwargs: Any) -> Any:
         if not kwargs:

@@ -16,13 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.dtypes import DType, as_dtype, bool_, i32, is_torch_dtype, isize, usize
+from cubelet.dtypes import DType, as_dtype, bool_, f64, i32, is_torch_dtype, isize, usize
 from cubelet.frontend.values import Unusable
 from cubelet.language.annotations import Annotation, field_annotations
 from cubelet.language.arguments import number_argument
 from cubelet.language.complex_numbers import make_complex
+from cubelet.language.context import concrete
 from cubelet.language.guards import MISSING, same
-from cubelet.language.scalar import Scalar
+from cubelet.language.operands import has_no_axes
+from cubelet.language.scalar import Scalar, cast
 from cubelet.language.structs import build_struct, extra_attributes, is_struct_type
 from cubelet.language.vector import VectorType
 from cubelet.runtime.arguments.array import ArrayArg, Vectorized
@@ -144,6 +146,34 @@ def scalar_arg(dtype: DType | None) -> LaunchArg:
         cls: Any = ComplexArg if dtype.is_complex else FloatArg if dtype.is_float else IntegerArg
         _SCALARS.setdefault(dtype, cls(dtype.part))
     return _SCALARS[dtype]
+
+
+class NumberArg:
+    """For a scalar annotation, which an array with no axes satisfies. The kernel reads it first."""
+
+    def __init__(self, dtype: DType | None) -> None:
+        self.dtype = dtype
+
+    def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
+        given = example(value)
+        if (
+            isinstance(given, np.generic)
+            or not is_array(given)
+            or getattr(given, "ndim", None) != 0
+        ):
+            return launcher.add(value, scalar_arg(self.dtype))
+        registered = launcher.add(value, _ARRAY)
+        view, wanted = launcher.arrays[-1], self.dtype or f64
+        is_rounded = wanted.kind == "c" or (wanted.is_float and view.dtype.kind != "c")
+        if not (is_rounded or np.can_cast(view.dtype.dtype, wanted.dtype)):
+            raise TypeError(f"expected {self.dtype or 'a float'}, not an array of {view.dtype}")
+        if self.dtype is not None and self.dtype.part.is_float:
+            launcher.float_bits = max(launcher.float_bits, self.dtype.part.bits)
+        return registered
+
+    def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
+        value = builder.build(compilation_arg, builder.name)
+        return cast(value[()], concrete(self.dtype or float)) if has_no_axes(value) else value
 
 
 class VectorArg:
@@ -382,7 +412,7 @@ def kind_for(annotation: Annotation) -> LaunchArg | None:
             kind = ArrayArg(annotation)
         case "scalar":
             dtype = isize if annotation.number is int else annotation.dtype
-            kind = _COMPLEX if annotation.number is complex else scalar_arg(dtype)
+            kind = _COMPLEX if annotation.number is complex else NumberArg(dtype)
             if dtype is not None and annotation.vector_size is not None:
                 kind = VectorArg(dtype, annotation.vector_size)
     return OptionalArg(kind) if annotation.optional else kind
