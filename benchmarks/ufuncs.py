@@ -45,8 +45,8 @@ def add(x, y):
     return x + y
 
 
-def kepler_case(rng: np.random.Generator, count: int = ORBITS) -> Case:
-    mean, eccentricity = rng.uniform(0, 2 * np.pi, count), rng.uniform(0, 0.9, count)
+def kepler_case(rng: np.random.Generator) -> Case:
+    mean, eccentricity = rng.uniform(0, 2 * np.pi, ORBITS), rng.uniform(0, 0.9, ORBITS)
 
     def in_numba() -> Callable[[], Any]:
         import numba

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import best, everyday, harness, report
+from benchmarks import best, everyday, harness, report, ufuncs
 from benchmarks.best import native
 
 pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
@@ -15,6 +15,12 @@ pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
 def test_a_timed_program_is_right_at_a_tiny_size(race):
     inputs, check = race.problem(np.random.default_rng(0), *race.tiny_sizes)
     check(race.workload()(*inputs)())
+
+
+@pytest.mark.parametrize("row", ufuncs.ROWS, ids=lambda row: row.name)
+def test_a_timed_ufunc_is_right(row):
+    case = row.case(np.random.default_rng(0))
+    case.check(case.contenders[0].prepare()())
 
 
 def test_a_missing_or_wrong_peer_is_named_under_the_table(monkeypatch, tmp_path):

@@ -149,6 +149,21 @@ def test_each_spelling_means_what_it_does_in_python(device):
     np.testing.assert_allclose(actual, expected, rtol=3e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_they_take_python_numbers_and_small_arrays_under_fastmath(device):
+    def each(x, big, k, out):
+        out[0] = np.ldexp(*np.frexp(x)) + np.modf(x)[0] + np.fmax(x, 1) + special.gamma(x)
+        out[1] = np.logaddexp(x, big / 1e300) + np.isclose(x, 0.25) + np.sinc(x)
+        out[2, 0], out[2, 1] = math.frexp(big)
+        out[2, 2] = math.ldexp(big, -k) + math.lgamma(big) / big
+
+    arguments = np.float32([0.25, -1.5, 6.75]), 1e300, 990
+    each(*arguments, expected := np.zeros((3, 3), np.float32))
+    launch = cb.kernel(fastmath=True)(each).forall(1)
+    actual = run(device, launch, *arguments, np.zeros_like(expected))
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
 @with_ieee_floats
 def test_infinities_and_nan_follow_numpy_and_math(device):
     pairs = combinations(np.array([-np.inf, -800, 0, 1, 1 + 1e-7, 800, np.inf, np.nan]), 2)

@@ -45,6 +45,12 @@ def test_pandas_objects_are_aligned_as_their_operators_align_them():
     pd.testing.assert_frame_equal(both(mixed, 1)[1], mixed > 1)
 
 
+def test_a_map_pairs_by_position_when_it_is_computed_too():
+    a = pytest.importorskip("pandas").Series([1.0, 5.0])
+    with pytest.warns(cb.KernelWarning, match="paired by position"):
+        assert_array_equal(cb.asarray(cb.map(affine, a, a[::-1])).numpy(), [7, 11])
+
+
 def test_a_signature_keeps_the_pandas_labels_of_each_axis():
     pd = pytest.importorskip("pandas")
     series = pd.Series([1.0, 2.0, 6.0], list("xyz"), name="v")

@@ -49,7 +49,7 @@ class Caller:
 
     def call(self, function: Any, operands: tuple[Any, ...], out: Any, dtype: Any) -> Any:
         """The results for operands of any kind."""
-        result = self._repeat(function, operands, out, dtype)
+        result = self.repeat(function, operands, out, dtype)
         return self.call_slowly(function, operands, out, dtype) if result is None else result
 
     def call_slowly(self, function: Any, operands: tuple[Any, ...], out: Any, dtype: Any) -> Any:
@@ -87,7 +87,7 @@ class Caller:
         if all(map(is_host_number, operands)) and (has_all_outs or not is_deferred()):
             return self._run(function, operands, out, dtype)
         converted, in_kind = plain(Mapped(function, operands))
-        result = self._repeat(function, converted.operands, out, dtype)
+        result = self.repeat(function, converted.operands, out, dtype)
         if result is None:
             result = self._run(function, converted.operands, out, dtype)
         if has_all_outs:
@@ -108,7 +108,8 @@ class Caller:
                 np.copyto(originals[id(copy)], copy)
         return each_result(lambda x: originals.get(id(x), x), result)
 
-    def _repeat(self, function: Any, operands: tuple[Any, ...], out: Any, dtype: Any) -> Any:
+    def repeat(self, function: Any, operands: tuple[Any, ...], out: Any, dtype: Any) -> Any:
+        """The results of a call like an earlier one, or `None`."""
         for dispatcher in self.dispatchers:
             if (result := dispatcher(function, operands, out, dtype)) is not None:
                 return result

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cubelet import language as cb
+from cubelet.algorithms import containers
 from cubelet.algorithms.elementwise import Mapped, flatten, map
 from cubelet.algorithms.memo import Memo
 from cubelet.algorithms.reduce import functions
@@ -120,11 +121,13 @@ _callers: Memo[Caller] = Memo(1024)
 
 
 def evaluate(mapped: Mapped, dtype: DType | None) -> Any:
-    """The elements of a `cb.map`, as a `DeviceArray` where its operands are."""
+    """The elements of a `cb.map`, as an array of its operands' kind."""
     function, operands = flatten(mapped)
     key = id(getattr(mapped.function, "__code__", None))
     caller = _callers.get(key) or _callers.put(key, Caller(Options("map")))
-    result = caller.call(function, tuple(operands), None, dtype)
+    if (result := caller.repeat(function, tuple(operands), None, dtype)) is None:
+        containers.check_operands("map", operands, mapped=True)  # A map pairs by position.
+        result = caller.call_on_values(function, tuple(operands), None, dtype)
     if isinstance(result, tuple):
         raise TypeError("this cb.map gives a tuple; make its function a cb.ufunc, and call that")
     return result
