@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from cubelet.dtypes import f32, f64
+from cubelet.dtypes import DType, f32, f64
 from cubelet.errors import KernelCompileError, LocatedError
 from cubelet.frontend import numpy_calls, statements, substitutes  # noqa: F401 - they enter their rules
 from cubelet.frontend.calls import call
@@ -93,11 +93,17 @@ def _warn_of_unread_ranges(expansion: Expansion, shape: Sequence[GridAxis]) -> N
 
 def inline(builder: Builder, function: Callable[..., Any], args: Sequence[Value]) -> Value:
     """Emit a call of a helper that takes scalars and gives one."""
-    target = TargetProperties(index_bits=builder.program.index_type.bits)
-    working_float = f64 if any(arg.type is f64 for arg in args) else f32
-    with Expansion(builder, target, working_float) as expansion, _walking(expansion) as flow:
-        result: Scalar = typed(call(flow, function, [Scalar(arg) for arg in args], {}))
+    with calling(builder, f64 if any(arg.type is f64 for arg in args) else f32) as emit:
+        result: Scalar = typed(emit(function, [Scalar(arg) for arg in args], {}))
     return result.value
+
+
+@contextmanager
+def calling(builder: Builder, working_float: DType) -> Iterator[Callable[..., Any]]:
+    """For a pass: gives what emits the call of a helper, from its arguments and its keywords."""
+    target = TargetProperties(index_bits=builder.program.index_type.bits)
+    with Expansion(builder, target, working_float) as expansion, _walking(expansion) as flow:
+        yield partial(call, flow)
 
 
 @contextmanager

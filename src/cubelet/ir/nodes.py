@@ -15,9 +15,9 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from cubelet.dtypes import DType
+from cubelet.dtypes import DType, f32, f64, i32, i64
 from cubelet.errors import Location
 from cubelet.ir.ops import Op
 
@@ -89,6 +89,53 @@ class Inst:
     relaxed: bool = False
     """It is the user's own float arithmetic under `fastmath`, and so may be regrouped with other
     such operations, or approximated. That of `stdlib` never is: it relies on its roundings."""
+
+
+class Matrix(NamedTuple):
+    """An operand of a `Product`. Its element `[i, j]` is at `offset + i * down + j * across`."""
+
+    buffer: Buffer
+    offset: Value
+    down: Value
+    across: Value
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Product(Inst):
+    """`CUBE_MATMUL`: the cube sets `out` to `a @ b`, or adds that to it. It never faults.
+
+    `args` is `rows, columns, depth`; the offset and the two strides of `a`, `b` and `out`; and a
+    bool that says to add. All are the same in every unit. It stands between two `SYNC_CUBE`s, so a
+    pass that respects those need know nothing of the memory that it touches.
+
+    Elements are cast to `accumulator`, summed in any order, and cast once to the type of `out`.
+    """
+
+    buffers: tuple[Buffer, ...]
+    """Those of `a`, `b` and `out`; then any shared memory that a back end has given it."""
+
+    @property
+    def sizes(self) -> list[Value]:
+        return self.args[:3]
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        return [Matrix(self.buffers[k], *self.args[3 + 3 * k : 6 + 3 * k]) for k in range(3)]
+
+    @property
+    def adds(self) -> Value:
+        return self.args[12]
+
+    @property
+    def accumulator(self) -> DType:
+        return accumulator_of(*[buffer.type for buffer in self.buffers[:3]])
+
+
+def accumulator_of(*types: DType) -> DType:
+    """What a matrix product sums in, given the types of its operands and its result."""
+    if any(dtype.is_float for dtype in types):
+        return f64 if f64 in types else f32
+    return i64 if any(dtype.bits == 64 for dtype in types) else i32
 
 
 @dataclass(eq=False, slots=True)
@@ -225,6 +272,13 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return (statement.then, statement.orelse)
     return (statement.body,)
+
+
+def buffers_of(statement: Statement) -> tuple[Buffer, ...]:
+    """The buffers that `statement` itself touches or checks."""
+    if isinstance(statement, Access):
+        return (statement.buffer,)
+    return statement.buffers if isinstance(statement, Product) else ()
 
 
 def labels_of(construct: Construct) -> list[Label]:

@@ -200,6 +200,7 @@ class Op(enum.Enum):
 
     SYNC_CUBE = Signature(Form.EFFECT, 0, collective=True)
     SYNC_PLANE = Signature(Form.EFFECT, 0, collective=True)
+    CUBE_MATMUL = Signature(Form.EFFECT, 13, INTEGER, collective=True)  # see `nodes.Product`
     ASSERT = Signature(Form.EFFECT, 1, BOOL)  # faults at its site unless the operand is true
     PRINT = Signature(Form.EFFECT, -1)  # one line for each unit, formatted by its site
 

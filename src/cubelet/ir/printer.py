@@ -8,7 +8,19 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from cubelet.ir.builder import bits_of
-from cubelet.ir.nodes import Access, Block, Const, If, Inst, Jump, Label, Loop, Scope, Value
+from cubelet.ir.nodes import (
+    Access,
+    Block,
+    Const,
+    If,
+    Inst,
+    Jump,
+    Label,
+    Loop,
+    Product,
+    Scope,
+    Value,
+)
 from cubelet.ir.program import Program
 
 
@@ -103,6 +115,8 @@ class _Printer:
             text += f" @{self.buffers[statement.buffer]}[{self.use(statement.offset)}]"
             text += "".join(f" ({self.use(i)} < {self.use(n)})" for i, n in statement.bounds)
             operands = statement.operands
+        elif isinstance(statement, Product):
+            text += "".join(f" @{self.buffers[buffer]}" for buffer in statement.buffers)
         if operands:
             text += " " + self.uses(operands)
         if statement.site >= 0:

@@ -10,7 +10,7 @@ from typing import Any
 from cubelet.dtypes import AddressType, DType, ExecutionMode, i32, i64
 from cubelet.errors import KernelAssertionError, KernelIndexError, LocatedError, Location
 from cubelet.ir.facts import Fact
-from cubelet.ir.nodes import Access, Buffer, Scope, Space, Statement, Value, walk
+from cubelet.ir.nodes import Access, Buffer, Product, Scope, Space, Statement, Value, walk
 from cubelet.ir.ops import ATOMICS, WRITES
 
 LANE_COUNTS = (1, 4, 8, 16, 32)
@@ -168,4 +168,5 @@ class Program:
 
     def written(self) -> set[Buffer]:
         """The buffers that the kernel may change."""
-        return {s.buffer for s in self.statements() if isinstance(s, Access) and s.op in WRITES}
+        stored = {s.buffer for s in self.statements() if isinstance(s, Access) and s.op in WRITES}
+        return stored | {s.buffers[2] for s in self.statements() if isinstance(s, Product)}

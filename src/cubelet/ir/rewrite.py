@@ -14,6 +14,7 @@ from cubelet.ir.nodes import (
     Jump,
     Label,
     Loop,
+    Product,
     Scope,
     Statement,
     Value,
@@ -89,6 +90,8 @@ class Copier:
     def statement(self, old: Statement) -> Statement:
         args = [self.values.get(arg, arg) for arg in old.args]
         match old:
+            case Product():
+                return dataclasses.replace(old, args=args)
             case Inst():
                 inst = Inst(old.op, args, [], old.location, old.site, old.relaxed)
                 inst.results = self._fresh(old.results, inst)

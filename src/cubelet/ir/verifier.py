@@ -14,6 +14,7 @@ from cubelet.ir.nodes import (
     Jump,
     Label,
     Loop,
+    Product,
     Space,
     Statement,
     Value,
@@ -138,6 +139,8 @@ class _Verifier:
             Form.EFFECT: (args, []),
         }
         self.require((args, results) == expected.get(op.form), f"ill-typed: {args} -> {results}")
+        if isinstance(inst, Product):
+            self.require(set(inst.buffers) <= set(self.program.buffers), "an undeclared buffer")
         if op is Op.BITCAST:
             self.require(subject.bits == results[0].bits, "the widths differ")
         if op in (Op.ASSERT, Op.PRINT):

@@ -16,6 +16,7 @@ from cubelet.language.atomics import (
     atomic_xor,
 )
 from cubelet.language.bits import bitcast, leading_zeros, mul_hi, popcount, trailing_zeros
+from cubelet.language.cube_product import cube_matmul
 from cubelet.language.intrinsics import intrinsic as intrinsic
 from cubelet.language.maths import (
     acos,
@@ -204,6 +205,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "cube_matmul",
     "erf",
     "erfc",
     "exp",

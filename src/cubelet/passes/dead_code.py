@@ -18,12 +18,13 @@ from cubelet.ir import (
     Statement,
     Value,
     blocks_of,
+    buffers_of,
 )
 
 
 def remove_dead_code(program: Program) -> Program:
     _sweep(program.root.body, _live_values(program), {})
-    used = {s.buffer for s in program.statements() if isinstance(s, Access)}
+    used = {buffer for s in program.statements() for buffer in buffers_of(s)}
     program.buffers = [b for b in program.buffers if b.space is Space.GLOBAL or b in used]
     return program
 

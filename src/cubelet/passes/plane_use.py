@@ -12,7 +12,7 @@ _PLANE_POSITIONS = (Op.PLANE_DIM, Op.PLANE_POS, Op.UNIT_POS_PLANE)
 def first_use_of_plane(program: Program) -> Inst | None:
     """The first plane operation or position. A cube's barrier alone does not show the plane."""
     for inst in program.statements():
-        if not isinstance(inst, Inst) or inst.op is Op.SYNC_CUBE:
+        if not isinstance(inst, Inst) or inst.op in (Op.SYNC_CUBE, Op.CUBE_MATMUL):
             continue
         if inst.op.collective or inst.op in _PLANE_POSITIONS:
             return inst

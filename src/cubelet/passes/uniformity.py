@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cubelet.errors import KernelCompileError
-from cubelet.ir import Access, Inst, Jump, Loop, Op, Program, Space, Statement, Value
+from cubelet.ir import Access, Inst, Jump, Loop, Op, Product, Program, Space, Statement, Value
 from cubelet.passes.divergence import Divergence, Parting
 
 _PER_UNIT = frozenset({Op.UNIT_POS, Op.UNIT_POS_PLANE, Op.PLANE_POS})
@@ -37,15 +37,26 @@ def is_barrier(statement: Statement) -> bool:
 
 
 def check_barriers(program: Program) -> None:
-    """Refuse a `sync_cube` that some units of a cube might not reach."""
+    """Refuse a `sync_cube` that some units of a cube might not reach, and a product of views
+    that they might not agree on."""
     barriers = list(filter(is_barrier, program.statements()))
     if not barriers:
         return
-    missing = Uniformity(program).missing
+    uniformity = Uniformity(program)
+    missing = uniformity.missing
     for barrier in barriers:
         if barrier in missing:
             raise KernelCompileError(
                 _explain(missing[barrier], program), barrier.location, program.name
+            )
+    for product in program.statements():
+        if isinstance(product, Product) and not all(map(uniformity.of, product.args)):
+            raise KernelCompileError(
+                "The whole cube computes one cube_matmul, but these arguments can differ from unit "
+                "to unit.\nCut its views with constants, scalar arguments, shapes, CUBE_*, cube "
+                "collectives, and loads at such indices.",
+                product.location,
+                program.name,
             )
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cubelet.backends.cpu import llvm
 from cubelet.backends.cpu.machine import Machine
 from cubelet.backends.cpu.mapping import Mapping, situation_of
-from cubelet.ir import Program, TargetProperties, format_program
+from cubelet.ir import Product, Program, TargetProperties, format_program
 from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition, program_of
 from cubelet.runtime.threads import thread_count
 
@@ -95,6 +95,10 @@ class CpuCompiler(Compiler):
         from cubelet.passes.dead_code import remove_dead_code
         from cubelet.passes.pipeline import settle
 
+        if any(isinstance(statement, Product) for statement in program.statements()):
+            from cubelet.backends.cpu.products import prepare_products
+
+            program = prepare_products(program, self.machine.features)
         return remove_dead_code(settle(program, NativeOperations(self.machine.features)))
 
     def _rank(self, settled: Program) -> Ranking:

@@ -28,6 +28,7 @@ from cubelet.ir import (
     Loop,
     Op,
     Parameter,
+    Product,
     Program,
     Space,
     Value,
@@ -76,6 +77,8 @@ def private_operations(program: Program) -> dict[Buffer, Op]:
     merges = {access.buffer: _MERGES.get(access.op) for access in atomics_of(program)}
     used = {arg for statement in program.statements() for arg in statement.args}
     for access in program.statements():
+        if isinstance(access, Product) and not merges.keys().isdisjoint(access.buffers):
+            return {}
         if isinstance(access, Access) and access.buffer in merges and access.op is not Op.CHECK:
             differs = access.op not in _MERGES or _MERGES[access.op] is not merges[access.buffer]
             if differs or access.buffer.type.is_half or not used.isdisjoint(access.results):

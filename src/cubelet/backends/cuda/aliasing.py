@@ -23,6 +23,7 @@ from cubelet.ir import (
     Statement,
     Value,
     blocks_of,
+    buffers_of,
     const,
     exits_of,
     results_of,
@@ -36,7 +37,7 @@ _MOST_EARLY_ELEMENTS = 16
 def pairs_apart(program: Program) -> list[tuple[int, int]]:
     """The places of the arguments that must not overlap: each written one, and each other."""
     written = program.written()
-    used = {s.buffer for s in program.statements() if isinstance(s, Access)}
+    used = {buffer for s in program.statements() for buffer in buffers_of(s)}
     arrays = [(k, buffer) for k, buffer in enumerate(program.arguments) if buffer in used]
     return [(i, j) for (i, a), (j, b) in itertools.combinations(arrays, 2) if {a, b} & written]
 

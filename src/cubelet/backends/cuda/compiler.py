@@ -17,7 +17,9 @@ from cubelet.backends.cuda.hoisting import hoist_bounds_checks
 from cubelet.backends.cuda.module import Extra
 from cubelet.backends.cuda.operations import Spelling
 from cubelet.ir import Inst, TargetProperties
+from cubelet.ir.rewrite import copy_program
 from cubelet.passes.pipeline import finish, run_passes, settle
+from cubelet.passes.products import lower_products
 from cubelet.passes.ranges import Ranges
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -60,7 +62,7 @@ class CudaCompiler(Compiler):
     def compile(self, definition: KernelDefinition, options: Mapping[str, Any]) -> CompiledKernel:
         """The one option, `overlapping`, is for launches whose arrays overlap or are unaligned."""
         refuse_unknown_options("cuda", options, "overlapping")
-        program, record = program_of(definition), None
+        program, record = lower_products(copy_program(program_of(definition))), None
         apart = not options.get("overlapping")
         # A unit that cooperates with no other can simply stop at a fault.
         if any(isinstance(s, Inst) and s.op.collective for s in program.statements()):

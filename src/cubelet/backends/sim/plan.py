@@ -24,6 +24,7 @@ from cubelet.ir import (
 )
 from cubelet.ir.rewrite import copy_program
 from cubelet.passes.forall import lay_over_cubes
+from cubelet.passes.products import lower_products
 
 _BATCH_LANES = 1 << 14
 """Enough to hide the cost of a NumPy call, and few enough for the values to stay in cache."""
@@ -36,7 +37,7 @@ _BATCH_ELEMENTS = 1 << 21
 class Plan:
     def __init__(self, program: Program) -> None:
         self.is_forall = program.forall is not None
-        self.program = program = lay_over_cubes(copy_program(program))
+        self.program = program = lay_over_cubes(lower_products(copy_program(program)))
         statements = list(program.statements())
         self.accesses = [s for s in statements if isinstance(s, Access)]
         self.access_numbers = {access: number for number, access in enumerate(self.accesses)}

@@ -18,6 +18,7 @@ from cubelet.errors import KernelCompileError, Location
 from cubelet.ir import ATOMICS, Access, Inst, Op, Program, Space, TargetProperties, results_of
 from cubelet.ir.rewrite import copy_program
 from cubelet.passes.pipeline import optimize, run_passes
+from cubelet.passes.products import lower_products
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
     Compiler,
@@ -44,9 +45,9 @@ class WgslCompiler(Compiler):
         refuse_unknown_options("wgpu", options, "slots")
         written = [argument.written for argument in definition.arguments if argument.is_array]
         slots = [Slot(*slot) for slot in options.get("slots") or separate_slots(written)]
-        program = program_of(definition)
+        program = lower_products(copy_program(program_of(definition)))
         if self.features.subgroups:
-            program = widen_plane_barriers(copy_program(program))
+            program = widen_plane_barriers(program)
         program = optimize(add_fault_record(program), self.features.target, is_native)
         self._refuse_what_is_missing(program)
         if self.features.llvmpipe:

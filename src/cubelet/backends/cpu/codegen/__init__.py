@@ -25,6 +25,7 @@ from cubelet.ir import (
     Inst,
     Loop,
     Parameter,
+    Product,
     Program,
     TargetProperties,
     Value,
@@ -122,6 +123,8 @@ def _cost(block: Block) -> int | None:
             if (counts := statement.constant_range) is None:
                 return None
             repeats = length(counts)
+        elif isinstance(statement, Product):
+            return None
         elif isinstance(statement, Access):
             total += 100 if statement.op in ATOMICS else 3 * statement.width
         else:

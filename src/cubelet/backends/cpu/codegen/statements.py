@@ -12,7 +12,7 @@ from cubelet.backends.cpu.codegen.memory import emit_transfer
 from cubelet.backends.cpu.codegen.origins import Origins
 from cubelet.backends.cpu.codegen.plane import Plane
 from cubelet.backends.cpu.codegen.text import Operand
-from cubelet.ir import ATOMICS, Access, Inst, Op
+from cubelet.ir import ATOMICS, Access, Inst, Op, Product
 
 ARGUMENTS = Operand("ptr", 0, "%arguments")
 
@@ -27,6 +27,10 @@ class Statements:
         plane, op = self.plane, statement.op
         if isinstance(statement, Access):
             self.access(statement)
+        elif isinstance(statement, Product):
+            from cubelet.backends.cpu.products import emit_product
+
+            emit_product(plane, statement)
         elif op.pure:
             plane.forms[statement.results[0]] = emit_pure(plane, statement)
         elif op is Op.ASSERT:

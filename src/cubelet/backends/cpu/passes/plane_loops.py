@@ -27,6 +27,7 @@ from cubelet.ir import (
     Label,
     Loop,
     Op,
+    Product,
     Program,
     Scope,
     Space,
@@ -101,7 +102,7 @@ class _Splitter:
         """
         depth = outermost = len(around) + 1
         for statement in block:
-            reach = -1 if is_barrier(statement) else depth
+            reach = -1 if is_barrier(statement) or isinstance(statement, Product) else depth
             if isinstance(statement, Jump):
                 if statement in self.uniformity.missing:
                     self.reached_in_part.add(statement.label)
@@ -132,6 +133,9 @@ class _Splitter:
                 arriving = statement.end if self.uniformity.is_lossy(statement) else None
             elif pending:
                 self.segment(out, pending)
+            if isinstance(statement, Product):
+                args = self.for_the_cube(out, statement.args)
+                out.append(dataclasses.replace(statement, args=args))
             pending = []
         if pending:
             self.segment(out, pending, arriving=arriving, completes=False)

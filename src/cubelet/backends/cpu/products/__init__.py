@@ -1,0 +1,49 @@
+"""`cube_matmul` on `cpu`. A cube is one thread, so it is a call of an ordinary blocked routine.
+
+`blocking.py` cuts the product to suit the caches, `tiles.py` holds its sums in registers, and
+`copies.py` packs and converts its operands.
+"""
+
+from __future__ import annotations
+
+from cubelet.backends.cpu.abi import Features
+from cubelet.backends.cpu.codegen.plane import Plane
+from cubelet.backends.cpu.products.blocking import WORKSPACE_BYTES, Blocking
+from cubelet.backends.cpu.products.routines import Routine, View
+from cubelet.backends.cpu.products.tiles import Tiles
+from cubelet.dtypes import f16, f64, u8
+from cubelet.ir import Buffer, Product, Program, Space
+from cubelet.ir.rewrite import copy_program
+from cubelet.passes.products import lower_products
+
+
+def prepare_products(program: Program, features: Features) -> Program:
+    """A copy of `program` whose products have memory to pack into, or else are spelt out."""
+    workspace = Buffer("workspace", u8, Space.SHARED, WORKSPACE_BYTES)
+
+    def workspace_of(product: Product) -> Buffer | None:
+        # These conversions have no instruction, so they are left to `stdlib`.
+        types = [buffer.type for buffer in product.buffers]
+        if f16 in types and not features.has_half_conversion:
+            return None
+        return None if types[2].is_half and f64 in types else workspace
+
+    return lower_products(copy_program(program), workspace_of)
+
+
+def emit_product(plane: Plane, product: Product) -> None:
+    asm, types = plane.asm, [matrix.buffer.type for matrix in product.matrices]
+    *numbers, adds = map(plane.scalar, product.args)
+    pointers = [plane.pointers[buffer] for buffer in product.buffers]
+    # Each product has a routine of its own, so that LLVM folds its constants into it.
+    routine = Routine(asm, asm.label("product"))
+    a, b, out, workspace = (routine.pointer() for _ in pointers)
+    rows, columns, depth = (routine.index() for _ in range(3))
+    views = []
+    for start, dtype in zip((a, b, out), types, strict=True):
+        offset, down, across = (routine.index() for _ in range(3))
+        views.append(View(start, dtype, down, across).skip(offset))
+    tiles = Tiles(product.accumulator, plane.features, plane.program.fuse)
+    Blocking(routine, tiles, workspace).product(views, rows, columns, depth, routine.flag())
+    routine.close()
+    asm.emit(f"call void @{routine.name}({', '.join(map(str, [*pointers, *numbers, adds]))})")
