@@ -274,6 +274,9 @@ class DeviceArray(ResidentArray):
         if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"the array is on DLPack device {device}, not on {dl_device}")
         exported = self.copy() if copy else self
+        for watcher in launch_watchers(self.client) if WATCHERS else ():
+            watcher.writing(exported._view)
+        exported._view.memory.exported = True
         self.client.server.hand_over(exported._view.memory, stream)
         return dlpack.export(exported._view, device, max_version)
 
@@ -293,7 +296,8 @@ class DeviceArray(ResidentArray):
         if self.client.properties.uses_host_memory:
             values = numpy_of_view(self._view)
         elif self.size <= _LARGEST_SHOWN and not self.client.lost_in_fork:
-            values = self.numpy()
+            with unwatched():  # Showing a value does not use it.
+                values = self.numpy()
         else:
             return f"DeviceArray({facts})"
         text = np.array2string(values, separator=", ", prefix="DeviceArray(")
@@ -309,6 +313,8 @@ def asarray(data: Any, dtype: Any = None, *, device: Device = None) -> DeviceArr
     if isinstance(data, Unevaluated):
         data = _operators().evaluate(data, dtype)
     if not isinstance(data, DeviceArray) and is_deferred():
+        if isinstance(data, (list, tuple)):
+            np.asarray(data)  # The watchers must see it if this reads a `DeviceArray` within.
         with unwatched():
             return asarray(data, dtype, device=device)
     if isinstance(data, DeviceArray):

@@ -45,7 +45,7 @@ from cubelet.runtime.cache.loaded import SpecialisationTable
 from cubelet.runtime.cache.task import KernelId, KernelTask, current_request
 from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel, require_separate
 from cubelet.runtime.contract.compiler import KernelDefinition
-from cubelet.runtime.contract.watchers import WATCHERS
+from cubelet.runtime.contract.watchers import WATCHERS, taping
 from cubelet.runtime.graph.dispatch import Dispatcher, guard_entry, is_watched, make_dispatcher
 from cubelet.runtime.graph.graph import Graph, Node
 from cubelet.runtime.memory.overlap import are_apart
@@ -191,7 +191,7 @@ class Launch:
                 return
         client, node = self._prepare(args, kwargs)
         client.launch(*node)
-        if not WATCHERS and type(self._numbers) is tuple:
+        if (not WATCHERS or taping()) and type(self._numbers) is tuple:
             # Back off exponentially: these arguments may have no fast path.
             repeats, table.repeats = table.repeats, table.repeats + 1
             due = repeats and (repeats.bit_count() == 1 or repeats % 64 == 0)

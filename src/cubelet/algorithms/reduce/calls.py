@@ -20,7 +20,7 @@ from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConf
 from cubelet.algorithms.reduce.requests import Reduce, Scan, TopFew, TopMany
 from cubelet.algorithms.topk.ranking import MOST_IN_REGISTERS
 from cubelet.algorithms.topk.selection import usual_capacity
-from cubelet.runtime.contract.watchers import is_deferred
+from cubelet.runtime.contract.watchers import WATCHERS, is_deferred, taping
 from cubelet.runtime.graph.dispatch import Call
 from cubelet.runtime.trace import greatest, least
 
@@ -69,6 +69,10 @@ def reduce(
     strategy: Any,
     ddof: float = 0,
 ) -> Any:
+    # A `Reduction` of the user's has no rule: its kernels are differentiated.
+    if WATCHERS and type(operation) is str and (tape := taping()):
+        arguments = (operation, x, axis, dtype, out, keepdims, strategy, ddof)
+        return tape.apply("reduce", reduce, *arguments)
     name = operation if type(operation) is str else "reduce"
     options = (operation, axis, dtype, keepdims, strategy, ddof)
     result = repeat(name, options, x, out)
@@ -97,6 +101,8 @@ def reduced_axes(
 
 
 def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any) -> Any:
+    if WATCHERS and (tape := taping()):
+        return tape.apply("cumulate", scan, operation, x, axis, dtype, out, strategy)
     name, options = "cum" + operation, (operation, axis, dtype, strategy)
     if (result := repeat(name, options, x, out)) is not None:
         return result
@@ -115,6 +121,8 @@ def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any)
 
 def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any, capacity: int = 0) -> Any:
     """`capacity` is the fewest entries that a selection has room for in each row."""
+    if WATCHERS and (tape := taping()):
+        return tape.apply("topk", topk, x, k, axis, largest, strategy, capacity)
     if is_deferred():
         capacity = sys.maxsize  # An overflow could not be read back, so rows are sorted whole.
     options = (k, axis, largest, strategy, capacity)

@@ -158,7 +158,11 @@ class ComputeClient:
     def reserve(self, size: int) -> Memory:
         """At least `size` bytes from the pool, until the result is dropped."""
         self._check_process()
-        return self._pool.reserve(size)
+        memory = self._pool.reserve(size)
+        if WATCHERS:
+            for watcher in launch_watchers(self):
+                memory = watcher.allocated(self, size, memory)
+        return memory
 
     def read(self, view: BufferView) -> np.ndarray[Any, Any]:
         """A copy in C order, made from all the bytes that the view spans."""
@@ -178,6 +182,8 @@ class ComputeClient:
         """Fill a contiguous view from a host array of its shape."""
         flat = np.ascontiguousarray(data, view.dtype.dtype).reshape(-1)
         if flat.size:
+            for watcher in launch_watchers(self) if WATCHERS else ():
+                watcher.writing(view)
             if view.memory.on_write:
                 view.memory.on_write()
             self.server.write(view.memory, view.offset, flat.view(np.uint8))
@@ -230,6 +236,10 @@ class ComputeClient:
         """Check a launch and make it, in sight of any watchers."""
         self._check_process()
         watchers = launch_watchers(self) if WATCHERS else ()
+        for watcher in watchers:
+            if watcher.intercept(self, kernel, cube_count, arrays, scalars):
+                return
+        watchers = watchers and [watcher for watcher in watchers if not watcher.brief]
         for watcher in watchers:
             watcher.prepare(self, kernel, arrays)
         values = self.check(kernel, cube_count, arrays, scalars)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cubelet.runtime.forks import in_forked_child
 
 if TYPE_CHECKING:
     from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel
-    from cubelet.runtime.memory.views import BufferView
+    from cubelet.runtime.memory.views import BufferView, Memory
 
 WATCHERS: list[Watcher] = []
 """While it holds anything, every launch goes through the client. It is never rebound."""
@@ -28,6 +28,8 @@ class Watcher:
     """It must see every write as a launch, even one that the host could make sooner."""
     defers = False
     """The launches that it sees are checked, but do not run."""
+    brief = False
+    """It has no use for `prepare`, `launching` or `launched`, so launches need not be timed."""
 
     def loaded(self, name: str, seconds: float) -> None:
         """A kernel has just been expanded, compiled or read from the disk, and loaded."""
@@ -43,6 +45,24 @@ class Watcher:
 
     def reading(self, view: BufferView) -> None:
         """The host is about to read these elements, or to share them with another library."""
+
+    def writing(self, view: BufferView) -> None:
+        """The host is about to write these elements, or to let another library do so."""
+
+    def allocated(self, client: ComputeClient, size: int, memory: Memory) -> Memory:
+        """The pool has lent `memory` for `size` bytes. Give it back, or other memory to use."""
+        return memory
+
+    def intercept(
+        self,
+        client: ComputeClient,
+        kernel: LoadedKernel,
+        cube_count: Dim3 | BufferView,
+        arrays: Sequence[BufferView],
+        scalars: Sequence[Any],
+    ) -> bool:
+        """A launch has been asked for. `True` says that this has seen to it, in its own way."""
+        return False
 
     def prepare(
         self, client: ComputeClient, kernel: LoadedKernel, arrays: Sequence[BufferView]
@@ -63,6 +83,20 @@ class Watcher:
         self, client: ComputeClient, kernel: LoadedKernel, start: float, took: Callable[[], float]
     ) -> None:
         """A launch began at `start` by `perf_counter`. `took` waits for its time on the device."""
+
+
+class Differentiator(Watcher):
+    """A tape. An algorithm that has a gradient rule hands it each call, before anything else:
+
+    `if WATCHERS and (tape := taping()): return tape.apply("name", function, *args)`
+    """
+
+    is_open = True
+    """It is not in the middle of a call or a launch already."""
+
+    def apply(self, rule: str, function: Callable[..., Any], *args: Any) -> Any:
+        """Give `function(*args)`, and record the gradient that `autodiff/rules` has for it."""
+        raise NotImplementedError
 
 
 @contextmanager
@@ -92,8 +126,10 @@ def watchers_of(client: ComputeClient | None) -> list[Watcher]:
 def launch_watchers(client: ComputeClient | None = None) -> list[Watcher]:
     """Those that see a launch. With no client, those that see all of this thread's."""
     found = watchers_of(client)
-    trials = [place for place, watcher in enumerate(found) if watcher.private]
-    return [w for w in found[trials[-1] :] if w.client is None] if trials else found
+    for trial in reversed(found):
+        if trial.private:
+            return [w for w in found[found.index(trial) :] if w.client is None]
+    return found
 
 
 def is_recorded() -> bool:
@@ -103,6 +139,14 @@ def is_recorded() -> bool:
 def is_deferred() -> bool:
     """Whether this thread's launches are being recorded, and do not run."""
     return bool(WATCHERS) and any(watcher.defers for watcher in launch_watchers())
+
+
+def taping() -> Differentiator | None:
+    """The tape that this thread's calls go on, if there is one."""
+    for watcher in launch_watchers():
+        if isinstance(watcher, Differentiator) and watcher.is_open:
+            return watcher
+    return None
 
 
 def _forget_other_threads() -> None:

@@ -13,7 +13,7 @@ from cubelet.dtypes import DType
 from cubelet.runtime.trace import Integer, greatest, is_same
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Memory:
     """A run of bytes on a device."""
 
@@ -24,6 +24,8 @@ class Memory:
     """Whatever must stay alive while the bytes are in use."""
     on_write: Callable[[], object] | None = None
     """Tells the library that lent the bytes that they are about to be written."""
+    exported: bool = False
+    """Another library has been given the bytes, and may read or write them unseen."""
 
 
 @dataclass(frozen=True, slots=True)
