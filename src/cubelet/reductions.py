@@ -1,6 +1,9 @@
 """Reductions and scans, written once in the kernel language for every device."""
 
+from cubelet.algorithms.associative_scan import scan
 from cubelet.algorithms.elementwise import map
+from cubelet.algorithms.group.functions import bincount, reduce_by
+from cubelet.algorithms.group.nonzero import flatnonzero
 from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
 from cubelet.algorithms.reduce.functions import (
@@ -36,6 +39,8 @@ from cubelet.algorithms.reduce.functions import (
 from cubelet.algorithms.reduce.kernel import ReduceKernel
 from cubelet.algorithms.reduce.operations import ReduceOperationConfig
 from cubelet.algorithms.reduce.reduction import Reduction
+from cubelet.algorithms.sort.functions import argsort, sort
+from cubelet.algorithms.sort.searching import searchsorted
 
 __all__ = [
     "ReduceArgs",
@@ -48,11 +53,14 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "argsort",
+    "bincount",
     "count_nonzero",
     "cummax",
     "cummin",
     "cumprod",
     "cumsum",
+    "flatnonzero",
     "logsumexp",
     "map",
     "max",
@@ -69,6 +77,10 @@ __all__ = [
     "nanvar",
     "prod",
     "reduce",
+    "reduce_by",
+    "scan",
+    "searchsorted",
+    "sort",
     "std",
     "sum",
     "topk",

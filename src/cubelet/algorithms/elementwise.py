@@ -41,6 +41,14 @@ class Mapped(Unevaluated):
         )
 
 
+class Inputs(NamedTuple):
+    """Stands for `x` in an algorithm that reads several arrays, each of its own shape."""
+
+    arrays: tuple[Any, ...]
+    numbers: tuple[Any, ...] = ()
+    """These differ from call to call too, and so must stay out of the options."""
+
+
 def map(function: Callable[..., Any], /, *arrays: Any) -> Mapped:
     """`function` of the broadcast arrays, element by element, as the input of a reduction.
 
@@ -128,6 +136,11 @@ class Source(NamedTuple):
     def dtypes(self) -> tuple[DType, ...]:
         return tuple([view.dtype for view in self.views])
 
+    def of_number(self, number: Any, dtype: DType) -> Source:
+        """A 0-d source on the same client."""
+        view = _upload(number, dtype.dtype, self.client)
+        return self._replace(views=(view,), function=None)
+
 
 def is_plain(array: np.ndarray[Any, Any]) -> bool:
     return array.dtype.isnative and array.flags.aligned
@@ -169,31 +182,52 @@ def has_host_tensors(operands: Sequence[Any]) -> bool:
 
 def source_of(x: Any) -> Source:
     """The source of any input, or of the symbol of one that needs no copy or conversion."""
-    function, operands = flatten(x if isinstance(x, Symbol) else plain(x)[0])
-    arrays = {
-        k: locate_operand(item)
-        for k, item in enumerate(operands)
-        if not is_host_number(example(item))
-    }
-    launcher = KernelLauncher()
-    for own, _ in arrays.values():
+    return sources_of([x if isinstance(x, Symbol) else plain(x)[0]])[0]
+
+
+def sources_of(inputs: Sequence[Any]) -> list[Source]:
+    """Those of inputs that need no conversion, and are all on one device."""
+    flat = [flatten(x) for x in inputs]
+    arrays = [
+        {k: locate_operand(x) for k, x in enumerate(operands) if not is_host_number(example(x))}
+        for _, operands in flat
+    ]
+    launcher, owners = KernelLauncher(), [own for of in arrays for own, _ in of.values()]
+    for own in owners:
         launcher.follow(own)
     client = launcher.client()
-    dtypes = tuple([view.dtype for _, view in arrays.values()])
+    dtypes = tuple([view.dtype for of in arrays for _, view in of.values()])
 
     def upload(number: Any) -> BufferView:
         given = example(number)
         dtype = None if isinstance(given, np.generic) else number_type(given, dtypes, client.target)
-        array = apply(np.array, number, dtype)
-        if WATCHERS or not client.properties.uses_host_memory:
-            array = apply(partial(asarray, device=client), array)
-        return locate_operand(array)[1]
+        return _upload(number, dtype, client)
 
-    views = [arrays[k][1] if k in arrays else upload(item) for k, item in enumerate(operands)]
-    if len(views) > 1:
-        shape = common_shape([view.shape for view in views])
-        views = [broadcast(view, shape) for view in views]
-    return Source(client, tuple(views), function, not any(own for own, _ in arrays.values()))
+    sources = []
+    for (function, operands), found in zip(flat, arrays, strict=True):
+        views = [found[k][1] if k in found else upload(item) for k, item in enumerate(operands)]
+        sources.append(Source(client, broadcast_together(views), function, not any(owners)))
+    return sources
+
+
+def shape_of(x: Any) -> tuple[int, ...]:
+    """That of an input that needs no conversion, or of its symbol."""
+    arrays = [item for item in flatten(x)[1] if not is_host_number(example(item))]
+    return common_shape([locate_operand(array)[1].shape for array in arrays])
+
+
+def _upload(number: Any, dtype: Any, client: ComputeClient) -> BufferView:
+    array = apply(np.array, number, dtype)
+    if WATCHERS or not client.properties.uses_host_memory:
+        array = apply(partial(asarray, device=client), array)
+    return locate_operand(array)[1]
+
+
+def broadcast_together(views: Sequence[BufferView]) -> tuple[BufferView, ...]:
+    if len(views) == 1:
+        return tuple(views)
+    shape = common_shape([view.shape for view in views])
+    return tuple([broadcast(view, shape) for view in views])
 
 
 def locate_operand(array: Any) -> tuple[ComputeClient | None, BufferView]:

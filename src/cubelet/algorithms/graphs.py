@@ -7,13 +7,14 @@ and a new length within it only fills in the graph's numbers.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.algorithms.elementwise import Mapped, Source, source_of
+from cubelet.algorithms.elementwise import Inputs, Mapped, Source, source_of, sources_of
 from cubelet.algorithms.layout import restrided
 from cubelet.algorithms.memo import Memo
 from cubelet.array import DeviceArray
@@ -121,12 +122,12 @@ def run(
     options: tuple[Any, ...],
     x: Any,
     out: Any,
-    schedule: Callable[[GraphBuilder, Source, Any, Any], Call],
+    schedule: Callable[[GraphBuilder, Any, Any, Any], Call],
 ) -> Any:
     """Run an algorithm on `x`, which needs no copy. `options` has all else that `schedule` reads.
 
-    That is given a builder, the source, and symbols for `x` and `out`. It gives the call that
-    makes the result, once the launches are queued.
+    That is given a builder, the source (a list of them, if `x` is `Inputs`), and symbols for `x`
+    and `out`. It gives the call that makes the result, once the launches are queued.
     """
     if (result := repeat(name, options, x, out)) is not None:
         return result
@@ -135,12 +136,36 @@ def run(
         is_watched(trace)
         # Nothing is kept from a first call, which may well be the only one.
         keeps = key in _dispatchers and guard_options(trace.arguments[0])
-        source = source_of(trace.arguments[1])
-        builder = GraphBuilder(trace, source)
+        source: Any
+        if type(x) is Inputs:
+            source = sources_of(trace.arguments[1].attribute("arrays").items())
+            builder = GraphBuilder(trace, source[0])
+        else:
+            builder = GraphBuilder(trace, source := source_of(trace.arguments[1]))
         finish, made = builder.run(schedule(builder, source, *trace.arguments[1:]), keeps)
         known = _dispatchers.get(key, ())
         _dispatchers.put(key, (made, *known[:_MOST_CLASSES]) if made else known)
     return finish()
+
+
+def returning(*arrays: Any, container: Any = None) -> Call:
+    """The call that gives new arrays in a tuple of the class `container`, or else the one array.
+
+    That becomes a scalar where NumPy's would.
+    """
+    if container is not None:
+        return partial(_packed, container), *arrays
+    (array,) = arrays
+    is_scalar = isinstance(array.example, np.ndarray) and not array.example.ndim
+    return (operator.getitem, array, ()) if is_scalar else (_unchanged, array)
+
+
+def _packed(container: Any, *arrays: Any) -> Any:
+    return tuple.__new__(container, arrays)
+
+
+def _unchanged(array: Any) -> Any:
+    return array
 
 
 def results_as_tensors(finish: Callable[..., Any], *arrays: Any) -> Any:
@@ -159,6 +184,8 @@ def _key(name: Hashable, x: Any) -> tuple[Any, ...]:
         return name, x.dtype, x.ndim
     if cls is DeviceArray:
         return name, x._view.dtype, len(x._view.shape)
+    if cls is Inputs:
+        return Inputs, _key(name, x.arrays[0])
     return name, id(getattr(x.function, "__code__", None)) if cls is Mapped else cls
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from cubelet import language as cb
@@ -146,6 +146,29 @@ class Accumulation:
         return (
             accumulator if finish is None else _scalars(finish(self.form.pack(accumulator), count))
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Counted(Accumulation):
+    """An accumulation whose last scalar counts its elements, where no shape can tell how many."""
+
+    uncounted: Accumulation
+
+    def lift(self, value: Any, index: Any) -> Any:
+        return (*self.uncounted.lift(value, index), self.form.dtypes[-1](1))
+
+    def combine(self, a: Any, b: Any) -> Any:
+        return (*self.uncounted.combine(a[:-1], b[:-1]), a[-1] + b[-1])
+
+    def finish(self, accumulator: Any, count: Any) -> Any:
+        return self.uncounted.finish(accumulator[:-1], cb.isize(accumulator[-1]))
+
+
+@lru_cache(maxsize=1024)
+def counted(plain: Accumulation, dtype: DType) -> Counted:
+    """Each is made once, since its identity stands for it in keys."""
+    form, identity = Form(tuple, (*plain.form.dtypes, dtype)), (*plain.identity, cast(0, dtype))
+    return Counted(plain.reduction, plain.hints, form, identity, plain.results, plain)
 
 
 def _settled(like: Any, value: Any) -> Any:

@@ -11,6 +11,7 @@ from cubelet.dtypes import DType
 from cubelet.stdlib.floats import bias, rounded_sum, signed
 
 _PLAIN = Hints(reads_index=False)
+AVERAGING = Hints(reads_index=False, reads_count=True)
 _COSTLY = Hints(reads_index=False, unroll=2)
 _LARGEST_EXPONENT = 1 << 29
 _HEADROOM = 8
@@ -57,7 +58,7 @@ def mean(real: DType) -> HintedReduction:
     def finish(total: Any, count: Any) -> Any:
         return divide(total if total.dtype.is_float else real(total), count)
 
-    return HintedReduction(0, _add, finish=finish, hints=_PLAIN)
+    return HintedReduction(0, _add, finish=finish, hints=AVERAGING)
 
 
 def power_of_two(exponent: Any, dtype: Any) -> Any:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from cubelet.algorithms import containers, graphs
-from cubelet.algorithms.elementwise import Source, flatten, has_host_tensors, plain
-from cubelet.algorithms.graphs import GraphBuilder, each_result, repeat, results_as_tensors
+from cubelet.algorithms import containers
+from cubelet.algorithms.calls import call, integration_for
+from cubelet.algorithms.elementwise import Inputs, Mapped, Source, shape_of
+from cubelet.algorithms.graphs import GraphBuilder, repeat
 from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.execution import deliver, make
 from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConfig
@@ -23,40 +22,6 @@ from cubelet.algorithms.topk.selection import usual_capacity
 from cubelet.runtime.contract.watchers import WATCHERS, is_deferred, taping
 from cubelet.runtime.graph.dispatch import Call
 from cubelet.runtime.trace import greatest, least
-
-TAKEN_OVER = {"dask": "cubelet.integrations.dask"}
-"""By the package that defines an array's type, the module whose `reduce`, `scan` and `topk` serve
-it. They take the arguments that this module's do."""
-
-
-def _integration(x: Any) -> Any:
-    for operand in flatten(x)[1]:
-        if module := TAKEN_OVER.get(type(operand).__module__.partition(".")[0]):
-            return importlib.import_module(module)
-    return None
-
-
-def _run(
-    name: str, options: tuple[Any, ...], x: Any, out: Any, schedule: Callable[..., Call]
-) -> Any:
-    """Any kind of input comes through here on every call, but for those that `repeat` takes."""
-    function, operands = flatten(x)
-    containers.check_operands(name, operands, mapped=function is not None)
-    if has_host_tensors(operands):
-        finishing = schedule if out is not None else partial(_for_tensors, schedule)
-        return graphs.run(name, options, x, out, finishing)
-    x, in_kind = plain(x)
-    result = graphs.run(name, options, x, out, schedule)
-    if out is not None:
-        return result
-    if in_kind is None:
-        return containers.as_matrix(result, operands, options[1])
-    return each_result(in_kind, result)
-
-
-def _for_tensors(schedule: Callable[..., Call], *arguments: Any) -> Call:
-    """The results become tensors within the graph's last call, so that `repeat` gives those."""
-    return results_as_tensors, *schedule(*arguments)
 
 
 def reduce(
@@ -68,7 +33,13 @@ def reduce(
     keepdims: bool,
     strategy: Any,
     ddof: float = 0,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
+    if where is not True or initial is not None:
+        return _reduce_some(
+            operation, x, axis, dtype, out, keepdims, strategy, ddof, initial, where
+        )
     # A `Reduction` of the user's has no rule: its kernels are differentiated.
     if WATCHERS and type(operation) is str and (tape := taping()):
         arguments = (operation, x, axis, dtype, out, keepdims, strategy, ddof)
@@ -81,7 +52,7 @@ def reduce(
 
 def _reduce(options: tuple[Any, ...], x: Any, out: Any) -> Any:
     operation, axis, dtype, keepdims, strategy, ddof = options
-    if integration := _integration(x):
+    if integration := integration_for(x):
         return integration.reduce(operation, x, axis, dtype, out, keepdims, strategy, ddof)
     config = ReduceOperationConfig(operation, float(ddof))
 
@@ -90,14 +61,65 @@ def _reduce(options: tuple[Any, ...], x: Any, out: Any) -> Any:
         request = Reduce(config, axes, checks.dtype_of(dtype, source), bool(keepdims))
         return deliver(builder, request, source, strategy, x, out)
 
-    return _run(config.name, options, x, out, schedule)
+    return call(config.name, options, x, out, schedule, axis)
+
+
+def _reduce_some(
+    operation: Any,
+    x: Any,
+    axis: Any,
+    dtype: Any,
+    out: Any,
+    keepdims: bool,
+    strategy: Any,
+    ddof: float,
+    initial: Any,
+    where: Any,
+) -> Any:
+    """`reduce` of the elements `where` a mask holds, with an `initial` one unless it is `None`."""
+    name, is_masked = operation if type(operation) is str else "reduce", where is not True
+    if isinstance(where, (list, tuple, int)) and not isinstance(where, bool):
+        where = np.asarray(where, bool)
+    masked = Mapped(_with_mask, (x, where)) if is_masked else x
+    given = masked if initial is None else Inputs((masked,), (initial,))
+    options = (operation, axis, dtype, keepdims, strategy, ddof, is_masked)
+    if (result := repeat(name, options, given, out)) is not None:
+        return result
+    config = ReduceOperationConfig(operation, float(ddof))
+    if initial is None and name in ("min", "max", "nanmin", "nanmax"):
+        OPERATIONS[name].twin(np.ones(1), where=[True])  # NumPy asks for `initial`.
+    if np.ndim(initial):
+        raise ValueError("initial must be one number")
+    if integration := integration_for(masked):
+        checks.require_mask_fits(*[integration.shape_of(of) for of in (x, masked)])
+        arguments = (operation, masked, axis, dtype, out, keepdims, strategy, ddof)
+        return integration.reduce(*arguments, initial, is_masked)
+    if type(x) is not Mapped:
+        containers.check_operands(name, [x], mapped=False)
+
+    def schedule(builder: GraphBuilder, source: Any, x: Any, out: Any) -> Call:
+        whole = x
+        if initial is not None:
+            (source,), (whole,) = source, x.attribute("arrays").items()
+        if is_masked:
+            checks.require_mask_fits(shape_of(whole.attribute("operands").item(0)), source.shape)
+        axes = reduced_axes(config, axis, source.shape, has_initial=initial is not None)
+        asked = checks.dtype_of(dtype, source)
+        request = Reduce(config, axes, asked, bool(keepdims), is_masked=is_masked)
+        return deliver(builder, request, source, strategy, x, out)
+
+    return call(name, options, given, out, schedule, axis)
+
+
+def _with_mask(element: Any, counts: Any) -> Any:
+    return (*element, counts) if isinstance(element, tuple) else (element, counts)
 
 
 def reduced_axes(
-    config: ReduceOperationConfig, axis: Any, shape: tuple[int, ...]
+    config: ReduceOperationConfig, axis: Any, shape: tuple[int, ...], has_initial: bool = False
 ) -> tuple[int, ...]:
     operation = OPERATIONS.get(config.name, OPERATIONS["sum"])
-    return checks.axes_of(axis, shape, operation.twin, operation.needs_elements)
+    return checks.axes_of(axis, shape, operation.twin, operation.needs_elements and not has_initial)
 
 
 def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any) -> Any:
@@ -106,7 +128,7 @@ def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any)
     name, options = "cum" + operation, (operation, axis, dtype, strategy)
     if (result := repeat(name, options, x, out)) is not None:
         return result
-    if integration := _integration(x):
+    if integration := integration_for(x):
         return integration.scan(operation, x, axis, dtype, out, strategy)
 
     def schedule(builder: GraphBuilder, source: Source, x: Any, out: Any) -> Call:
@@ -116,7 +138,7 @@ def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any)
         request = Scan(config, axes, checks.dtype_of(dtype, source), flat)
         return deliver(builder, request, source, strategy, x, out)
 
-    return _run(name, options, x, out, schedule)
+    return call(name, options, x, out, schedule, axis)
 
 
 def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any, capacity: int = 0) -> Any:
@@ -128,7 +150,7 @@ def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any, capacity: int 
     options = (k, axis, largest, strategy, capacity)
     if (result := repeat("topk", options, x, None)) is not None:
         return result
-    if integration := _integration(x):
+    if integration := integration_for(x):
         return integration.topk(x, k, axis, largest, strategy)
 
     def schedule(builder: GraphBuilder, source: Source, x: Any, out: None) -> Call:
@@ -143,7 +165,7 @@ def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any, capacity: int 
         arrays = make(builder, request, source, strategy, x)
         return partial(_best, options), x, *arrays[: 2 + (room < length)]
 
-    return _run("topk", options, x, None, schedule)
+    return call("topk", options, x, None, schedule, axis)
 
 
 def _best(options: tuple[Any, ...], x: Any, values: Any, indices: Any, needed: Any = None) -> Any:

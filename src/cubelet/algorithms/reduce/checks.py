@@ -43,6 +43,13 @@ def dtype_of(dtype: Any, source: Source) -> DType | None:
     return None if dtype is None else resolve(as_dtype(dtype), source.client.target.index_bits)
 
 
+def require_mask_fits(shape: tuple[int, ...], with_mask: tuple[int, ...]) -> None:
+    """A mask is repeated to fit the input, but never the other way round."""
+    if shape != with_mask:
+        shape, with_mask = tuple(map(int, shape)), tuple(map(int, with_mask))
+        raise ValueError(f"where would broadcast the input from shape {shape} to {with_mask}")
+
+
 def k_of(k: Any, length: int) -> int:
     k = operator.index(k)
     if not 0 <= k <= length:

@@ -41,7 +41,10 @@ class OnParts:
             values = (*values, complex(parts[0], parts[1]) if is_complex else parts[0])
             parts = parts[1 + is_complex :]
         element = values[0] if self.function is None else self.function(*values)
-        return (element.real, element.imag) if self.gives_parts else element
+        if not self.gives_parts:
+            return element
+        number, *mask = element if isinstance(element, tuple) else (element,)
+        return (number.real, number.imag, *mask)
 
 
 def _add(a: Any, b: Any) -> Any:
@@ -72,7 +75,7 @@ _PLAIN = Hints(reads_index=False)
 REDUCTIONS = {
     "sum": HintedReduction((0, 0), _add, hints=_PLAIN),
     "cumsum": HintedReduction((-0.0, -0.0), _add, hints=_PLAIN),
-    "mean": HintedReduction((0, 0), _add, finish=_mean, hints=_PLAIN),
+    "mean": HintedReduction((0, 0), _add, finish=_mean, hints=arithmetic.AVERAGING),
     "prod": HintedReduction((1, 0, 0), _multiply, _scaled, _unscaled, Hints(False, unroll=2)),
 }
 _OF_TRUTH = ("any", "all", "count_nonzero")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.algorithms import graphs
-from cubelet.algorithms.elementwise import Source, plain
+from cubelet.algorithms.elementwise import Inputs, Source, plain
 from cubelet.algorithms.graphs import GraphBuilder
 from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.blueprint import ROUTINES, ReduceBlueprint
@@ -52,7 +51,10 @@ def make(
 def deliver(
     builder: GraphBuilder, request: Request, source: Source, strategy: Any, x: Any, out: Any
 ) -> Call:
-    """Add a request's launches, and give the call that returns its results, new or in `out`."""
+    """Add a request's launches, and give the call that returns its results, new or in `out`.
+
+    If `x` stands for `Inputs`, their one number is the initial value.
+    """
     name = request.config.name
     if out.exact_type() is type(None):
         checks.require_inexact(name, source.dtypes[0], request.dtype, None)
@@ -60,9 +62,7 @@ def deliver(
         if not isinstance(request.config.operation, str):
             container = request.recipe(source, None).accumulation.results.container
         if container is None and name not in _SKIP_NAN_OR_RAISE:
-            (array,) = arrays
-            is_scalar = source.is_numpy and not array.example.ndim
-            return (operator.getitem, array, ()) if is_scalar else (_unwrapped, array)
+            return graphs.returning(*arrays)
         return partial(_new_results, name, container), *arrays
 
     outs = out.items() if isinstance(out.example, tuple) else [out]
@@ -123,8 +123,13 @@ def _schedule(
         raise ValueError(
             f"strategy must be one of {_STRATEGIES} or a ReduceBlueprint, not {strategy!r}"
         )
-    scheduler = Scheduler(builder, request.recipe(source, out_type))
-    ranking = _ranking(request, source, x.example) if strategy == "autotune" else ()
+    recipe, given = request.recipe(source, out_type), x.example
+    if type(given) is Inputs:
+        (initial,), (given,) = x.attribute("numbers").items(), given.arrays
+        parts = split_views(source.of_number(initial, *recipe.result_types).views)
+        recipe = replace(recipe, initial=tuple(parts))
+    scheduler = Scheduler(builder, recipe)
+    ranking = _ranking(request, source, given) if strategy == "autotune" else ()
     source, outputs = source._replace(views=tuple(split_views(source.views))), split_views(outputs)
     if strategy == "autotune":
         for strategy in ranking:

@@ -2,7 +2,8 @@
 
 Each takes NumPy's arguments and gives NumPy's result, as the kind of array that it was given. The
 input may also be a `cb.map`. `strategy` is `None` for the heuristic, `"autotune"`, a routine's name
-or a `ReduceBlueprint`. Functions with the same parameters are made by one factory.
+or a `ReduceBlueprint`. `where` is a mask of the elements that count, and `initial` is one
+more element for each output. Functions with the same parameters are made by one factory.
 """
 
 from __future__ import annotations
@@ -27,28 +28,81 @@ def _named(function: _F, name: str, doc: str) -> _F:
 class _Total(Protocol):
     def __call__(
         self, a: Any, axis: Axes = None, dtype: Any = None, out: Any = None,
-        keepdims: bool = False, *, strategy: Strategy = None,
+        keepdims: bool = False, initial: Any = None, where: Any = True,
+        *, strategy: Strategy = None,
     ) -> Any: ...  # fmt: skip
 
 
 def _total(name: str, doc: str) -> _Total:
     def function(
         a: Any, axis: Axes = None, dtype: Any = None, out: Any = None,
-        keepdims: bool = False, *, strategy: Strategy = None,
+        keepdims: bool = False, initial: Any = None, where: Any = True,
+        *, strategy: Strategy = None,
     ) -> Any:  # fmt: skip
-        return calls.reduce(name, a, axis, dtype, out, keepdims, strategy)
+        return calls.reduce(name, a, axis, dtype, out, keepdims, strategy, 0, initial, where)
 
     return _named(function, name, doc)
 
 
-class _Choice(Protocol):
+class _Average(Protocol):
+    def __call__(
+        self, a: Any, axis: Axes = None, dtype: Any = None, out: Any = None,
+        keepdims: bool = False, *, where: Any = True, strategy: Strategy = None,
+    ) -> Any: ...  # fmt: skip
+
+
+def _average(name: str, doc: str) -> _Average:
+    def function(
+        a: Any, axis: Axes = None, dtype: Any = None, out: Any = None,
+        keepdims: bool = False, *, where: Any = True, strategy: Strategy = None,
+    ) -> Any:  # fmt: skip
+        return calls.reduce(name, a, axis, dtype, out, keepdims, strategy, 0, None, where)
+
+    return _named(function, name, doc)
+
+
+class _Extreme(Protocol):
+    def __call__(
+        self, a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False,
+        initial: Any = None, where: Any = True, *, strategy: Strategy = None,
+    ) -> Any: ...  # fmt: skip
+
+
+def _extreme(name: str, doc: str) -> _Extreme:
+    def function(
+        a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False,
+        initial: Any = None, where: Any = True, *, strategy: Strategy = None,
+    ) -> Any:  # fmt: skip
+        return calls.reduce(name, a, axis, None, out, keepdims, strategy, 0, initial, where)
+
+    return _named(function, name, doc)
+
+
+class _Maskable(Protocol):
+    def __call__(
+        self, a: Any, axis: Axes = None, out: Any = None,
+        keepdims: bool = False, *, where: Any = True, strategy: Strategy = None,
+    ) -> Any: ...  # fmt: skip
+
+
+def _maskable(name: str, doc: str) -> _Maskable:
+    def function(
+        a: Any, axis: Axes = None, out: Any = None,
+        keepdims: bool = False, *, where: Any = True, strategy: Strategy = None,
+    ) -> Any:  # fmt: skip
+        return calls.reduce(name, a, axis, None, out, keepdims, strategy, 0, None, where)
+
+    return _named(function, name, doc)
+
+
+class _Position(Protocol):
     def __call__(
         self, a: Any, axis: Axes = None, out: Any = None,
         keepdims: bool = False, *, strategy: Strategy = None,
     ) -> Any: ...  # fmt: skip
 
 
-def _choice(name: str, doc: str) -> _Choice:
+def _position(name: str, doc: str) -> _Position:
     def function(
         a: Any, axis: Axes = None, out: Any = None,
         keepdims: bool = False, *, strategy: Strategy = None,
@@ -61,38 +115,38 @@ def _choice(name: str, doc: str) -> _Choice:
 class _Spread(Protocol):
     def __call__(
         self, a: Any, axis: Axes = None, dtype: Any = None, out: Any = None, ddof: float = 0,
-        keepdims: bool = False, *, strategy: Strategy = None,
+        keepdims: bool = False, *, where: Any = True, strategy: Strategy = None,
     ) -> Any: ...  # fmt: skip
 
 
 def _spread(name: str, doc: str) -> _Spread:
     def function(
         a: Any, axis: Axes = None, dtype: Any = None, out: Any = None, ddof: float = 0,
-        keepdims: bool = False, *, strategy: Strategy = None,
+        keepdims: bool = False, *, where: Any = True, strategy: Strategy = None,
     ) -> Any:  # fmt: skip
-        return calls.reduce(name, a, axis, dtype, out, keepdims, strategy, ddof)
+        return calls.reduce(name, a, axis, dtype, out, keepdims, strategy, ddof, None, where)
 
     return _named(function, name, doc)
 
 
 sum = _total("sum", "The sum. Integers are summed in 64 bits, and halves in `f32`.")
 prod = _total("prod", "The product. It overflows only if the exact product does.")
-mean = _total("mean", "The mean, or NaN of no elements.")
-logsumexp = _total("logsumexp", "`log(sum(exp(a)))`, computed without overflow.")
 nansum = _total("nansum", "The sum of the elements that are not NaN.")
-nanmean = _total("nanmean", "The mean of the elements that are not NaN.")
+mean = _average("mean", "The mean, or NaN of no elements.")
+logsumexp = _average("logsumexp", "`log(sum(exp(a)))`, computed without overflow.")
+nanmean = _average("nanmean", "The mean of the elements that are not NaN.")
 
-min = _choice("min", "The least element, or NaN if there is one.")
-max = _choice("max", "The greatest element, or NaN if there is one.")
-max_abs = _choice("max_abs", "The greatest magnitude. Of signed integers it is unsigned.")
-nanmin = _choice("nanmin", "The least element that is not NaN.")
-nanmax = _choice("nanmax", "The greatest element that is not NaN.")
-any = _choice("any", "Whether any element is not zero.")
-all = _choice("all", "Whether no element is zero.")
-argmin = _choice("argmin", "The index of the first NaN, or else of the first least element.")
-argmax = _choice("argmax", "The index of the first NaN, or else of the first greatest element.")
-nanargmin = _choice("nanargmin", "As `argmin`, skipping NaN. `ValueError` if a slice is all NaN.")
-nanargmax = _choice("nanargmax", "As `argmax`, skipping NaN. `ValueError` if a slice is all NaN.")
+min = _extreme("min", "The least element, or NaN if there is one.")
+max = _extreme("max", "The greatest element, or NaN if there is one.")
+max_abs = _maskable("max_abs", "The greatest magnitude. Of signed integers it is unsigned.")
+nanmin = _extreme("nanmin", "The least element that is not NaN.")
+nanmax = _extreme("nanmax", "The greatest element that is not NaN.")
+any = _maskable("any", "Whether any element is not zero.")
+all = _maskable("all", "Whether no element is zero.")
+argmin = _position("argmin", "The index of the first NaN, or else of the first least element.")
+argmax = _position("argmax", "The index of the first NaN, or else of the first greatest element.")
+nanargmin = _position("nanargmin", "As `argmin`, skipping NaN. `ValueError` if a slice is all NaN.")
+nanargmax = _position("nanargmax", "As `argmax`, skipping NaN. `ValueError` if a slice is all NaN.")
 
 var = _spread("var", "The variance: the squared distances from the mean, over `count - ddof`.")
 std = _spread("std", "The standard deviation: the square root of `var`.")
@@ -115,6 +169,7 @@ def reduce(
     out: Any = None,
     keepdims: bool = False,
     *,
+    where: Any = True,
     strategy: Strategy = None,
 ) -> Any:
     """Run a `Reduction` of your own. With `dtype`, elements are cast to it before `lift`."""
@@ -122,7 +177,7 @@ def reduce(
         raise TypeError(
             f"cb.reduce takes a cb.Reduction and then an array, not a {type(op).__name__}"
         )
-    return calls.reduce(op, x, axis, dtype, out, keepdims, strategy)
+    return calls.reduce(op, x, axis, dtype, out, keepdims, strategy, 0, None, where)
 
 
 def topk(

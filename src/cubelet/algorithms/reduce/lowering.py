@@ -78,6 +78,7 @@ def stage_of(recipe: Recipe, steps: ReduceArgs, absorbs: bool) -> Stage:
         steps.reads_accumulators,
         steps.writes_accumulators,
         absorbs,
+        recipe.is_masked,
     )
 
 
@@ -180,5 +181,6 @@ def lower(
         recipe.count
         if recipe.count >> (client.target.index_bits - 1) == 0
         else float(recipe.count),
+        tuple(operand_of(client, view) for view in recipe.initial),
     )
     return work, math.prod(grid.outer) * grid.parts * grid.strips

@@ -8,7 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from cubelet.algorithms.elementwise import working_float
-from cubelet.algorithms.reduce.accumulation import Accumulation, accumulation_of, element_type
+from cubelet.algorithms.reduce.accumulation import (
+    Accumulation,
+    accumulation_of,
+    counted,
+    element_type,
+)
 from cubelet.algorithms.reduce.complex_pairs import OnParts, complex_result
 from cubelet.algorithms.reduce.operations import (
     OPERATIONS,
@@ -19,7 +24,7 @@ from cubelet.algorithms.reduce.operations import (
 )
 from cubelet.dtypes import DType, f32, i32, i64, integer_type
 from cubelet.errors import KernelCompileError, LaunchError
-from cubelet.runtime import ComputeClient
+from cubelet.runtime import BufferView, ComputeClient
 
 _LONGEST_FOR_I32 = 1 << 30  # `topk` keeps one more bit with each index.
 
@@ -34,6 +39,12 @@ class Recipe:
     float_type: DType
     count: int
     """How many elements make one output, over all launches."""
+    is_masked: bool = False
+    """`function` gives a tuple, whose last item says whether the element counts."""
+    count_type: DType | None = None
+    """In which to count the elements, if `count` is only the most that there may be."""
+    initial: tuple[BufferView, ...] = ()
+    """The parts of one more element, which every output takes in."""
 
     @property
     def runs_users_code(self) -> bool:
@@ -56,7 +67,8 @@ class Recipe:
                 f"{self.config.name} would number {self.count} elements, but "
                 f"{self.client.device} can number only {_LONGEST_FOR_I32 - 1}"
             )
-        return found
+        count_type = self.index_type if self.is_masked else self.count_type
+        return counted(found, count_type) if count_type and found.hints.reads_count else found
 
     @property
     def drifts(self) -> bool:
@@ -69,7 +81,7 @@ class Recipe:
         output = self.types.output
         return self.accumulation.results.dtypes if output is None else (output,)
 
-    def with_accumulator(self, dtype: DType) -> Recipe:
+    def with_accumulator(self, dtype: DType | tuple[DType, ...]) -> Recipe:
         return replace(self, types=self.types._replace(accumulator=dtype))
 
     def for_parts_of(self, length: int) -> Recipe:
@@ -77,7 +89,7 @@ class Recipe:
         operation, element = OPERATIONS.get(self.config.name), self.types.input
         if operation is None or not operation.adds or isinstance(element, tuple):
             return self
-        if element.is_float or element.bits > 16:
+        if element.is_float or element.bits > 16 or self.initial:
             return self
         wider = self.types.accumulator.bits > 32 or self.types.accumulator.is_float
         return self.with_accumulator(i32) if wider and length << element.bits <= i32.max else self
@@ -95,12 +107,23 @@ def recipe_for(
     count: int,
     dtype: DType | None = None,
     out: DType | None = None,
+    is_masked: bool = False,
 ) -> Recipe:
     """The recipe for inputs of the types `dtypes`. `dtype` and `out` are the caller's."""
     if any(given is not None and given.is_record for given in (*dtypes, dtype, out)):
         raise TypeError(f"{config.name} does not take records; pass one field, as in x['mass']")
     float_type = working_float(dtypes, client.target)
-    element = element_type(function, dtypes, client.target, float_type) if function else dtypes[0]
+    element: Any = (
+        element_type(function, dtypes, client.target, float_type) if function else dtypes[0]
+    )
+    if is_masked:
+        *scalars, mask = element
+        element = scalars[0] if len(scalars) == 1 else tuple(scalars)
+        if not mask.is_bool:
+            raise TypeError(
+                f"Cannot cast array data from {mask.dtype!r} to dtype('bool') according to the "
+                "rule 'safe'"
+            )
     paired, are_complex = (
         complex_result(config.name, element, dtype, out),
         tuple(t.is_complex for t in dtypes),
@@ -123,4 +146,4 @@ def recipe_for(
                 f"{config.name} of {element} is computed in {needed}, which {client.device} "
                 "lacks; pass a narrower dtype="
             )
-    return Recipe(client, config, types, function, float_type, count)
+    return Recipe(client, config, types, function, float_type, count, is_masked)

@@ -31,7 +31,7 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Hints:
-    """What the routines may assume of a reduction. The defaults hold for any."""
+    """What the routines may assume of a reduction."""
 
     reads_index: bool = True
     rounds: bool = True
@@ -40,6 +40,8 @@ class Hints:
     """How many copies of `combine` a loop's body is worth."""
     absorb: Callable[[Any, Any, Any], Any] | None = None
     """`absorb(a, value, index)` is `combine(a, lift(value, index))` if `index` is a's highest."""
+    reads_count: bool = False
+    """Whether `finish` does."""
 
 
 @dataclass(frozen=True)
@@ -54,4 +56,6 @@ def hints_of(reduction: Reduction) -> Hints:
     if isinstance(reduction, HintedReduction):
         return reduction.hints
     unroll = 2 if isinstance(reduction.identity, tuple) else 4
-    return Hints(reads_index=reduction.lift is not None, unroll=unroll)
+    return Hints(
+        reduction.lift is not None, unroll=unroll, reads_count=reduction.finish is not None
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cubelet.algorithms.elementwise import Source
@@ -29,11 +29,13 @@ class Request(ABC):
     axes: tuple[int, ...]
     """In ascending order."""
     dtype: DType | None = None
+    is_masked: bool = field(default=False, kw_only=True)
+    """The source gives tuples, whose last item says whether the element counts."""
 
     def recipe(self, source: Source, out: DType | None) -> Recipe:
         count = math.prod(source.shape[axis] for axis in self.axes)
-        client, function = source.client, source.function
-        return recipe_for(client, self.config, function, source.dtypes, count, self.dtype, out)
+        inputs = source.function, source.dtypes, count
+        return recipe_for(source.client, self.config, *inputs, self.dtype, out, self.is_masked)
 
     @abstractmethod
     def results(self, source: Source, recipe: Recipe) -> list[Result]: ...

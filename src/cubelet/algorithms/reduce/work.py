@@ -101,6 +101,8 @@ class Stage:
     writes_accumulators: bool
     absorbs: bool
     """A unit meets the elements of a run in the order of their indices, and that pays."""
+    is_masked: bool
+    """An element comes with one more item, which says whether it counts."""
 
     def element(self, element: Any) -> Any:
         for cast in self.casts:
@@ -113,7 +115,19 @@ class Stage:
     def lift(self, values: Any, index: Any) -> Any:
         if self.reads_accumulators:
             return self.accumulation.form.unpack(values)
-        return self.accumulation.lift(self.element(values), self.index_type(index))
+        if not self.is_masked:
+            return self.accumulation.lift(self.element(values), self.index_type(index))
+        element = self.element(values if isinstance(self.casts[0], tuple) else values[0])
+        lifted = self.accumulation.lift(element, self.index_type(index))
+        identity = self.accumulation.identity
+        return tuple([cb.where(values[-1], lifted[k], identity[k]) for k in range(len(lifted))])
+
+    def with_initial(self, accumulator: Any, parts: Any) -> Any:
+        """The initial value has the result's type, which the elements' own may not hold."""
+        wide = self.casts[-1]
+        element = tuple([wide[0](p) for p in parts]) if isinstance(wide, tuple) else wide(parts[0])
+        lifted = self.accumulation.lift(element, self.index_type(0))
+        return self.accumulation.combine(lifted, accumulator)
 
     def take(self, accumulator: Any, items: Any) -> Any:
         """`accumulator` after some more `(values, index)`."""
@@ -207,6 +221,7 @@ class Work:
     outputs: Any
     indexing: Any
     count: Any
+    initial: Any
 
     def index(self, row: Any, position: Any) -> Any:
         return 0 if self.indexing is None else self.indexing.at((*row, position))
@@ -278,6 +293,8 @@ class Work:
         """What each output gets at a point."""
         if self.stage.writes_accumulators:
             return accumulator
+        if self.initial:
+            accumulator = self.stage.with_initial(accumulator, [x.load(()) for x in self.initial])
         results = self.stage.accumulation.finish(accumulator, self.count)
         return self.args.write(results, tuple([point[a] for a in self.axes]))
 

@@ -4,6 +4,6 @@
 user's functions. `tasks.py` and `chunks.py` run on the workers.
 """
 
-from cubelet.integrations.dask.graphs import reduce, scan, topk
+from cubelet.integrations.dask.graphs import reduce, scan, shape_of, topk
 
-__all__ = ["reduce", "scan", "topk"]
+__all__ = ["reduce", "scan", "shape_of", "topk"]

@@ -90,20 +90,25 @@ def reduce(
     keepdims: bool,
     strategy: Any,
     ddof: float,
+    initial: Any = None,
+    is_masked: bool = False,
 ) -> Any:
     lazy, config = _lazy(x, out), ReduceOperationConfig(operation, float(ddof))
     sample, chunks = lazy.sample, lazy.arrays[0].chunks
-    axes, dtype = calls.reduced_axes(config, axis, lazy.shape), checks.dtype_of(dtype, sample)
+    axes = calls.reduced_axes(config, axis, lazy.shape, has_initial=initial is not None)
+    dtype = checks.dtype_of(dtype, sample)
     checks.require_inexact(config.name, sample.dtypes[0], dtype, None)
     count = math.prod(lazy.shape[axis] for axis in axes)
-    recipe = _recipe(sample, config, count, dtype)
+    recipe = _recipe(sample, config, count, dtype, is_masked)
     accumulation, result_type = recipe.accumulation, tasks.record_type(recipe.result_types)
 
     merges = any(len(chunks[axis]) > 1 for axis in axes)
     is_built_in = isinstance(operation, str)
+    unmasked = replace(recipe, is_masked=False)
     step = tasks.Step(
-        config if is_built_in else replace(config, operation=frozen_reduction(recipe)),
+        config if is_built_in else replace(config, operation=frozen_reduction(unmasked)),
         axes,
+        is_masked=is_masked,
         keepdims=True,
         shape=lazy.shape,
         count=count,
@@ -115,7 +120,7 @@ def reduce(
     given = replace(
         lazy.input,
         counted=axes if reads_lengths(recipe) else (),
-        needs_elements=is_built_in and OPERATIONS[operation].needs_elements,
+        needs_elements=is_built_in and OPERATIONS[operation].needs_elements and initial is None,
     )
     work = Parcel(tasks.Reducing(given, step, strategy))
     first_type = tasks.record_type(accumulation.form.dtypes) if merges else result_type
@@ -125,11 +130,36 @@ def reduce(
 
     results = results if keepdims else results.squeeze(axes)
     fields = [_field(results, number) for number in range(len(recipe.result_types))]
+    if initial is not None:
+        first = np.array(initial, fields[0].dtype)[()]
+        return fields[0].map_blocks(partial(_quietly, _WITH_INITIAL[operation], first))
     return fields[0] if is_built_in else accumulation.results.pack(fields)
 
 
-def _recipe(sample: Source, config: ReduceOperationConfig, count: int, dtype: Any = None) -> Recipe:
-    recipe = recipe_for(sample.client, config, sample.function, sample.dtypes, count, dtype)
+_WITH_INITIAL: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "nansum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "nanmin": np.fmin,
+    "nanmax": np.fmax,
+}
+
+
+def shape_of(x: Any) -> tuple[int, ...]:
+    return np.broadcast_shapes(*[np.shape(operand) for operand in flatten(x)[1]])
+
+
+def _recipe(
+    sample: Source,
+    config: ReduceOperationConfig,
+    count: int,
+    dtype: Any = None,
+    is_masked: bool = False,
+) -> Recipe:
+    inputs = sample.function, sample.dtypes, count
+    recipe = recipe_for(sample.client, config, *inputs, dtype, is_masked=is_masked)
     if isinstance(recipe.function, OnParts):
         raise TypeError(
             "a Dask array of complex numbers is not supported; reduce x.real and x.imag"

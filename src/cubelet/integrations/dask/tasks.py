@@ -91,7 +91,8 @@ class Step(Reduce):
 
     def recipe(self, source: Source, out: DType | None) -> Recipe:
         function = None if self.steps.reads_accumulators else source.function
-        return Recipe(source.client, self.config, self.types, function, self.float_type, self.count)
+        arguments = self.types, function, self.float_type, self.count, self.is_masked
+        return Recipe(source.client, self.config, *arguments)
 
     def results(self, source: Source, recipe: Recipe) -> list[Result]:
         if not self.steps.writes_accumulators:

@@ -1,0 +1,1 @@
+"""Stable sorting, and searching in what is sorted."""
