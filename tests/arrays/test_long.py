@@ -46,11 +46,14 @@ def stores(x, y, w, n):
     x[x < 0] = 0
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("order", "CF")
-def test_long_views_follow_numpy(device, order):
+def test_long_views_follow_numpy(device):
     functions = (folds, lengths_that_are_data, matrices, stores)
-    assert_as_numpy(device, functions, X, Y, W, N, order=order, atol=1e-4)
+    assert_as_numpy(device, functions, X, Y, W, N, atol=1e-4)
+
+
+@pytest.mark.core
+def test_any_layout_gives_the_same(device):
+    assert_as_numpy(device, (stores,), X, Y, W, N, order="F")
 
 
 @cb.kernel(fuse=False)

@@ -10,9 +10,9 @@ from cubelet.ir import Op
 from cubelet.language.complex_numbers import promote_types
 from cubelet.language.elementwise import (
     agree,
-    as_operand,
     broadcast,
     combined,
+    nested,
     operation,
     source_of,
 )
@@ -22,6 +22,7 @@ from cubelet.language.long import dtype_of, settled
 from cubelet.language.promotion import accumulator
 from cubelet.language.scalar import cast
 from cubelet.language.shaped import Source, unaligned
+from cubelet.language.small import new_array
 
 
 def _contract(a: Source, b: Source, axis: int, shape: Shape, split: Any) -> Any:
@@ -82,16 +83,22 @@ def inner(a: Any, b: Any) -> Any:
     return _inner(left, right, len(right.shape) - 1)
 
 
+def _flat(value: Any) -> Source:
+    source = source_of(value)
+    if len(source.shape) == 1:
+        return source
+    elements = nested(value)[1]
+    return source_of(new_array((len(elements),), elements))
+
+
 def outer(a: Any, b: Any) -> Any:
-    left, right = source_of(a), source_of(b)
-    if len(left.shape) != 1 or len(right.shape) != 1:
-        raise KernelCompileError("`outer` takes two arrays of one axis.\nUse .ravel() on them.")
+    left, right = _flat(a), _flat(b)
     column = left.rearranged((*left.shape, 1), lambda index: index[:1])
     return settled(combined(operation(Op.MUL), [column, right]))
 
 
 def cross(a: Any, b: Any) -> Any:
-    left, right = source_of(as_operand(a)), source_of(as_operand(b))
+    left, right = source_of(a), source_of(b)
     problem = (
         "`cross` takes vectors of 3: "
         f"the shapes are {show_shape(left.shape)} and {show_shape(right.shape)}"
