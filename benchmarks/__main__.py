@@ -22,6 +22,7 @@ MODULES = [
     "untuned",
     "everyday",
     "best",
+    "textbook",
     "kmeans",
     "reductions",
     "latency",

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import best, everyday, harness, report, ufuncs
+from benchmarks import best, everyday, harness, report, textbook, ufuncs
 from benchmarks.best import native
 
 pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
 
 
-@pytest.mark.parametrize("race", everyday.RACES + best.RACES, ids=lambda race: race.name)
+@pytest.mark.parametrize(
+    "race", everyday.RACES + best.RACES + textbook.RACES, ids=lambda race: race.name
+)
 def test_a_timed_program_is_right_at_a_tiny_size(race):
     inputs, check = race.problem(np.random.default_rng(0), *race.tiny_sizes)
     check(race.workload()(*inputs)())
