@@ -82,7 +82,7 @@ class _Regrouper:
             if not (isinstance(x, Const) and x.value == 1):
                 result = self.gathered(b, Op.MUL, x, result) or self.emit(b, Op.MUL, x, result)
         elif inst.op in (Op.ADD, Op.MUL):
-            result = self.gathered(b, inst.op, *inst.args)
+            result = self.gathered(b, inst.op, *inst.args) or self.chained(b, inst)
         if result is None:
             return None
         self.uses[result] += self.uses[inst.results[0]]
@@ -115,6 +115,23 @@ class _Regrouper:
             both = _normal(q, q.value * y.value if op is Op.MUL else q.value + y.value)
             return both and self.emit(b, op, p, both)
         return self.emit(b, op, p, self.emit(b, op, q, y))
+
+    def chained(self, b: Builder, inst: Inst) -> Value | None:
+        """`(p * q + r * s) + y` as `(y + p * q) + r * s`, in which every product can fuse."""
+        y, total = sorted(inst.args, key=self.level)
+        if inst.op is not Op.ADD or _is(y, Op.MUL) or self.level(y) == self.level(total):
+            return None
+        terms = []
+        while (
+            total.source and total.source.relaxed and self.uses[total] == 1 and _is(total, Op.ADD)
+        ):
+            total, term = total.source.args
+            terms.append(term)
+        if not terms or not all(_is(term, Op.MUL) for term in [total, *terms]):
+            return None
+        for term in [total, *reversed(terms)]:
+            y = self.emit(b, Op.ADD, y, term)
+        return y
 
 
 def _normal(like: Value, number: float) -> Const | None:

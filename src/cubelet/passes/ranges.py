@@ -106,6 +106,8 @@ class Ranges:
         return low >= 0 and (high < self._here(extent)[0] or (index, extent) in self._known)
 
     def _inst(self, inst: Inst, args: list[Interval]) -> None:
+        if inst.op is Op.SPECULATE:
+            self._assume(inst.args[0], True)
         if len(inst.results) != 1 or inst.results[0].type.is_float:
             return
         op, result = inst.op, inst.results[0]
@@ -114,6 +116,8 @@ class Ranges:
             found = self._positions[op]
         elif op is Op.SELECT:
             found = union(args[1], args[2])
+        elif op is Op.RAW_CAST:
+            found = self._known.get(inst.args[0])
         elif args and not inst.args[0].type.is_float:
             dtype = inst.args[0].type
             found = args[0] if op is Op.CAST else evaluate(op, dtype, args)
@@ -179,6 +183,8 @@ class Ranges:
                 ascending, gap = _ORDER[inst.op]
                 lesser, greater = inst.args if ascending == truth else inst.args[::-1]
                 self._order(lesser, greater, gap if truth else 1 - gap)
+            elif truth and inst.op is Op.LT and (magnitude := _magnitude_below(inst)):
+                self._learn(*magnitude)
             elif inst.op is (Op.EQ if truth else Op.NE) and inst.args[0].type.is_integer:
                 self._order(inst.args[0], inst.args[1], 0)
                 self._order(inst.args[1], inst.args[0], 0)
@@ -209,6 +215,14 @@ class Ranges:
             self._arrive(loop.end, [self.of(value) for value in loop.head.values])
         self._block(loop.body)
         self._forget(mark)
+
+
+def _magnitude_below(comparison: Inst) -> tuple[Value, Interval] | None:
+    """For `abs(x) < constant` on floats: `x`, and the interval of its whole part."""
+    inner, limit = comparison.args[0].source, comparison.args[1]
+    if inner and inner.op is Op.ABS and isinstance(limit, Const) and 0 < limit.value < MAX_UNITS:
+        return inner.args[0], (-int(limit.value), int(limit.value))
+    return None
 
 
 def largest_extent(program: Program) -> int:

@@ -28,7 +28,11 @@ def saturating(to: DType) -> Any:
     def to_integer(x: Any) -> Any:
         # Both limits are 0 or a power of two, so the float holds them exactly.
         low, high = float(to.min), float(to.max + 1)
-        inside = intrinsic(Op.RAW_CAST, where(x > low, x, low), to=to)
+        above = where(x > low, x, low)  # That is `low` for NaN.
+        if to.bits <= x.dtype.mantissa_bits:
+            inside = intrinsic(Op.RAW_CAST, where(above < to.max, above, to.max), to=to)
+            return where(isnan(x), 0, inside) if to.is_signed else inside
+        inside = intrinsic(Op.RAW_CAST, above, to=to)
         return where(isnan(x), 0, where(x >= high, to.max, inside))
 
     return to_integer

@@ -77,11 +77,13 @@ class Features:
     has_mask_registers: bool
     """Lane masks live in registers of their own, and every access can take one, as in AVX-512."""
     has_gather: bool
+    has_ieee_minimum: bool
+    """One instruction gives the lesser float, or NaN if either is, as on Arm."""
 
     @property
     def registers(self) -> int:
         """How many vector registers there are."""
-        return 32 if self.has_mask_registers or (self.has_fma and self.vector_bits == 128) else 16
+        return 32 if self.has_mask_registers or self.has_ieee_minimum else 16
 
 
 @dataclass(frozen=True)

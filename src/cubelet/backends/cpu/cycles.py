@@ -44,7 +44,10 @@ from cubelet.passes.selects import CHEAP
 _UNKNOWN_TRIPS = 12
 _SCALAR_OPERATION = 0.35
 _MISPREDICTION = 14
+_THROUGH_MEMORY = 8
 _CACHE_LINE = 64
+_MOST_STREAMS, _LONG_ROW_BYTES = 16, 1024
+"""So many long rows can be fetched ahead at once, and stay in the first-level cache."""
 _DIVIDER = (Op.DIV, Op.SQRT)
 _INTEGER_DIVISIONS = (Op.FLOOR_DIV, Op.MOD)
 
@@ -88,6 +91,8 @@ class _Body:
     invariants: Invariants | None = None
     counter: Value | None = None
     walks: set[Access] = field(default_factory=set)
+    streams: int = 0
+    """How many arrays those go through, if the rows are long."""
     chain: float = 0
     """The latency from one iteration's values to the next's."""
     live: int = 0
@@ -176,7 +181,7 @@ class Cycles:
             if op in _INTEGER_DIVISIONS and not isinstance(inst.args[1], Const):
                 return self._width * 1.5 + 6 if is_vector else 4
             return (4 if op in _INTEGER_DIVISIONS else 1) * (
-                self._vectors(bits) if is_vector else 0.15
+                self._vectors(bits) if is_vector else 0.2
             )
         count = 1 if op in CHEAP else 4 if op is Op.RSQRT else 24 + bits // 4
         if op is Op.CAST and inst.results[0].type.is_integer:
@@ -217,11 +222,12 @@ class Cycles:
         elif access in body.walks and not self._is_edge:
             self.notes[access.location, ROW_WALK] = None
             cycles = width * max(bits, 32) / 128 * (1.3 if is_write else 0.9)
+            cycles *= max(1, width * body.streams / _MOST_STREAMS)
         else:
             self.notes[access.location, GATHER] = None
             each = 0.55 if access.width > 1 or self._has_neighbour(access) else 1.1
             is_native = self.features.has_mask_registers if is_write else self.features.has_gather
-            cycles = 3 + width * access.width * each * (1.4 if is_write else 1)
+            cycles = 3 + width * access.width * each * (1.8 if is_write else 1)
             cycles *= 1 if is_native and bits >= 32 else 1.3
         step = (
             body.counter
@@ -250,7 +256,7 @@ class Cycles:
         share = 0.5 if is_uniform or self._width == 1 else 0.85
         work = share * sum(self._block(side, body, repeats / 2) for side in blocks_of(branch))
         leaves = bool(exits_of([branch]))
-        return work + (0.5 if is_uniform or leaves else _MISPREDICTION / 8)
+        return work + (0.5 if is_uniform or leaves else _MISPREDICTION / 3)
 
     def _loop(self, loop: Loop, repeats: float) -> float:
         body, counts, width = self._body(loop), self.example.counts(loop), self._width
@@ -260,13 +266,15 @@ class Cycles:
             counts is None or set(exits_of(loop.body)) - {loop.head}
         ):
             self.notes[loop.location, RAGGED] = None
-            # Neighbours in a grid mostly agree on when to stop, but lengths in a table do not.
-            spread = 0.3 if any(self.lanes.of(arg).is_varying for arg in loop.span) else 0.06
+            # Neighbours mostly agree on when to stop.
+            # Rows of a table are only so long, but those between loaded offsets may be any length.
+            start, stop = [self.lanes.of(arg).is_varying for arg in loop.span[:2]] or (False, False)
+            spread = 0.4 if start else 0.12 if stop else 0.06
             overhead += _MISPREDICTION * (0.5 + spread * math.log2(width))
             trips *= 1 + spread * math.log2(width)
         work = self._block(loop.body, body, repeats * trips) * self._crowding(body, loop) + 0.5
         if width > 1 and self.lanes.escapes.get(loop):
-            work += 2
+            work += 3
         if width == 1 and body.simd_bits and trips >= 16:
             self.notes[loop.location, ALONG_THE_LOOP] = None
             lanes = min(self.features.vector_bits, 256) / body.simd_bits
@@ -298,6 +306,9 @@ class Cycles:
                 body.counter, body.chain = loop.counter, self._chain(loop, statements)
                 walks = row_walks(self.program, loop, self.lanes)
                 body.walks = set(walks) if walks and tile_size(loop, walks) > 1 else set()
+                trips = length(self.example.counts(loop) or range(0))
+                arrays = {access.buffer for access in body.walks}
+                body.streams = sum(trips * a.type.itemsize >= _LONG_ROW_BYTES for a in arrays)
                 body.simd_bits = self._simd_bits(loop, body, statements)
             if body.is_innermost:
                 body.live, body.live_bits = self._pressure(statements, loop)
@@ -318,6 +329,10 @@ class Cycles:
                 elif isinstance(statement, (Inst, Access)) and depth.keys() & statement.args:
                     ready = max(depth.get(arg, 0) for arg in statement.args) + _latency(statement)
                     depth.update(dict.fromkeys(statement.results, ready))
+        accesses = [s for s in statements if isinstance(s, Access) and s.op is not Op.CHECK]
+        stores = [access for access in accesses if access.op is Op.STORE][:4]
+        if any(self._reads_back(store, load) for store in stores for load in accesses):
+            longest = max(longest, _THROUGH_MEMORY)
         return longest
 
     def _pressure(self, statements: list[Statement], loop: Loop | None) -> tuple[int, int]:
@@ -348,8 +363,6 @@ class Cycles:
         for access in accesses:
             step = body.invariants.step_of(access.offset, loop.counter)
             if step != 1 and (step != 0 or access.op in WRITES):
-                return 0
-            if access.op is Op.STORE and any(self._reads_back(access, load) for load in accesses):
                 return 0
         return max((8 * access.buffer.type.itemsize for access in accesses), default=64)
 

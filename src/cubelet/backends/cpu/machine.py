@@ -67,6 +67,7 @@ class Machine:
             has_half_conversion=is_arm or "f16c" in has,
             has_mask_registers=has >= _AVX512,
             has_gather="avx2" in has,
+            has_ieee_minimum=is_arm,
         )
 
     @property

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cubelet.backends.cpu import abi, llvm
 from cubelet.backends.cpu.abi import Features, Generated
 from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
@@ -49,6 +51,7 @@ def generate(
     is_native, width = NativeOperations(features), mapping.lanes
     first_slot = abi.FIRST_ARRAY_SLOT + len(settled.arguments)
     slots = {p.value: slot for slot, p in enumerate(settled.parameters, first_slot)}
+    general, target = target, replace(target, plane_dim_min=width, plane_dim_max=width)
     program, steps, inside = _lay_out(copy_program(settled), target, mapping)
     known = Example(program, dict(zip(steps or (), (0, MAX_UNITS), strict=False)))
     ranges = Ranges(program, target)
@@ -61,7 +64,7 @@ def generate(
     )
     apart = _move_tiles(program, target, mapping) if width > 1 else set()
     program = run_passes(
-        lower(program, target, is_native),
+        lower(program, general, is_native),
         lambda program: interleave_local_memory(program, width),
         simplify,
         remove_dead_code,
@@ -70,7 +73,7 @@ def generate(
     scratch_bytes = emit_kernel(Plane(program, target, features, mapping, asm), slots, steps)
     if has_plan := bool(steps or apart):
         plan, added = plan_program(settled, mapping, apart)
-        plan = finish(plan, target, is_native)
+        plan = finish(plan, general, is_native)
         emit_plan(Plane(plan, target, features, Mapping(1), asm), slots | added)
     cost = _cost(settled.root.body)
     if cost is not None:

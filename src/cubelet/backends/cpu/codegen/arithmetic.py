@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from cubelet.backends.cpu.abi import Features
 from cubelet.backends.cpu.codegen import affine, x86
 from cubelet.backends.cpu.codegen.division import divide
-from cubelet.backends.cpu.codegen.plane import Affine, Bits, Form, Plane, element_of, fits_i32
+from cubelet.backends.cpu.codegen.plane import Affine, Bits, Form, Plane, element_of
 from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant
-from cubelet.dtypes import DType, bf16, f16, f32, i32
-from cubelet.ir import Const, Inst, Op
-from cubelet.passes.intervals import Interval, contains
+from cubelet.dtypes import DType, bf16, f16, f32, i16, i32
+from cubelet.ir import Const, Inst, Op, Value
+from cubelet.passes.intervals import Interval, contains, whole
 
 # For each operation: the instruction for signed integers, for unsigned ones and bools, for floats.
 _BINARY = {
@@ -97,7 +97,12 @@ def emit_pure(plane: Plane, inst: Inst) -> Form:
             a, b = map(plane.affine, inst.args)
             if found := affine.compare(plane, inst.op, a, b, *plane.ranges.operands[inst]):
                 return found
-    if inst.results[0].type.is_bool and any(isinstance(form, Bits) for form in forms):
+    is_mixed = (
+        inst.op in (Op.AND, Op.OR)
+        and shape.is_varying
+        and any(map(plane.lanes.is_uniform, inst.args))
+    )
+    if inst.results[0].type.is_bool and (is_mixed or any(isinstance(form, Bits) for form in forms)):
         return _logic(plane, inst)
     return _compute(plane, inst, shape.is_varying)
 
@@ -118,7 +123,9 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> Operand:
     asm, op, result = plane.asm, inst.op, inst.results[0]
     dtype, to = inst.args[-1].type, result.type
     intervals = plane.ranges.operands[inst]
-    if (varying or op in (Op.QUOT, Op.REM)) and _can_narrow(plane, inst, intervals):
+    if varying and _is_of_short_values(plane, inst) and _can_narrow(plane, inst, intervals, i16):
+        dtype = i16
+    elif (varying or op in (Op.QUOT, Op.REM)) and _can_narrow(plane, inst, intervals, i32):
         dtype = i32
     args = []
     for k, arg in enumerate(inst.args):
@@ -130,9 +137,10 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> Operand:
             args.append(asm.resize(scalar, element) if arg.type.is_integer else scalar)
 
     if op in (Op.CAST, Op.RAW_CAST, Op.BITCAST):
-        narrow = varying and op is Op.CAST and to.is_integer and to.bits == 64
-        if narrow and fits_i32(plane.ranges.of(result)):
-            to = i32
+        if varying and op is Op.CAST and to.is_integer:
+            lanes = (i16, i32) if args[0].bits <= 16 and not dtype.is_float else (i32,)
+            fitting = (t for t in lanes if contains(whole(t), plane.ranges.of(result)))
+            to = next((t for t in fitting if t.bits < to.bits), to)
         return _convert(asm, op, dtype, to, args[0])
     if op in (Op.QUOT, Op.REM):
         value = divide(plane, inst, dtype, *args)
@@ -141,13 +149,37 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> Operand:
         return found
     if op is Op.MUL_ADD and not plane.features.has_fma:
         return asm.binary("fadd", asm.binary("fmul", *args[:2]), args[2])
-    last = inst.args[-1]
-    if op in (Op.MIN, Op.MAX) and to.is_float and isinstance(last, Const):
-        ordered = asm.compare("olt" if op is Op.MIN else "ogt", args[1], args[0])
-        return args[1] if math.isnan(last.value) else asm.select(ordered, args[1], args[0])
+    if op in (Op.MIN, Op.MAX) and to.is_float:
+        return _extremum(plane, inst, *args)
     if plane.width == 1 and op in _WRAPPING and to.is_signed and result in plane.ranges.exact:
         return asm.binary(f"{_BINARY[op][0]} nsw", *args)
     return apply(asm, op, dtype, *args)
+
+
+def _extremum(plane: Plane, inst: Inst, a: Operand, b: Operand) -> Operand:
+    """x86 has one instruction for it, which gives `b` if either is NaN. So `a` needs a test."""
+    asm, (first, second) = plane.asm, inst.args
+    if plane.features.has_ieee_minimum:
+        return asm.intrinsic("minimum" if inst.op is Op.MIN else "maximum", a, b)
+    if _is_a_number(second):
+        a, b, first = b, a, second
+    chosen = asm.select(asm.compare("olt" if inst.op is Op.MIN else "ogt", a, b), a, b)
+    if _is_a_number(first):
+        return chosen
+    if not a.lanes:  # A branch that is never taken adds nothing to a recurrence.
+        return asm.either(asm.compare("ord", a, a), lambda: [chosen], lambda: [a])[0]
+    nans = asm.resize(asm.compare("uno", a, a), f"i{a.bits}")
+    return asm.convert(
+        "bitcast", asm.binary("or", asm.convert("bitcast", chosen, nans.element), nans), a.element
+    )
+
+
+def _is_a_number(value: Value) -> bool:
+    """Whether it is surely not NaN."""
+    if isinstance(value, Const):
+        return not math.isnan(value.value)
+    inst = value.source
+    return inst is not None and inst.op is Op.CAST and not inst.args[0].type.is_float
 
 
 def _relaxed(asm: Assembler, op: Op, *args: Operand) -> Operand | None:
@@ -165,17 +197,28 @@ def _relaxed(asm: Assembler, op: Op, *args: Operand) -> Operand | None:
     return None
 
 
-def _can_narrow(plane: Plane, inst: Inst, intervals: list[Interval]) -> bool:
-    """Whether an operation on 64-bit integers gives the same on `i32`."""
+def _is_of_short_values(plane: Plane, inst: Inst) -> bool:
+    """Whether its vectors have 16 bits or fewer already. Narrowing others would cost shuffles."""
+    forms = [
+        plane.form(arg)
+        for arg in inst.args
+        if not (arg.type.is_bool or plane.lanes.is_uniform(arg))
+    ]
+    return bool(forms) and all(isinstance(form, Operand) and form.bits <= 16 for form in forms)
+
+
+def _can_narrow(plane: Plane, inst: Inst, intervals: list[Interval], narrow: DType) -> bool:
+    """Whether an operation on integers gives the same on a narrower, signed type."""
     op, operand, result = inst.op, inst.args[-1].type, inst.results[0]
-    if not (operand.is_integer and operand.bits == 64):
+    if not (operand.is_integer and operand.bits > narrow.bits):
         return False
-    if op in (Op.RAW_SHL, Op.RAW_SHR) and not contains((0, 31), intervals[1]):
+    if op in (Op.RAW_SHL, Op.RAW_SHR) and not contains((0, narrow.bits - 1), intervals[1]):
         return False
-    integer = result.type.is_integer
-    if integer and result.type.bits == 64 and not fits_i32(plane.ranges.of(result)):
+    integer, room = result.type.is_integer, whole(narrow)
+    if integer and result.type.bits > narrow.bits and not contains(room, plane.ranges.of(result)):
         return False
-    return (integer and op in _MODULAR) or (op in _BY_VALUE and all(map(fits_i32, intervals)))
+    fits = all(contains(room, interval) for interval in intervals)
+    return (integer and op in _MODULAR) or (op in _BY_VALUE and fits)
 
 
 def apply(asm: Assembler, op: Op, dtype: DType, *args: Operand) -> Operand:

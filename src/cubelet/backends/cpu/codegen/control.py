@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 
 from cubelet.backends.cpu.codegen.counter import Counter
+from cubelet.backends.cpu.codegen.faults import holds_in_all_lanes
 from cubelet.backends.cpu.codegen.labels import Arrivals
 from cubelet.backends.cpu.codegen.plane import Fill, Mask, Plane
 from cubelet.backends.cpu.codegen.polling import Polls
@@ -24,6 +25,7 @@ from cubelet.ir import (
     Jump,
     Label,
     Loop,
+    Op,
     Scope,
     Statement,
     walk,
@@ -39,6 +41,8 @@ class Control:
         self.statements = Statements(plane)
         self.labels: dict[Label, Arrivals] = {}
         self.idle = ""
+        self.abandon = ""
+        """Where the innermost layout loop ends."""
         self.loop_depth = 0
         self.irregular_branches = 0
         self.polls = Polls(plane)
@@ -70,7 +74,9 @@ class Control:
                 considered = plane.mask
                 if considered.fill is Fill.USUALLY_FULL and self.gains_from_copy(block, k):
                     return self.twice(block[k:])
-            if isinstance(statement, (Inst, Access)):
+            if isinstance(statement, Inst) and statement.op is Op.SPECULATE:
+                self.asm.go_on_if(holds_in_all_lanes(plane, statement.args[0]), self.abandon, True)
+            elif isinstance(statement, (Inst, Access)):
                 self.statements.emit(statement)
             elif isinstance(statement, Jump):
                 target = self.labels[statement.label]
@@ -204,6 +210,8 @@ class Control:
         """Send the lanes that have finished to the end, and give the mask of the rest."""
         plane, asm, mask = self.plane, self.asm, self.plane.mask
         body, leave = asm.label("body"), asm.label("leave")
+        if loop.is_layout:
+            self.abandon = leave
         if not counter.ragged:
             asm.branch(counter.all_go_on(), body, leave)
             asm.start(leave)

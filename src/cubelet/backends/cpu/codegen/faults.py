@@ -29,7 +29,11 @@ def check_bounds(plane: Plane, access: Access) -> None:
 
 
 def emit_assert(plane: Plane, inst: Inst) -> None:
-    _require(plane, _in_all_lanes(plane, plane.bits(inst.args[0]).bits), inst.site, ())
+    _require(plane, holds_in_all_lanes(plane, inst.args[0]), inst.site, ())
+
+
+def holds_in_all_lanes(plane: Plane, condition: Value) -> Operand:
+    return _in_all_lanes(plane, plane.bits(condition).bits)
 
 
 def in_bounds(plane: Plane, access: Access, axis: int) -> Operand:

@@ -36,7 +36,7 @@ class Origins:
                     if statement.args[0] in self.loaded:
                         self.loaded.add(statement.counter)
             elif isinstance(statement, Inst):
-                if not self.loaded.isdisjoint(statement.args):
+                if statement.op is Op.RAW_CAST or not self.loaded.isdisjoint(statement.args):
                     self.loaded.update(statement.results)
                 if statement.op is Op.ADD and not self.stepping.isdisjoint(statement.args):
                     self.stepping.update(statement.results)

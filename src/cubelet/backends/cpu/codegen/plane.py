@@ -1,8 +1,8 @@
 """The state of the plane that is being compiled: its active lanes, and the form of each value.
 
 A value is held as a scalar if it is the same in every lane, as scalars and a pattern if it is
-affine, and otherwise as a vector. A 64-bit integer whose range allows is a vector of `i32`, a half
-is an `i16`, and a bool may be a bit of an integer. Inactive lanes hold anything but poison.
+affine, and otherwise as a vector. An integer whose range allows is held in narrower, signed lanes,
+a half is an `i16`, and a bool may be a bit of an integer. Inactive lanes hold anything but poison.
 """
 
 from __future__ import annotations

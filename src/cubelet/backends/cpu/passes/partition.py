@@ -17,6 +17,7 @@ from functools import partial, reduce
 
 from cubelet.backends.cpu.passes.example import Example, length
 from cubelet.backends.cpu.passes.loop_bounds import REMAINDERS, LoopBounds, Unbounded
+from cubelet.backends.cpu.passes.speculation import early_conversions, speculate
 from cubelet.dtypes import bool_
 from cubelet.ir import (
     Access,
@@ -57,15 +58,19 @@ def partition_loops(
         statements = block[:]
         block.clear()
         for statement in statements:
-            inner, made = blocks_of(statement), [statement]
-            if isinstance(statement, Loop) and statement.counter and not statement.is_edge:
+            made = [statement]
+            if isinstance(statement, Loop) and statement.counter and not _is_over_rows(statement):
                 made = _Partition(program, statement, ranges, lanes, example, certain).run()
-            for part in inner:
-                visit(part)
+            for inner in blocks_of(statement):
+                visit(inner)
             block += made
 
     visit(program.root.body)
     return program
+
+
+def _is_over_rows(loop: Loop) -> bool:
+    return loop.is_layout and any(isinstance(s, Loop) and s.is_layout for s in loop.body)
 
 
 def _weighed(block: Block, weight: int = 1) -> Iterator[tuple[Statement, int]]:
@@ -115,6 +120,7 @@ class _Partition:
         """Linear in the counter, or free of it."""
         self.has_first_edge = False
         self.changes: list[Callable[[], None]] = []
+        self.conversions: set[Inst] = set()
         self.gain = 0
 
     def run(self) -> Block:
@@ -130,6 +136,9 @@ class _Partition:
             tests += self.bound(unsolved)
         except Unbounded:
             return [loop]
+        if loop.is_layout:
+            self.conversions = set(early_conversions(loop.body, is_whole_unit=bool(self.certain)))
+            self.gain += sum(4 * weight for s, weight in statements if s in self.conversions)
         if self.gain * _STATEMENTS_PER_GAIN < sum(weight for _, weight in statements):
             return [loop]
         tests += [*self.bounds.limits, const(bool_, True)]
@@ -338,6 +347,8 @@ class _Partition:
         for change in self.changes:
             change()
         loop.end = Label([Value(value.type) for value in inits])
+        if self.conversions:
+            speculate(b, loop, self.conversions, self.lanes)
         whole = b.scope()
         whole.end = finish
 
@@ -355,21 +366,27 @@ class _Partition:
                 return
             never = b.index(self.ranges.operands[loop][0][0])
             last = b.op(Op.SELECT, holds, last, never)
-            resume = b.op(Op.MAX, first, last)
+
+            def run_steady(last: Value, carried: list[Value]) -> list[Value]:
+                """Gives where the general loop takes over, and then the carried values."""
+                if self.conversions:
+                    return run(loop, first, last, [first])
+                return [b.op(Op.MAX, first, last), *run(loop, first, last, carried)]
+
             if not self.has_first_edge:
-                b.jump(finish, run(general, resume, stop, run(loop, first, last, inits)))
+                resume, *carried = run_steady(last, inits)
+                b.jump(finish, run(general, b.op(Op.MAX, resume, start), stop, carried))
                 return
             # One general loop serves both edges.
-            sides = b.loop(inits, [b.index(0), b.index(2), b.index(1)])
+            sides = b.loop([start, *inits], [b.index(0), b.index(2), b.index(1)])
             sides.is_layout = loop.is_layout
-            b.jump(finish, sides.end.values)
+            b.jump(finish, sides.end.values[1:])
             assert sides.counter is not None
-            b.block = sides.body
+            b.block, (begin, *carried) = sides.body, sides.head.values
             is_before = b.op(Op.EQ, sides.counter, b.index(0))
-            begin = b.op(Op.SELECT, is_before, start, resume)
             end = b.op(Op.SELECT, is_before, b.op(Op.MIN, first, stop), stop)
-            carried = run(general, begin, end, sides.head.values)
-            b.jump(sides.head, run(loop, first, b.op(Op.SELECT, is_before, last, never), carried))
+            carried = run(general, b.op(Op.MAX, begin, start), end, carried)
+            b.jump(sides.head, run_steady(b.op(Op.SELECT, is_before, last, never), carried))
 
 
 def _is_on_integers(inst: Inst) -> bool:
