@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.devices import TEST_DEVICES
 from tests.fuzz.cases import generate
+from tests.fuzz.plain import generate_plain
 from tests.fuzz.shrink import shrink
 from tests.fuzz.worker import Worker
 
@@ -19,7 +20,7 @@ _FOOTER = """
 if __name__ == "__main__":
     from tests.fuzz.compare import replay
 
-    replay(launch, {device!r})
+    replay(launch, {device!r}, {every_mapping})
 """
 
 
@@ -27,6 +28,8 @@ def parse(arguments):
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     add = parser.add_argument
     add("--device", choices=list(TEST_DEVICES), default="cpu")
+    add("--every-mapping", action="store_true", help="on a cpu, try each width and several threads")
+    add("--plain", action="store_true", help="run short kernels of the kinds that people write")
     add("--count", type=int, default=100, help="how many kernels to run")
     add("--seed", type=int, default=0, help="the seed of the first")
     add("--failures", type=int, default=3, help="stop after so many")
@@ -49,7 +52,7 @@ def report(worker, options, seed, case, finding):
     source = shrink(case, still_fails, options.shrink).source()
     options.out.mkdir(parents=True, exist_ok=True)
     path = options.out / f"fuzz_{options.device}_{seed}.py"
-    path.write_text(source + _FOOTER.format(device=options.device), encoding="utf-8")
+    path.write_text(source + _FOOTER.format(**vars(options)), encoding="utf-8")
     print(
         f"{source}\n{findings[-1].detail}\nRun it again: PYTHONPATH=. python {path}\n", flush=True
     )
@@ -58,10 +61,10 @@ def report(worker, options, seed, case, finding):
 def main(arguments=None):
     options, start = parse(arguments), time.monotonic()
     failed, done = [], 0
-    with Worker(options.device, options.timeout) as worker:
+    with Worker(options.device, options.timeout, options.every_mapping) as worker:
         while done < options.count and len(failed) < options.failures:
             seed, done = options.seed + done, done + 1
-            case = generate(seed, worker.profile)
+            case = (generate_plain if options.plain else generate)(seed, worker.profile)
             if finding := worker(case.source()):
                 failed.append(seed)
                 report(worker, options, seed, case, finding)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import linecache
 import traceback
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ import cubelet as cb
 from cubelet.backends.sim.runtime import SimRuntime
 from cubelet.runtime.contract.client import ComputeClient
 from tests.devices import TEST_DEVICES, open_device
+from tests.fuzz.mappings import each_mapping
 from tests.fuzz.state import Profile
 from tests.support import run
 
@@ -50,7 +52,9 @@ def _plane_dim(device):
 
 
 class Comparison:
-    def __init__(self, name):
+    def __init__(self, name, every_mapping=False):
+        """With `every_mapping`, a cpu kernel must also give the same bits under each."""
+        self.every_mapping = every_mapping
         self.device = open_device(name)
         plane_dim = _plane_dim(self.device)
         runtime, properties = _Reference(self.device.target, plane_dim), self.device.properties
@@ -71,7 +75,18 @@ class Comparison:
         expected = _outcome(launch, self.reference)
         if isinstance(expected, Exception) and not _is_fault(expected):
             return _unexpected("sim", expected)
-        actual = _outcome(launch, self.device)
+        if not self.every_mapping:
+            return self._compare(expected, _outcome(launch, self.device))
+        first = None
+        for name in each_mapping(launch.__globals__["fuzzed"]):
+            actual = _outcome(launch, self.device)
+            first = actual if first is None else first
+            finding = self._compare(expected, actual) or _other_bits(first, actual)
+            if finding:
+                return Finding(finding.kind, f"With {name()}:\n{finding.detail}")
+        return None
+
+    def _compare(self, expected, actual):
         if isinstance(actual, Exception) and not _is_fault(actual):
             return _unexpected("the device", actual)
         if isinstance(expected, Exception) or isinstance(actual, Exception):
@@ -83,9 +98,20 @@ class Comparison:
         return Finding("wrong result", "".join(differences)) if any(differences) else None
 
 
-def replay(launch, device):
+def _other_bits(first, actual):
+    """A NaN's own bits are not kept from one mapping to another, but a zero's sign is."""
+    if isinstance(actual, Exception):
+        return None
+    for name, array in actual.items():
+        ours, theirs = (a.astype(np.float64) for a in (array, first[name]))
+        if ((np.signbit(ours) != np.signbit(theirs)) & (ours == 0)).any():
+            return Finding("other bits", f"a zero in {name} has another sign")
+    return None
+
+
+def replay(launch, device, every_mapping=False):
     """What a saved case does when it is run as a script."""
-    if finding := Comparison(device).check(launch):
+    if finding := Comparison(device, every_mapping).check(launch):
         raise SystemExit(f"{finding.kind}\n{finding.detail}")
     print(f"{device} agrees with sim")
 
@@ -100,7 +126,9 @@ def _load(source):
 
 def _outcome(launch, device):
     try:
-        return launch(device)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cb.KernelWarning)  # Random code is seldom meant.
+            return launch(device)
     except Exception as error:
         return error
 

@@ -10,6 +10,7 @@ from tests.devices import TEST_DEVICES
 from tests.fuzz import __main__ as command
 from tests.fuzz.cases import generate
 from tests.fuzz.compare import Comparison
+from tests.fuzz.plain import generate_plain
 from tests.fuzz.shrink import shrink
 from tests.fuzz.worker import Worker
 
@@ -23,6 +24,16 @@ def test_random_kernels_agree_with_sim(name, number):
     compare, seed = comparison(name), 100 * COMPILING.index(name) + number
     finding = compare(generate(seed, compare.profile).source())
     assert finding is None, f"python -m tests.fuzz --device {name} --seed {seed} --count 1"
+
+
+@pytest.mark.parametrize("name", ["cpu", "haswell"])
+@pytest.mark.parametrize("number", range(20))
+def test_random_kernels_give_the_same_bits_under_every_mapping(name, number):
+    compare, seed = comparison(name, every_mapping=True), 100 * COMPILING.index(name) + number
+    is_plain = number >= 3
+    finding = compare((generate_plain if is_plain else generate)(seed, compare.profile).source())
+    options = f"--device {name} --every-mapping{' --plain' * is_plain}"
+    assert finding is None, f"python -m tests.fuzz {options} --seed {seed} --count 1"
 
 
 def test_random_kernels_are_valid_and_free_of_races(capsys):

@@ -11,15 +11,15 @@ from tests.fuzz.compare import Comparison, Finding
 class Worker:
     """A `Comparison` that outlives whatever a case does to it."""
 
-    def __init__(self, device, timeout):
-        self._device, self.timeout = device, timeout
+    def __init__(self, device, timeout, every_mapping=False):
+        self._device, self.timeout, self._every_mapping = device, timeout, every_mapping
         self._cache = tempfile.TemporaryDirectory(prefix="cubelet-fuzz-")
         self._start()
 
     def _start(self):
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        arguments = (self._device, theirs, self._cache.name)
+        arguments = (self._device, theirs, self._cache.name, self._every_mapping)
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
@@ -51,10 +51,10 @@ class Worker:
         self._cache.cleanup()
 
 
-def _serve(device, pipe, cache):
+def _serve(device, pipe, cache, every_mapping):
     faulthandler.enable()
     os.environ.update(CUBELET_CACHE_DIR=cache, CUBELET_VERIFY_IR="1")
-    compare = Comparison(device)
+    compare = Comparison(device, every_mapping)
     pipe.send(compare.profile)
     while True:
         try:

@@ -202,7 +202,7 @@ class Op(enum.Enum):
     SYNC_PLANE = Signature(Form.EFFECT, 0, collective=True)
     CUBE_MATMUL = Signature(Form.EFFECT, 13, INTEGER, collective=True)  # see `nodes.Product`
     ASSERT = Signature(Form.EFFECT, 1, BOOL)  # faults at its site unless the operand is true
-    # Unless it is true in every lane, the innermost `is_layout` loop ends at once, as if before this
+    # Unless it is true in every lane, the innermost `is_layout` loop ends as if before this
     # iteration. Only the CPU compiler emits it, where nothing has been written that would show.
     SPECULATE = Signature(Form.EFFECT, 1, BOOL)
     PRINT = Signature(Form.EFFECT, -1)  # one line for each unit, formatted by its site

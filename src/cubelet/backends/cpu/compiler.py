@@ -92,14 +92,16 @@ class CpuCompiler(Compiler):
 
     def _settle(self, program: Program) -> Program:
         from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
+        from cubelet.backends.cpu.passes.rerolling import reroll
         from cubelet.passes.dead_code import remove_dead_code
-        from cubelet.passes.pipeline import settle
+        from cubelet.passes.pipeline import run_passes, settle
 
         if any(isinstance(statement, Product) for statement in program.statements()):
             from cubelet.backends.cpu.products import prepare_products
 
             program = prepare_products(program, self.machine.features)
-        return remove_dead_code(settle(program, NativeOperations(self.machine.features)))
+        settled = settle(program, NativeOperations(self.machine.features))
+        return run_passes(settled, remove_dead_code, reroll)
 
     def _rank(self, settled: Program) -> Ranking:
         from cubelet.backends.cpu.ranking import rank_mappings

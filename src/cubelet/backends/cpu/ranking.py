@@ -44,7 +44,12 @@ class Ranking:
 
 
 def rank_mappings(
-    program: Program, target: TargetProperties, features: Features, threads: int, is_typical: bool
+    program: Program,
+    target: TargetProperties,
+    features: Features,
+    threads: int,
+    is_typical: bool,
+    every_axis: bool = False,
 ) -> Ranking:
     """`program` is settled. With `is_typical`, the example's shape gives way to a large one."""
     widths, notes = _widths(program)
@@ -61,7 +66,7 @@ def rank_mappings(
             found += [
                 (e, cycles) for e in _estimates(cycles, Mapping(width, axis), rows, length, threads)
             ]
-        if length >= 2 * LANES and not cycles.notes:
+        if length >= 2 * LANES and not (cycles.notes or every_axis):
             break  # No other axis can do better.
     found.sort(key=lambda pair: pair[0].nanoseconds)
     return Ranking([estimate for estimate, _ in found], [*notes, *found[0][1].notes])

@@ -29,6 +29,11 @@ class Variant:
         return ctypes.addressof(self.record)
 
 
+def step_cost(picoseconds: int | None) -> int:
+    """As the pool takes it."""
+    return pool.UNKNOWN_COST if picoseconds is None else min(picoseconds or 1, pool.UNKNOWN_COST)
+
+
 class Variants:
     """None is unloaded before the kernel is, so native code may keep their addresses."""
 
@@ -73,9 +78,7 @@ class Variants:
             entry=library[abi.ENTRY],
             plan=library[abi.PLAN] if metadata["has_plan"] else 0,
             scratch_bytes=metadata["scratch_bytes"],
-            step_cost=pool.UNKNOWN_COST
-            if cost is None or self._prints
-            else min(cost or 1, pool.UNKNOWN_COST),
+            step_cost=step_cost(None if self._prints else cost),
             longest_chunk=pool.CHUNK_UNITS // max(units, 1 if mapping.axis is not None else 256),
             has_atomics=self._has_atomics or not mapping.locked,
         )

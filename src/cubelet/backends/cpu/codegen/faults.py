@@ -7,10 +7,12 @@ from functools import reduce
 
 from cubelet.backends.cpu.abi import COLUMN_SLOTS, LISTED, MOST_AXES
 from cubelet.backends.cpu.codegen.affine import step_of
+from cubelet.backends.cpu.codegen.outlining import call_cold
 from cubelet.backends.cpu.codegen.plane import Plane, fits_i32
 from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.passes.rerolling import SITE_SHIFT
 from cubelet.errors import KernelCompileError
-from cubelet.ir import Access, Inst, Value
+from cubelet.ir import Access, Const, Inst, Value
 
 FAULT = Operand("ptr", 0, "%fault")
 
@@ -72,11 +74,29 @@ def _require(plane: Plane, passed: Operand, site: int, columns: Sequence[Value])
     good, bad = asm.label("checked"), asm.label("fault")
     asm.branch(passed, good, bad, likely=True)
     asm.start(bad)
+    number = asm.freeze(constant("i64", site + 1))
+    if SITE_SHIFT in plane.pointers:
+        number = asm.binary("add", number, asm.load(plane.pointers[SITE_SHIFT], "i64"))
+    columns = [_passed(plane, value) if isinstance(value, Const) else value for value in columns]
+    call_cold(asm, lambda: _record(plane, number, columns))
+    asm.emit("ret void")
+    asm.start(good)
+
+
+def _passed(plane: Plane, number: Const) -> Value:
+    """A value in its place, so that faults which differ only in it share their code."""
+    value = Value(number.type)
+    plane.forms[value] = plane.asm.freeze(plane.scalar(number))
+    return value
+
+
+def _record(plane: Plane, site: Operand, columns: Sequence[Value]) -> None:
+    asm = plane.asm
 
     def record(slot: int, value: Operand) -> None:
         asm.store(value, asm.address(FAULT, "i64", slot), align=8)
 
-    record(0, constant("i64", site + 1))
+    record(0, site)
     record(1, asm.resize(plane.mask.bits, "i64", signed=False))
     for number, value in enumerate(columns):
         at, form = 2 + number * COLUMN_SLOTS, plane.affine(value)
@@ -89,5 +109,3 @@ def _require(plane: Plane, passed: Operand, site: int, columns: Sequence[Value])
             lanes = held if isinstance(held, Operand) else plane.vector(value)
             record(at + 1, constant("i64", lanes.bits))
             record(at + 2, lanes)
-    asm.emit("ret void")
-    asm.start(good)

@@ -64,6 +64,10 @@ class Assembler:
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.globals: dict[str, str] = {}
+        self.outlined: dict[str, str] = {}
+        """The name of each function that `outlining.py` has made, by its text."""
+        self.types: dict[str, str] = {}
+        """Of each value that is not a pointer from the start."""
         self.current = "entry"
         self._numbers = itertools.count()
 
@@ -73,7 +77,9 @@ class Assembler:
     def define(self, element: str, lanes: int, text: str) -> Operand:
         name = f"%v{next(self._numbers)}"
         self.lines.append(f"  {name} = {text}")
-        return Operand(element, lanes, name)
+        value = Operand(element, lanes, name)
+        self.types[name] = value.type
+        return value
 
     def binary(self, op: str, a: Operand, b: Operand | float) -> Operand:
         b = b if isinstance(b, Operand) else a.like(b)

@@ -123,6 +123,12 @@ class LoopBounds:
 
     def computed(self, op: Op, *operands: Polynomial) -> Polynomial:
         """A new leaf: an operation on polynomials in leaves."""
+        if (
+            op is Op.FLOOR_DIV
+            and (divisor := operands[1].constant or 0) > 0
+            and divisor.bit_count() == 1
+        ):
+            op, operands = Op.RAW_SHR, (operands[0], Polynomial.number(divisor.bit_length() - 1))
         values = [self.emit(operand) for operand in operands]
         found = evaluate(op, values[0].type, [self.interval(operand) for operand in operands])
         return self.leaf(self.b.op(op, *values), found or whole(values[0].type))
