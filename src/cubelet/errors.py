@@ -83,6 +83,10 @@ class SanitizerError(LocatedError):
     """The `sim` device found a data race or a read of undefined memory."""
 
 
+class GradientError(LocatedError):
+    """A gradient cannot be taken through this line."""
+
+
 class LaunchError(CubeletError):
     """A launch exceeds a limit of the device."""
 

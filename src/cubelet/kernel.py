@@ -28,6 +28,7 @@ from cubelet.ir import Builder, Program, TargetProperties
 from cubelet.ir.program import LANE_COUNTS
 from cubelet.language.context import Expansion
 from cubelet.passes.forall import FORALL_CUBE_DIM
+from cubelet.passes.marks import set_marks_aside
 from cubelet.passes.updates import resolve_updates
 from cubelet.runtime.arguments.addressing import check_address_type, check_narrow_target
 from cubelet.runtime.arguments.grid import CountOnDevice, parse_grid
@@ -431,14 +432,14 @@ class _Specialisation:
         builder = KernelBuilder(Builder(program), self.working_float or target.default_float)
         expansion = Expansion(builder.ir, target, builder.working_float)
         expansion.has_weak_floats = self.kernel._has_weak_floats and target.has_f64
-        expansion.arrays_may_overlap = kernel_id.overlapping
+        expansion.arrays_may_overlap, expansion.keeps_marks = kernel_id.overlapping, True
         with expansion:
             named = zip(self.kernel._names, kernel_id.arguments, strict=True)
             arguments = {name: builder.build(argument, name) for name, argument in named}
             forall = None if kernel_id.forall is None else declare_shape(kernel_id.forall, builder)
             expand_kernel(self.kernel.function, arguments, forall)
         resolve_updates(program, target, kernel_id.overlapping)
-        return KernelDefinition(program, expansion.captures)
+        return KernelDefinition(set_marks_aside(program), expansion.captures)
 
 
 @overload

@@ -24,6 +24,7 @@ from cubelet.frontend.joins import Join, leavable, usable
 from cubelet.frontend.mistakes import warn_of_lost_results
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.python_calls import Args, Keywords, rearrange, refuse_impure, run_python
+from cubelet.frontend.rules import call_with_rule
 from cubelet.frontend.source import FunctionNode
 from cubelet.frontend.values import Dynamic, conform, is_static, stored_key, widen_to_float
 from cubelet.language import maths, special
@@ -298,13 +299,20 @@ def _inline(flow: Flow, callee: Function | Closure, args: Args, kwargs: Keywords
             return join.arrive(frame.evaluate(node.body))
         return frame.execute(node.body)
 
-    frame.enter(node)
-    warn_of_lost_results(frame, node)
-    flow.calls.append(node)
-    _, result = leavable(frame, body, variables=False)
-    flow.calls.pop()
-    what = f"The result of `{name}`"
-    return conform(usable(result, what), annotations.get("return", _ANY), what)
+    def run() -> Any:
+        frame.enter(node)
+        warn_of_lost_results(frame, node)
+        flow.calls.append(node)
+        _, result = leavable(frame, body, variables=False)
+        flow.calls.pop()
+        what = f"The result of `{name}`"
+        return conform(usable(result, what), annotations.get("return", _ANY), what)
+
+    is_decorated = callee is function and function.python not in flow.helpers
+    may_have_rule = is_decorated and flow.expansion.keeps_marks and is_users(function.__module__)
+    if may_have_rule and flow.captures.attribute(function.gradient, "rule") is not None:
+        return call_with_rule(function, variables, run)
+    return run()
 
 
 def _inline_for_each(flow: Flow, callee: Function, args: Args, kwargs: Keywords) -> Any:

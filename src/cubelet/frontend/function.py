@@ -9,7 +9,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from types import FrameType, FunctionType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
 from cubelet.frontend.carried import find_by_name, texts_around, unpack_texts
@@ -42,6 +42,8 @@ class Function:
         self.source = source_of(python)
         self.scope = _annotation_scope(python) if scope is None else scope
         """What postponed annotations may name among the locals around the function."""
+        self.gradient = SimpleNamespace(rule=None)
+        """Holds what `defvjp` was given, where a kernel's guards can watch it."""
         self._texts: Texts = {}
         """The source that came with it in a pickle, which a scheduler must pass on."""
 
@@ -63,6 +65,41 @@ class Function:
         if expansion is None or expansion.call is None or expansion.run_by_python is not None:
             return self.python(*args, **kwargs)
         return expansion.call(self, args, kwargs)
+
+    def defvjp(self, rule: F) -> F:
+        """Give this helper its own gradient, which is used in place of its body's.
+
+        Parameters
+        ----------
+        rule : function
+            `rule(args, result, cotangent)` is kernel code. `args` is a tuple with a value for each
+            parameter, and `cotangent` has the structure of `result`. It returns a tuple with one
+            cotangent for each argument, or `None` for one that has no gradient.
+
+        Returns
+        -------
+        function
+            `rule`, so that this serves as a decorator.
+
+        Raises
+        ------
+        TypeError
+            If `rule` is no Python function.
+
+        Examples
+        --------
+        >>> import cubelet as cb
+        >>> @cb.func
+        ... def rounded(x):
+        ...     return cb.rint(x)
+        >>> @rounded.defvjp
+        ... def straight_through(args, result, cotangent):
+        ...     return (cotangent,)
+        """
+        if not isinstance(rule, (Function, FunctionType)):
+            raise TypeError(f"defvjp takes a Python function, not {rule!r}")
+        self.gradient.rule = func(rule)
+        return cast(F, rule)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

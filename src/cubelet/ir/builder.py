@@ -10,6 +10,7 @@ from typing import Any
 
 from cubelet.dtypes import DType, bf16, bool_, f16, f32, f64, u32
 from cubelet.errors import Location
+from cubelet.ir.marks import Mark
 from cubelet.ir.nodes import Access, Block, Buffer, Const, If, Inst, Jump, Label, Loop, Scope, Value
 from cubelet.ir.ops import Form, Op
 from cubelet.ir.program import Program, Site
@@ -96,6 +97,12 @@ class Builder:
     def effect(self, op: Op, *args: Value, site: int = -1) -> None:
         self._inst(op, args, []).site = site
 
+    def mark(self, mark: Mark, args: Sequence[Value], results: int) -> list[Value]:
+        inst = self._inst(Op.MARK, args, [arg.type for arg in args[:results]])
+        inst.site = len(self.program.marks)
+        self.program.marks.append(mark)
+        return inst.results
+
     def access(
         self,
         op: Op,
@@ -125,6 +132,15 @@ class Builder:
         branch = If([condition], end=_label(types), location=self.location)
         self.block.append(branch)
         return branch
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Emit, for a while, what runs only if the condition holds."""
+        branch = self.branch(condition)
+        with self.inside(branch.then):
+            yield
+        for side in (branch.then, branch.orelse):
+            side.append(Jump(branch.end, [], self.location))
 
     def loop(self, inits: Sequence[Value], span: Sequence[Value] = ()) -> Loop:
         """A `Loop` whose body is still to be filled. `span` is `start, stop, step`, or empty."""

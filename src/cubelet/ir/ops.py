@@ -35,6 +35,7 @@ class Form(enum.Enum):
     BALLOT = enum.auto()  # (bool) -> four u32
     ELECT = enum.auto()  # () -> bool
     EFFECT = enum.auto()  # (...) -> nothing
+    MARK = enum.auto()  # (...) -> the first few of them
     ACCESS = enum.auto()  # see `nodes.Access`
 
 
@@ -206,6 +207,7 @@ class Op(enum.Enum):
     # iteration. Only the CPU compiler emits it, where nothing has been written that would show.
     SPECULATE = Signature(Form.EFFECT, 1, BOOL)
     PRINT = Signature(Form.EFFECT, -1)  # one line for each unit, formatted by its site
+    MARK = Signature(Form.MARK, -1)  # see `marks.py`; no back end meets one
 
     CHECK = Signature(Form.ACCESS, 0)  # tests the bounds and touches nothing
     LOAD = Signature(Form.ACCESS, 0)  # one result for each of 1 to 16 consecutive elements
@@ -229,7 +231,7 @@ class Op(enum.Enum):
         """The number of operands, or -1 for any number."""
         self.types = signature.types
         self.collective = signature.collective
-        self.pure = not self.collective and self.form not in (Form.EFFECT, Form.ACCESS)
+        self.pure = not self.collective and self.form not in (Form.EFFECT, Form.MARK, Form.ACCESS)
         """The result depends on the operands and the unit alone, so it may be moved or shared."""
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and ops key every table.

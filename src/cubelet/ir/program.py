@@ -10,6 +10,7 @@ from typing import Any
 from cubelet.dtypes import AddressType, DType, ExecutionMode, i32, i64
 from cubelet.errors import KernelAssertionError, KernelIndexError, LocatedError, Location
 from cubelet.ir.facts import Fact
+from cubelet.ir.marks import Mark
 from cubelet.ir.nodes import Access, Buffer, Product, Scope, Space, Statement, Value, walk
 from cubelet.ir.ops import ATOMICS, WRITES
 
@@ -141,6 +142,9 @@ class Program:
     separate: dict[tuple[int, int], tuple[bool, Location | None]] = field(default_factory=dict)
     """Pairs of places in `arguments` that a launch must keep apart. For each, whether the two may
     be the very same array instead, and the line that needs this."""
+    marks: list[Mark] = field(default_factory=list)
+    marked: Program | None = None
+    """The same kernel with its marks, if it has any: see `passes/marks.py`."""
 
     @property
     def units(self) -> int:

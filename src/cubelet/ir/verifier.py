@@ -137,6 +137,7 @@ class _Verifier:
             Form.BALLOT: (same, [u32] * 4),
             Form.ELECT: ([], [bool_]),
             Form.EFFECT: (args, []),
+            Form.MARK: (args, args[: len(results)]),
         }
         self.require((args, results) == expected.get(op.form), f"ill-typed: {args} -> {results}")
         if isinstance(inst, Product):

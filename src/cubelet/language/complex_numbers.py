@@ -12,6 +12,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply
 from cubelet.language.context import current
+from cubelet.language.gradients import refuse_gradients
 from cubelet.language.operands import PYTHON_COMPLEX, Compound, as_number, leader
 from cubelet.language.promotion import promote
 from cubelet.language.scalar import (
@@ -33,6 +34,10 @@ RULES: dict[Op, Callable[..., Any]] = {}
 _BY_PART = {Op.ADD, Op.SUB, Op.NEG, Op.RINT}
 _BY_PART |= {Op.PLANE_SUM, Op.PLANE_INCLUSIVE_SUM, Op.PLANE_EXCLUSIVE_SUM}
 _TESTS = {Op.EQ: Op.AND, Op.NE: Op.OR, Op.IS_FINITE: Op.AND, Op.IS_NAN: Op.OR, Op.IS_INF: Op.OR}
+_NO_GRADIENT = (
+    "A gradient cannot go through a complex number.\nCompute with the real and imaginary parts, or "
+    "pass the value through cb.stop_gradient if it is meant to be a constant."
+)
 _LONGEST_PRODUCT = 100
 """A whole power up to this is a product, as in Python."""
 
@@ -154,6 +159,7 @@ def make_complex(real: Any, imag: Any) -> Any:
     """
     if is_literal(real) and is_literal(imag):
         return complex(real, imag)
+    refuse_gradients([real, imag], _NO_GRADIENT)
     return Complex(*_alike(real, imag))
 
 

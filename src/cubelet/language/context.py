@@ -44,6 +44,8 @@ class Expansion:
         """The front end's way to call a helper, so that Python code can call back into one."""
         self.arrays_may_overlap = True
         """Whether the launch may pass arrays that share memory, whatever `Program.apart` says."""
+        self.keeps_marks = False
+        """Whether to emit what says how the kernel is differentiated: see `ir/marks.py`."""
         self.has_weak_floats = False
         """Whether Python's floats are computed in `f64`: see `scalar.Weak`."""
         self.float_arguments: list[Scalar] = []

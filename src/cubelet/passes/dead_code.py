@@ -7,7 +7,6 @@ from collections import defaultdict
 from cubelet.ir import (
     Access,
     Block,
-    Form,
     Inst,
     Jump,
     Label,
@@ -32,7 +31,7 @@ def remove_dead_code(program: Program) -> Program:
 def _is_removable(statement: Statement) -> bool:
     if isinstance(statement, Access):
         return statement.op is Op.LOAD and not statement.rank
-    return isinstance(statement, Inst) and statement.op.form is not Form.EFFECT
+    return isinstance(statement, Inst) and bool(statement.results)
 
 
 def _live_values(program: Program) -> set[Value]:

@@ -172,7 +172,7 @@ class Polynomials:
         count = Variable(None)
         if stride := step.constant:
             # A range that is cut short, as by `min(start + size, n)`, is within the uncut one.
-            for end in self._operands_of(Op.MIN if stride > 0 else Op.MAX, stop):
+            for end in self.operands_of(Op.MIN if stride > 0 else Op.MAX, stop):
                 distance = end - start if stride > 0 else start - end
                 if distance.constant is not None:
                     count.most = Polynomial.number((distance.constant - 1) // abs(stride))
@@ -183,7 +183,7 @@ class Polynomials:
         if _is_small(counter, 64):
             self._known[loop.counter] = counter
 
-    def _operands_of(self, op: Op, polynomial: Polynomial) -> list[Polynomial]:
+    def operands_of(self, op: Op, polynomial: Polynomial) -> list[Polynomial]:
         """The polynomial, and its operands if it is the result of `op`."""
         match list(polynomial.items()):
             case [((number,), 1)] if (made := self.variables[number].operation) and made[0] is op:

@@ -1,0 +1,193 @@
+"""From a kernel's program to a forward one, which saves what is needed, and an adjoint.
+
+`Prepared` is made once for a kernel. `Transformed` is made for each `Case`: which arguments carry
+gradients, which overlap, and what the launch's numbers prove. Both programs take the kernel's
+parameters and are launched on its grid.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+from cubelet.autodiff.transform.activity import Activity
+from cubelet.autodiff.transform.barriers import agree_on_barriers
+from cubelet.autodiff.transform.exits import with_single_exits
+from cubelet.autodiff.transform.frames import Log
+from cubelet.autodiff.transform.grid import Grid, hoist_positions
+from cubelet.autodiff.transform.memory import Memory, Sharing, make_plain
+from cubelet.autodiff.transform.primals import Primals, decides
+from cubelet.autodiff.transform.reverse import Reverser
+from cubelet.dtypes import AddressType, ExecutionMode
+from cubelet.ir import (
+    ATOMICS,
+    WRITES,
+    Access,
+    Builder,
+    Inst,
+    Loop,
+    Program,
+    Scope,
+    Space,
+    TargetProperties,
+    Value,
+)
+from cubelet.ir.marks import Rule
+from cubelet.ir.rewrite import copy_program
+from cubelet.passes.dead_code import remove_dead_code
+from cubelet.passes.fastmath import relax
+from cubelet.passes.fusing import fuse_products
+from cubelet.passes.loads import merge_loads
+from cubelet.passes.marks import strip_marks
+from cubelet.passes.pipeline import run_passes
+from cubelet.passes.products import lower_products
+from cubelet.passes.selects import convert_branches_to_selects
+from cubelet.passes.simplify import simplify
+from cubelet.passes.unrolling import unroll_short_loops
+
+Pairs = frozenset[tuple[int, int]]
+
+
+class Case(NamedTuple):
+    """All that decides the transform of a kernel. The numbers are places in its arguments."""
+
+    active: frozenset[int]
+    overlaps: Pairs
+    """An array that is paired with itself repeats an element."""
+    owned: frozenset[int]
+    """No two units reach one element through this argument."""
+    stored_once: frozenset[int]
+    """No two units write one element through it."""
+    is_tight: bool = False
+    """See `Log`."""
+    is_wide: bool = False
+    """The log needs 64-bit offsets."""
+
+
+class Prepared:
+    """A kernel's program with single exits, and what would prove its elements one unit's own."""
+
+    def __init__(self, program: Program) -> None:
+        program = lower_products(copy_program(program.marked or program))
+        self.buffers = program.buffers[:]
+        """With those that only a helper's rule uses."""
+        passes = [hoist_positions, simplify, convert_branches_to_selects, unroll_short_loops]
+        program = run_passes(program, *passes, merge_loads, remove_dead_code)
+        self.is_settled = any(isinstance(s, Inst) and decides(s) for s in program.statements())
+        """The adjoint must decide as the forward kernel did, so every rounding is fixed here."""
+        if self.is_settled:
+            passes = [relax] * program.fastmath + [fuse_products, remove_dead_code] * program.fuse
+            program = replace(run_passes(program, *passes), fastmath=False, fuse=False)
+        self.program = program = run_passes(program, with_single_exits)
+        grid, accesses = Grid(program), _accesses(program)
+        self.owned: dict[int, Value] = {}
+        self.stored_once: dict[int, Value] = {}
+        """For each place, a uniform number that proves it if not negative: see `Case`."""
+        for place, buffer in enumerate(program.arguments):
+            own = [access for access in accesses if access.buffer is buffer]
+            writes = [access for access in own if access.op in WRITES]
+            for proofs, chosen in ((self.owned, own), (self.stored_once, writes)):
+                if chosen and buffer.type.is_float and (proof := grid.ownership(chosen)):
+                    proofs[place] = proof
+
+
+class Transformed:
+    """The forward program takes the kernel's arrays, then the log and the use of its heap.
+
+    The adjoint takes the arrays at `reads`, the gradients of those at `gradients`, what those at
+    `witnessed` held after the launch, and then the log.
+    """
+
+    def __init__(self, prepared: Prepared, case: Case, target: TargetProperties) -> None:
+        program = copy_program(prepared.program)
+        program.buffers = prepared.buffers[:]
+        if case.is_wide:
+            program.address_type = AddressType.U64
+        arguments = program.arguments
+        places = {buffer: place for place, buffer in enumerate(arguments)}
+        inputs = [arguments[place] for place in case.active]
+        overlaps = [(arguments[a], arguments[b]) for a, b in case.overlaps]
+        activity = Activity(program, inputs, overlaps)
+        sharing = _sharing(program, case, activity)
+        atomics = {a.buffer for a in _accesses(program) if a.op in ATOMICS and a.buffer in activity}
+        if plain := atomics & sharing.owned:
+            activity = Activity(make_plain(program, plain), inputs, overlaps)
+        self.outputs = {places[buffer]: line for buffer, line in activity.outputs().items()}
+
+        adjoint = replace(program, name=f"{program.name} (adjoint)", root=Scope(), marks=[])
+        adjoint.sites, adjoint.buffers = program.sites[:], program.buffers[:]
+        if not any(isinstance(mark, Rule) for mark in program.marks):
+            adjoint.mode = ExecutionMode.UNCHECKED  # It reaches only what the kernel has reached.
+        grid = Grid(program)
+        loops = [s for s in program.statements() if isinstance(s, Loop)]
+        bounds = {loop: bound for loop in loops if (bound := grid.bound(loop))}
+        b, primal = Builder(adjoint), Primals(program, activity.changing, target.strict_floats)
+        memory = Memory(b, primal, _accesses(program), activity, sharing, target)
+        reverser = Reverser(b, program, activity, primal, memory, bounds)
+        memory.clear_shadows()
+        reverser.block(program.root.body)
+        b.jump(adjoint.root.end)
+        remove_dead_code(adjoint)
+
+        saved = {primal.requests[a] for a in _accesses(adjoint) if a in primal.requests}
+        self.log = log = Log(program, saved, bounds, case.is_tight) if saved else None
+        if log is not None:
+            log.read(adjoint, primal.requests, reverser.reversals)
+            log.write(program)
+            program.buffers += [log.buffer, *([log.usage] if log.has_heap else [])]
+            added = range(len(arguments), len(program.arguments))
+            program.apart |= {(a, b) for b in added for a in range(b + 1)}
+            for each in (program, adjoint):
+                each.parameters = [
+                    *program.parameters[: len(prepared.program.parameters)],
+                    *log.parameters,
+                ]
+        is_changed = log is not None or prepared.is_settled
+        self.forward = _finished(strip_marks(program)) if is_changed else None
+        """None if the kernel itself will do."""
+
+        used = dict.fromkeys(access.buffer for access in _accesses(adjoint))
+        self.reads, self.gradients, self.witnessed = (
+            tuple(place for buffer, place in places.items() if buffers.get(buffer) in used)
+            for buffers in (
+                dict(zip(arguments, arguments, strict=True)),
+                memory.shadows,
+                memory.witnesses,
+            )
+        )
+        adjoint.buffers = [
+            *(arguments[place] for place in self.reads),
+            *(memory.shadows[arguments[place]] for place in self.gradients),
+            *(memory.witnesses[arguments[place]] for place in self.witnessed),
+            *([log.buffer] if log else []),
+            *(buffer for buffer in used if buffer.space is not Space.GLOBAL),
+        ]
+        shadowed = dict(enumerate(self.gradients, len(self.reads)))
+        adjoint.apart = frozenset(
+            (a, b)
+            for a, b in combinations_with_replacement(range(len(adjoint.arguments)), 2)
+            if (a in shadowed or b in shadowed)
+            and (shadowed.get(a), shadowed.get(b)) not in case.overlaps
+        )
+        adjoint.updated, adjoint.shared, adjoint.separate = frozenset(shadowed), False, {}
+        self.adjoint = _finished(adjoint)
+
+
+def _accesses(program: Program) -> list[Access]:
+    return [s for s in program.statements() if isinstance(s, Access)]
+
+
+def _sharing(program: Program, case: Case, activity: Activity) -> Sharing:
+    arguments, written = program.arguments, program.written()
+    repeating = {arguments[a] for a, b in case.overlaps if a == b}
+    owned = {arguments[place] for place in case.owned} - repeating
+    once = {arguments[place] for place in case.stored_once} - repeating
+    return Sharing(
+        frozenset(buffer for buffer in owned if len(activity.aliases[buffer]) == 1),
+        frozenset(buffer for buffer in once if len(activity.aliases[buffer] & written) == 1),
+    )
+
+
+def _finished(program: Program) -> Program:
+    return run_passes(program, agree_on_barriers, remove_dead_code)
