@@ -1,0 +1,1 @@
+"""`cb.matmul`: `problem.py` checks a call, and `schedule.py` picks among `kernels.py`."""
