@@ -64,7 +64,7 @@ def check_random_products(device, seed, count, types):
         assert_is_product(found.numpy(), a, b)
 
 
-@pytest.mark.parametrize("kind", ["CPU", "large GPU"])
+@pytest.mark.parametrize("kind", ["threads", "large GPU", "narrow planes"])
 def test_random_shapes_types_and_strides_agree_with_numpy_under_the_sanitizer(kind):
     check_random_products(posing_sim(kind), 1, 40, TYPES)
 
@@ -137,7 +137,9 @@ def test_out_may_be_an_operand_or_overlap_one(device):
     expected, (x,) = original.copy(), on(device, original)
     for a, b, out in [np.s_[:70, :70, :70], np.s_[1:, :70, :70], np.s_[:70, 1:, 1:]]:
         np.matmul(expected[a].copy(), np.sign(expected[b]), expected[out])
-        cb.matmul(x[a], cb.map(cb.sign, x[b]) if a != b else cb.asarray(cb.map(cb.sign, x[b])), x[out])
+        cb.matmul(
+            x[a], cb.map(cb.sign, x[b]) if a != b else cb.asarray(cb.map(cb.sign, x[b])), x[out]
+        )
         np.testing.assert_allclose(x.numpy(), expected, rtol=1e-6)
 
 
@@ -219,6 +221,5 @@ def test_a_capture_records_it(device):
     with cb.capture() as graph:
         cb.matmul(x, step, x)
     np.testing.assert_array_equal(x.numpy(), start)
-    graph()
-    graph()
+    graph.run(2)
     np.testing.assert_array_equal(x.numpy(), start @ start @ start)

@@ -27,20 +27,26 @@ class Reader:
 
     @func
     def element(self, arrays: Any, index: Any) -> Any:
-        values = [x[tuple([index[axis] for axis in self.axes[k] or ()])] for k, x in enumerate(arrays)]
+        values = [
+            x[tuple([index[axis] for axis in self.axes[k] or ()])] for k, x in enumerate(arrays)
+        ]
         return self.dtype(values[0] if self.function is None else self.function(*values))
 
     @func
-    def block(self, arrays: Any, batch: Any, rows: Any, columns: Any, shape: Any, dtype: Any) -> Any:
+    def block(
+        self, arrays: Any, batch: Any, rows: Any, columns: Any, shape: Any, dtype: Any
+    ) -> Any:
         """A view of these rows and columns. If need be, it is of a copy in shared memory."""
         if self.axes[0] is None:
             return arrays[0][batch][rows.start : rows.stop, columns.start : columns.stop]
         order = 1 if self.is_dense_along_rows else -1
         outer, inner = (rows, columns)[::order]
         tile = cb.shared(dtype, shape[::order])[: outer.length, : inner.length]
-        for i, j in _shared_out(tile):
-            place = (outer.start + i, inner.start + j)[::order]
-            tile[i, j] = dtype(self.element(arrays, (*batch, *place)))
+
+        def element(i: Any, j: Any) -> Any:
+            return self.element(arrays, (*batch, *(outer.start + i, inner.start + j)[::order]))
+
+        _fill(tile, element)
         return tile if self.is_dense_along_rows else tile.T
 
 
@@ -65,11 +71,11 @@ class Tiling(NamedTuple):
 
 
 @func
-def _shared_out(tile: Any) -> Any:
-    """The indices of a tile that fall to this unit."""
+def _fill(tile: Any, element: Any) -> None:
+    """Set each element of a tile to `element(i, j)`, with the whole cube."""
     for i in range(cb.UNIT_POS_Y, tile.shape[0], cb.CUBE_DIM_Y):
         for j in range(cb.UNIT_POS_X, tile.shape[1], cb.CUBE_DIM_X):
-            yield i, j
+            tile[i, j] = tile.dtype(element(i, j))
 
 
 @func
@@ -111,8 +117,7 @@ def _multiply(a: Any, b: Any, out: Any, add: Any) -> None:
 
 @func
 def _negate(tile: Any) -> None:
-    for i, j in _shared_out(tile):
-        tile[i, j] = -tile[i, j]
+    _fill(tile, lambda i, j: -tile[i, j])
 
 
 @func
@@ -148,8 +153,7 @@ def by_tiles(
         x = left.block(a, batch, rows, some, (height, step), tiling.staged)
         y = right.block(b, batch, some, columns, (step, width), tiling.staged)
         _multiply(x, y, sums, first > whole.start)
-    for row, column in _shared_out(sums):
-        target[row, column] = out.dtype(sums[row, column])
+    _fill(target, lambda row, column: sums[row, column])
 
 
 def by_planes(

@@ -61,7 +61,10 @@ class Scheduler:
         if k == 0:
             launch = self.kernel(kernels.fill_with_zeros).forall(problem.out.shape)
             return self.builder.add(launch, self.array(problem.out))
-        if greatest(least(m, n), k) <= _FEW and math.prod(problem.batch) * m * n >= _MANY_TINY * _FEW:
+        if (
+            greatest(least(m, n), k) <= _FEW
+            and math.prod(problem.batch) * m * n >= _MANY_TINY * _FEW
+        ):
             return self.unrolled(problem if n <= _FEW else problem.transposed)
         if least(m, n) > _FEW:
             down, across = problem.out.strides[-2:]
@@ -124,7 +127,11 @@ class Scheduler:
     def is_direct(self, operand: Operand) -> bool:
         """Whether `cube_matmul` can read it as it lies, with no function and no cast."""
         element, dtype = operand.element, self.dtype
-        if operand.function is not None or element.is_bool or element.is_complex != dtype.is_complex:
+        if (
+            operand.function is not None
+            or element.is_bool
+            or element.is_complex != dtype.is_complex
+        ):
             return False
         has_f64 = self.client.target.has_f64
         return element is dtype or result_type(np.multiply, (element, dtype), has_f64) is dtype

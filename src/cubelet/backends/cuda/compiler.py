@@ -9,7 +9,7 @@ from typing import Any
 
 from cubelet.backends.c_family.faults import add_fault_record
 from cubelet.backends.c_family.narrowing import narrow_integers
-from cubelet.backends.cuda import nvrtc
+from cubelet.backends.cuda import nvrtc, tensor_cores
 from cubelet.backends.cuda.aliasing import pairs_apart, restrictable, start_loads_early
 from cubelet.backends.cuda.coarsening import Coarsened, coarsen
 from cubelet.backends.cuda.dialect import WIDEST_ACCESS, CudaPrinter, prelude
@@ -17,9 +17,7 @@ from cubelet.backends.cuda.hoisting import hoist_bounds_checks
 from cubelet.backends.cuda.module import Extra
 from cubelet.backends.cuda.operations import Spelling
 from cubelet.ir import Inst, TargetProperties
-from cubelet.ir.rewrite import copy_program
 from cubelet.passes.pipeline import finish, run_passes, settle
-from cubelet.passes.products import lower_products
 from cubelet.passes.ranges import Ranges
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -46,7 +44,8 @@ class CudaCompiler(Compiler):
             known = ", ".join(f"sm_{capability}" for capability in nvrtc.capabilities())
             raise ValueError(f"unknown CUDA architecture {architecture!r}; NVRTC has {known}")
         self.architecture = architecture
-        self._spelling = Spelling(int(named[1]))
+        self.capability = int(named[1])
+        self._spelling = Spelling(self.capability)
 
     @property
     def target_properties(self) -> TargetProperties:
@@ -56,13 +55,17 @@ class CudaCompiler(Compiler):
         """The code holds the kernel's name and source lines, for profilers."""
         program = program_of(definition)
         lines = [s.location and (s.location.file, s.location.line) for s in program.statements()]
-        text = hashlib.sha256(repr((prelude(), program.name, lines)).encode()).hexdigest()
+        headers = prelude(), tensor_cores.source()
+        text = hashlib.sha256(repr((headers, program.name, lines)).encode()).hexdigest()
         return f"{self.architecture} {nvrtc.version()} {text}"
 
     def compile(self, definition: KernelDefinition, options: Mapping[str, Any]) -> CompiledKernel:
         """The one option, `overlapping`, is for launches whose arrays overlap or are unaligned."""
         refuse_unknown_options("cuda", options, "overlapping")
-        program, record = lower_products(copy_program(program_of(definition))), None
+        program, record = (
+            tensor_cores.prepare_products(program_of(definition), self.capability),
+            None,
+        )
         apart = not options.get("overlapping")
         # A unit that cooperates with no other can simply stop at a fault.
         if any(isinstance(s, Inst) and s.op.collective for s in program.statements()):

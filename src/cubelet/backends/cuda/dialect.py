@@ -12,12 +12,13 @@ from functools import cache
 from importlib import resources
 
 from cubelet.backends.c_family.printer import Printer
+from cubelet.backends.cuda import tensor_cores
 from cubelet.backends.cuda.module import Extra
 from cubelet.backends.cuda.operations import APPROXIMATIONS, ATOMICS, EXACT, UNFUSED, Spelling
 from cubelet.backends.cuda.reports import PRINT_WORDS
 from cubelet.dtypes import AddressType, DType, bool_, f32, i32, i64, integer_type
 from cubelet.errors import Location
-from cubelet.ir import Access, Buffer, Const, Inst, Op, Program, Space, Value, bits_of
+from cubelet.ir import Access, Buffer, Const, Inst, Op, Product, Program, Space, Value, bits_of
 from cubelet.passes.intervals import contains, whole
 from cubelet.passes.ranges import Ranges
 
@@ -55,6 +56,7 @@ class CudaPrinter(Printer):
         self._restricted = restricted
         self._buffers = {buffer: f"b{k}" for k, buffer in enumerate(program.buffers)}
         self._line = ""
+        self._multiplies = any(isinstance(s, Product) for s in program.statements())
 
     def source(self) -> str:
         """The whole text. Afterwards `extras` and `shared_bytes` say what a launch must give."""
@@ -69,6 +71,7 @@ class CudaPrinter(Printer):
         ]
         lines = [
             prelude(),
+            *([tensor_cores.source()] if self._multiplies else []),
             *map(self._table, program.buffers_in(Space.CONSTANT)),
             f'extern "C" __global__ void __launch_bounds__({program.units})',
             f"{self.entry}({', '.join(parameters)}) {{",
@@ -189,6 +192,10 @@ class CudaPrinter(Printer):
         args = [self.name(arg) for arg in inst.args]
         if inst.op is Op.PRINT:
             self._print(inst)
+            return []
+        if isinstance(inst, Product):
+            buffers = [self._buffers[buffer] for buffer in inst.buffers]
+            self.emit(tensor_cores.call_of(inst, self.program.units, buffers, args))
             return []
         if inst.op is Op.PLANE_BALLOT:
             return [f"__ballot_sync({self.lanes}, {args[0]})", "0", "0", "0"]

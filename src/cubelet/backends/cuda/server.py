@@ -17,6 +17,7 @@ from cubelet.backends.cuda.lenders import LEGACY, Loan
 from cubelet.backends.cuda.module import Grid, Module
 from cubelet.backends.cuda.reports import FaultRecord, Faults, PrintLog
 from cubelet.backends.cuda.stream import Route, Streams
+from cubelet.backends.cuda.tensor_cores import exact_types
 from cubelet.backends.cuda.timing import DELAY, Stopwatch
 from cubelet.errors import OutOfMemoryError
 from cubelet.runtime.cache.task import compile_code
@@ -40,7 +41,9 @@ class CudaServer(ComputeServer):
         self.card = card
         self.compiler = compiler
         self.properties = DeviceProperties(
-            processors=card.processors, max_shared_memory=card.max_shared_memory - _OWN_SHARED
+            processors=card.processors,
+            max_shared_memory=card.max_shared_memory - _OWN_SHARED,
+            matrix_types=exact_types(compiler.capability),
         )
         self._context = Context(driver, card)
         with self._context:

@@ -43,6 +43,8 @@ class DeviceProperties:
     element_types: frozenset[DType] = frozenset(ELEMENT_TYPES)
     uses_host_memory: bool = False
     """Kernels work in place on host arrays, and a `Memory`'s handle is a host address."""
+    matrix_types: frozenset[DType] = frozenset()
+    """The operands that `cube_matmul` has special hardware for, such as tensor cores."""
 
 
 class ComputeServer(ABC):

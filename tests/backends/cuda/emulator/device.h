@@ -39,6 +39,19 @@ inline void ptx_min_NaN_f32(float& r, float a, float b) { r = a != a || b != b ?
 inline void ptx_max_NaN_f32(float& r, float a, float b) { r = a != a || b != b ? a + b : fmaxf(a, b); }
 inline void ptx_cvt_rzi_s32_f32(int& r, float x) { r = x != x ? 0 : fmin(fmax(x, -0x1p31), 0x1p31 - 1); }
 inline void ptx_cvt_rzi_u32_f32(unsigned& r, float x) { r = x != x ? 0 : fmin(fmax(x, 0), 0x1p32 - 1); }
+// To 10 bits of mantissa, with ties away from zero.
+inline void ptx_cvt_rna_tf32_f32(unsigned& r, float x) {
+  memcpy(&r, &x, sizeof r);
+  r = x != x ? 0x7fffe000 : (r + 0x1000) & ~0x1fffu;
+}
+#define MMA(shape, types, T, operation) \
+  inline void ptx_mma_sync_aligned_##shape##_row_col_##types( \
+      T& d0, T& d1, T& d2, T& d3, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) { \
+    Fragments own = {{&d0, &d1, &d2, &d3}, {a0, a1, a2, a3}, {b0, b1}}; \
+    emulated_warp(operation, 0xffffffff, (long long)&own, 0); \
+  }
+MMA(m16n8k16, f32_f16_f16_f32, float, MMA_F16) MMA(m16n8k16, f32_bf16_bf16_f32, float, MMA_BF16)
+MMA(m16n8k8, f32_tf32_tf32_f32, float, MMA_TF32) MMA(m16n8k32, s32_s8_s8_s32, int, MMA_S8)
 
 template <class T> T emulated_reverse(T x) {
   T reversed = 0;

@@ -15,7 +15,7 @@ import pytest
 
 _HERE = Path(__file__).parent
 _CHECKS = "-fsanitize=signed-integer-overflow,shift-exponent,integer-divide-by-zero,alignment"
-_ASM = re.compile(r'asm\("([\w.]+) [^"]*" *:(.*?\))\);')
+_ASM = re.compile(r'asm(?: volatile)?\("([\w.]+) [^"]*" *:(.*?\))\);')
 _ARENA = re.compile(r"extern __shared__ (?:__align__\(\d+\) )?(\w+) (\w+)\[\];")
 _serials = itertools.count()
 
@@ -41,7 +41,7 @@ def _scheduler():
 
 
 def _as_call(asm):
-    operands = re.findall(r'"=?\w"\((\w+)\)', asm[2])
+    operands = re.findall(r'"[=+]?\w"\(([\w\[\]]+)\)', asm[2])
     return f"ptx_{asm[1].replace('.', '_')}({', '.join(operands)});"
 
 

@@ -125,6 +125,8 @@ long long warp_result(const Fibre* warp, int lane) {
   return own.mask >> source & 1 ? warp[source].value : 0x7ff5a5a57fa5a5a5;
 }
 
+#include "mma.h"
+
 struct SourceLocation { const char* file; unsigned line; };
 
 }  // namespace
@@ -159,8 +161,14 @@ long long emulated_warp(WarpOperation operation, unsigned mask, long long value,
     if (mask >> k & 1)
       complete = other.state == IN_WARP && other.mask == mask && other.operation == operation;
   }
+  const bool multiplies = operation >= MMA_F16;
+  if (complete && multiplies) {
+    Fragments* fragments[32];
+    for (int k = 0; k < 32; k++) fragments[k] = (Fragments*)warp[k].value;
+    multiply_fragments(operation, fragments);
+  }
   for (int k = 0; k < 32 && complete; k++)
-    if (mask >> k & 1) warp[k].result = warp_result(warp, k), warp[k].state = READY;
+    if (mask >> k & 1) warp[k].result = multiplies ? 0 : warp_result(warp, k), warp[k].state = READY;
   emulated_yield();
   return own.result;
 }
