@@ -8,7 +8,6 @@ pytest.importorskip("cuda.bindings")
 import cubelet as cb
 from cubelet.backends.cuda import nvrtc
 from cubelet.backends.cuda.compiler import GENERATED_FLAGS
-from tests.devices import TEST_DEVICES, open_device
 from tests.products.operands import LAYOUTS, assert_is_product, laid_out, numbers
 
 
@@ -49,14 +48,6 @@ def test_an_older_gpu_gets_ordinary_units():
     assert not instructions(exact, cb.f16, "sm_75")
 
 
-@pytest.fixture(params=[name for name in TEST_DEVICES if "cuda" in name])
-def gpu(request):
-    client = open_device(request.param)
-    if not client.properties.matrix_types:
-        pytest.skip("this GPU is older than sm_80")
-    return client
-
-
 @pytest.mark.parametrize(
     ("dtype", "units", "layouts"),
     [(cb.bf16, 256, "CCC"), (cb.f16, 150, "FFF"), (cb.i8, 64, "CCF"), (cb.i8, 32, "FFC")],
@@ -72,6 +63,8 @@ def test_aligned_and_ragged_tiles_are_right_whichever_way_they_lie(gpu, dtype, u
 
 
 def test_tf32_rounds_each_operand_to_ten_bits(gpu):
+    if not gpu.properties.matrix_types:
+        pytest.skip("this GPU is older than sm_80")
     a, b = numbers(np.random.default_rng(1), cb.f32, (2, 40, 40))
     out = cb.empty((40, 40), cb.f32, device=gpu)
     fast[1, 128](cb.asarray(a, device=gpu), cb.asarray(b, device=gpu), out)
