@@ -25,6 +25,7 @@ MODULES = [
     "textbook",
     "kmeans",
     "reductions",
+    "products",
     "latency",
     "calls",
     "ufuncs",

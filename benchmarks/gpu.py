@@ -35,7 +35,7 @@ CALLS = 10
 SLOW_CALL = 0.02
 """A call that takes more seconds than this is not repeated."""
 LAUNCHES = 200
-ROW = 4096
+ROW = PRODUCT = 4096
 COPY = "copy"
 
 Run = Callable[[], Any]
@@ -323,6 +323,32 @@ def reduction_verdicts(results: Sequence[Result]) -> Iterator[Verdict]:
         )
 
 
+# Products.
+
+
+def product_case(dtype: Any, rng: np.random.Generator) -> Case:
+    """Small integers, whose products are exact in every type."""
+    a, b = (x.astype(dtype.dtype) for x in rng.integers(-2, 3, (2, PRODUCT, PRODUCT), np.int8))
+    result = cb.i32 if dtype is cb.i8 else dtype
+    ga, gb = cb.asarray(a, device=DEVICE), cb.asarray(b, device=DEVICE)
+    out = cb.empty(a.shape, result, device=DEVICE)
+    agrees = close_to(a[::61].astype(np.float64) @ b.astype(np.float64), 2**-8)
+
+    def pytorch() -> Run:
+        x, y = in_torch(ga), in_torch(gb)
+        import torch
+
+        return functools.partial(torch._int_mm if dtype is cb.i8 else torch.mm, x, y)
+
+    makers = {OURS: lambda: lambda: cb.matmul(ga, gb, out, dtype=result), "cuBLAS": pytorch}
+    return Case([timed(name, make, lambda x: agrees(x[::61])) for name, make in makers.items()])
+
+
+def product_row(dtype: Any) -> Row:
+    title, case = f"{dtype} {PRODUCT}x{PRODUCT}", functools.partial(product_case, dtype)
+    return Row(f"gpu-matmul-{dtype}", title, case, [Target(0.5)] if dtype is cb.bf16 else [])
+
+
 LEVEL = [Target(0.95, "Triton")]
 GROUPS = [
     Group(
@@ -342,6 +368,12 @@ GROUPS = [
         "Reductions of 1 GiB on an NVIDIA GPU",
         [reduction_row(*row) for row in REDUCTIONS],
         reduction_verdicts,
+        by_default=False,
+    ),
+    Group(
+        "gpu-products",
+        "Matrix products on an NVIDIA GPU, beside cuBLAS through PyTorch",
+        [product_row(dtype) for dtype in (cb.bf16, cb.f16, cb.i8, cb.f32)],
         by_default=False,
     ),
 ]

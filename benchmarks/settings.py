@@ -14,6 +14,9 @@ HASWELL = {
     "NUMBA_CPU_NAME": "haswell",
     # Left unset, this would be every feature of the host.
     "NUMBA_CPU_FEATURES": "",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
 }
 
 

@@ -28,8 +28,8 @@ ARCHITECTURE = {
     "tie_word_embeddings": True,
 }
 UNITS = 128
-PANEL = 32
-TOKENS_PER_UNIT = 8
+PANEL = 64
+TOKENS_PER_CUBE = 48
 WORDS_PER_TABLE = 1 << 14
 """The vocabulary is kept in pieces, since some GPUs bind at most 128 MiB for an argument."""
 
@@ -71,17 +71,15 @@ def gelu(x):
 
 @cb.kernel
 def linear(x, layer, out, tile: cb.Comptime[int], activation, accumulate: cb.Comptime[bool]):
-    """A unit makes one output for each of `tile` tokens, and so uses each weight that often."""
-    panel, group, lane = cb.CUBE_POS_Y, cb.CUBE_POS_X, cb.UNIT_POS
-    rows = [x[min(group * tile + r, len(x) - 1)] for r in range(tile)]
-    sums = cb.Vector[cb.f32, tile](0)
-    for k, weight in enumerate(layer.panels[panel, :, lane]):
-        sums += weight * cb.Vector([row[k] for row in rows])
+    """A cube multiplies `tile` tokens by one panel. Then each unit finishes one column."""
+    panel, top = cb.CUBE_POS_Y, cb.CUBE_POS_X * tile
+    tokens = x[top : top + tile]
+    sums = cb.shared(cb.f32, (tile, PANEL))[: len(tokens)]
+    cb.cube_matmul(tokens, layer.panels[panel], sums)
 
-    column = panel * PANEL + lane
-    for r, total in enumerate(sums):
-        t = group * tile + r
-        if t < len(x) and column < len(layer.bias):
+    column = panel * PANEL + cb.UNIT_POS
+    if column < len(layer.bias):
+        for t, total in enumerate(sums[:, cb.UNIT_POS], top):
             value = total + layer.bias[column]
             if activation is not None:
                 value = activation(value)
@@ -178,7 +176,7 @@ class GPT2:
 
     def project(self, x, layer, out=None, activation=None, accumulate=False) -> cb.DeviceArray:
         out = self.empty(len(x), len(layer.bias)) if out is None else out
-        tile = 1 if len(x) == 1 else TOKENS_PER_UNIT
+        tile = 1 if len(x) == 1 else TOKENS_PER_CUBE
         cubes = (math.ceil(len(x) / tile), len(layer.panels))
         linear[cubes, PANEL](x, layer, out, tile, activation, accumulate)
         return out

@@ -13,6 +13,7 @@ short, but the launch must end: a loop may not spin on the zeros that bad loads 
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -125,6 +126,14 @@ class Product(Inst):
     @property
     def adds(self) -> Value:
         return self.args[12]
+
+    @property
+    def most_outputs(self) -> float:
+        """A bound on the size of `out`, which guides guesses at speed."""
+        rows, columns = (v.value if isinstance(v, Const) else math.inf for v in self.args[:2])
+        return float(
+            min(rows * columns if rows and columns else 0, self.buffers[2].length or math.inf)
+        )
 
     @property
     def accumulator(self) -> DType:

@@ -5,7 +5,6 @@ Runs before `settle`. Afterwards the only `Product`s are those that the back end
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from cubelet.dtypes import f32
@@ -56,7 +55,7 @@ def _define(builder: Builder, product: Product) -> None:
         Array(x.buffer, x.buffer.name, shape, (x.down, x.across), offset=x.offset)
         for x, shape in zip(product.matrices, shapes, strict=True)
     ]
-    block = _block_shape(rows, columns, builder.program.units)
+    block = _block_shape(product, builder.program.units)
     start = len(builder.block)
     with calling(builder, f32) as emit:
         emit(products.product, [*views, Scalar(product.adds), product.accumulator, *block], {})
@@ -67,10 +66,12 @@ def _define(builder: Builder, product: Product) -> None:
             statement.rank, statement.site = 0, -1
 
 
-def _block_shape(rows: Value, columns: Value, units: int) -> tuple[int, int]:
+def _block_shape(product: Product, units: int) -> tuple[int, int]:
     """The largest block that leaves no unit idle, as far as the sizes are known."""
-    m, n = (size.value if isinstance(size, Const) else math.inf for size in (rows, columns))
-    height, width = (int(max(min(size, _WIDEST_BLOCK), 1)) for size in (m, n))
-    while height * width > 1 and m * n < units * height * width:
+    height, width = (
+        max(min(size.value, _WIDEST_BLOCK), 1) if isinstance(size, Const) else _WIDEST_BLOCK
+        for size in product.sizes[:2]
+    )
+    while height * width > 1 and product.most_outputs < units * height * width:
         height, width = (height // 2, width) if height > width else (height, width // 2)
     return height, width

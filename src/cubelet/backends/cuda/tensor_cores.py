@@ -8,7 +8,7 @@ from importlib import resources
 from typing import NamedTuple
 
 from cubelet.dtypes import DType, bf16, f16, f32, i8, u32
-from cubelet.ir import Buffer, Const, Product, Program, Space, accumulator_of
+from cubelet.ir import Buffer, Product, Program, Space, accumulator_of
 from cubelet.ir.rewrite import copy_program
 from cubelet.passes.products import lower_products
 
@@ -61,14 +61,14 @@ def prepare_products(program: Program, capability: int) -> Program:
 
 
 def _layout(product: Product, units: int, most_words: int | None = None) -> _Layout:
-    """The largest that the cube has warps for, unless a smaller one covers the whole product."""
+    """The largest that the cube has warps for, unless the product would fill under half of it."""
     fitting = [
         layout
         for layout in _LAYOUTS
         if _WARP * layout.warps_down * layout.warps_across <= units
         and layout.staged_words <= (most_words or layout.staged_words)
     ]
-    is_small = all(isinstance(size, Const) and size.value <= 64 for size in product.sizes[:2])
+    is_small = product.most_outputs < 64 * 128
     return fitting[1] if is_small and fitting[0] is _LAYOUTS[0] else fitting[0]
 
 
