@@ -3,7 +3,7 @@
 #
 #   scripts/gpu_check.sh [REPORT_DIRECTORY]
 #
-# Each stage has a time limit, and together they come to under 8 minutes. The report is report.md,
+# Each stage has a time limit, and together they come to under 9 minutes. The report is report.md,
 # beside each stage's log. PYTHON names the interpreter. DEVICE=emulated-cuda rehearses the script
 # with no GPU, and ONLY='test_planes or test_atomics' narrows the tests as pytest's -k does.
 # LIMIT gives every stage that many seconds.
@@ -64,7 +64,7 @@ import cubelet
 assert cubelet.full(1, 7, device='cuda').item() == 7" || return
     for tool in memcheck racecheck synccheck; do
         stage "$tool" 180 "${sanitizer[@]}" --tool "$tool" "${pytest[@]}" --device "$device" \
-            -m core -k "$on_device" tests/cooperation tests/backends/cuda &
+            -m core -k "$on_device" tests/cooperation tests/products tests/backends/cuda &
     done
     wait
 }
@@ -82,12 +82,16 @@ assert '$device' != 'cuda' or 'software' not in name, f'{name} is not the GPU'" 
 checks() {
     local own=("${pytest[@]}" --device "$device") backend=tests/backends/cuda
     stage suite 195 "${own[@]}" -n "$workers" --continue-on-collection-errors \
-        -k "$on_device and not test_fuzz$only" --ignore "$backend" tests &
+        -k "$on_device and not test_fuzz$only" --ignore "$backend" --ignore tests/products tests &
     stage fuzzer 195 "$python" -m tests.fuzz --device "$device" --count "${KERNELS:-150}" \
         --shrink 10 --out "$out" &
-    stage backend 195 "${own[@]}" -k "$on_device and not test_libraries$only" "$backend" &
+    stage backend 195 "${own[@]}" -k "$on_device and not test_libraries$only" \
+        --ignore "$backend/test_tensor_cores.py" "$backend" &
     # This needs no GPU, but this machine's NVRTC may not be the one that CI has.
     stage machine-code 195 "${own[@]}" -k "test_machine_code$only" "$backend/test_machine_code.py" &
+    # Besides the products on the device, this finds tensor cores in the code for sm_80 and sm_90.
+    stage products 195 "${own[@]}" -k "($on_device or sm_80 or sm_90)$only" \
+        tests/products "$backend/test_tensor_cores.py" tests/examples/test_attention.py &
     webgpu &
     if [[ $device == cuda ]]; then sanitizers; else skip compute-sanitizer "it needs a GPU"; fi
     wait
@@ -98,8 +102,10 @@ checks() {
         stage driver 15 "${own[@]}" "$backend/test_libraries.py" -k driver
         stage benchmarks 150 "$python" -m benchmarks gpu-kernels gpu-reductions --quick \
             --json "$out/benchmarks.json"
+        stage product-times 45 "$python" -m benchmarks gpu-products --quick \
+            --json "$out/products.json"
     else
-        for name in streams graphs driver benchmarks; do skip "$name" "it needs a GPU"; done
+        for name in streams graphs driver benchmarks product-times; do skip "$name" "it needs a GPU"; done
     fi
 }
 
@@ -120,7 +126,7 @@ print(client.name, client.runtime.autotune_driver_fingerprint(client))
     cat "$scratch/rows"
     echo
     grep -hE '^(FAILED|ERROR) ' "$out"/*.log | sed 's/^/- /'
-    grep -q '^| benchmarks | not run' "$scratch/rows" || cat "$out/benchmarks.log" 2>/dev/null
+    grep -q '^| benchmarks | not run' "$scratch/rows" || cat "$out"/{benchmarks,product-times}.log 2>/dev/null
 } >"$out/report.md"
 echo "Wrote $out/report.md after $SECONDS s"
 ! grep -qF '**failed**' "$scratch/rows"

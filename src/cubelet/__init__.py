@@ -34,6 +34,7 @@ __version__ = "0.1.0"
 
 # These are loaded on first use, to keep `import cubelet` quick.
 if TYPE_CHECKING:
+    from cubelet.algorithms.matmul.function import matmul
     from cubelet.algorithms.ufuncs.ufunc import ufunc
     from cubelet.reductions import (
         Reduction,
@@ -106,6 +107,7 @@ _LAZY = {
     "random_": "stdlib.philox",
     "autotune": "tune",
     "bucket": "tune",
+    "matmul": "algorithms.matmul.function",
     "ufunc": "algorithms.ufuncs.ufunc",
 }
 """The module of each name that starts so. The rest are in `reductions`."""
@@ -160,6 +162,7 @@ __all__ = [
     "launch_arg",
     "logsumexp",
     "map",
+    "matmul",
     "max",
     "max_abs",
     "mean",

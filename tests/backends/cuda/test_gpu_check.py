@@ -30,5 +30,5 @@ def test_a_slow_stage_keeps_its_failures_and_a_refused_sanitizer_is_no_failure(t
     assert "| fuzzer | **failed**: not done in 2 s" in report
     assert "- FAILED early_test" in report
     assert "| compute-sanitizer | not run | | Device not supported |" in report
-    for stage in ("webgpu", "machine-code", "graphs", "driver"):
+    for stage in ("webgpu", "machine-code", "products", "product-times", "graphs", "driver"):
         assert f"| {stage} | passed |" in report

@@ -15,10 +15,10 @@ from numpy.lib.stride_tricks import as_strided
 from cubelet.algorithms import layout
 from cubelet.algorithms.elementwise import Formula, Source, common_shape, working_float
 from cubelet.algorithms.layout import index_view, restrided
+from cubelet.algorithms.promotion import result_type
 from cubelet.algorithms.reduce.accumulation import expand_for_types
 from cubelet.algorithms.reduce.checks import dtype_of
 from cubelet.algorithms.ufuncs.kernels import study_results
-from cubelet.algorithms.ufuncs.operators import result_type
 from cubelet.dtypes import DType, bf16, f16
 from cubelet.runtime import BufferView
 from cubelet.runtime.memory.views import broadcast

@@ -17,8 +17,8 @@ from cubelet.algorithms.layout import restrided
 from cubelet.algorithms.matmul import kernels
 from cubelet.algorithms.matmul.kernels import Reader, Tiling
 from cubelet.algorithms.matmul.problem import Operand, Problem
+from cubelet.algorithms.promotion import result_type
 from cubelet.algorithms.reduce.accumulation import kernel_of
-from cubelet.algorithms.ufuncs.operators import result_type
 from cubelet.array import DeviceArray
 from cubelet.dtypes import DType
 from cubelet.ir import accumulator_of

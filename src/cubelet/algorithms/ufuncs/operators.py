@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +10,14 @@ import numpy as np
 
 from cubelet import language as cb
 from cubelet.algorithms import containers
-from cubelet.algorithms.elementwise import Mapped, flatten, map
+from cubelet.algorithms.elementwise import Mapped, flatten
+from cubelet.algorithms.matmul.function import product
 from cubelet.algorithms.memo import Memo
-from cubelet.algorithms.reduce import functions
+from cubelet.algorithms.promotion import result_type
 from cubelet.algorithms.ufuncs.calls import Caller
 from cubelet.algorithms.ufuncs.schedule import Options
-from cubelet.array import DeviceArray, asarray
-from cubelet.dtypes import DType, as_dtype, bf16, bool_, c64, c128, f16, f32, f64
+from cubelet.array import DeviceArray
+from cubelet.dtypes import DType, bool_, f32
 from cubelet.frontend import func
 
 
@@ -46,22 +46,11 @@ class _Operation:
 _FIXED_EXPONENTS = (-1, 0.5, 2, 3)
 
 
-def _result_type(ufunc: np.ufunc, types: tuple[DType | type, ...], has_f64: bool) -> DType:
-    """NumPy's, but a device that lacks `f64` makes do with `f32`."""
-    has_bf16 = any(t is bf16 for t in types)
-    # `bf16` promotes as `f16` does, and the two together need `f32`.
-    known = [(f16 if t is bf16 else t).dtype if isinstance(t, DType) else t for t in types]
-    found = as_dtype(ufunc.resolve_dtypes((*known, None))[-1])
-    if has_bf16 and found is f16:
-        return f32 if any(t is f16 for t in types) else bf16
-    return found if has_f64 else {f64: f32, c128: c64}.get(found, found)
-
-
 @functools.lru_cache(maxsize=1024)
 def _operation(
     ufunc: np.ufunc, types: tuple[DType | type, ...], has_f64: bool, exponent: float | None
 ) -> tuple[Caller, _Operation]:
-    result = _result_type(ufunc, types, has_f64)
+    result = result_type(ufunc, types, has_f64)
     computed = types[0] if ufunc is np.absolute and isinstance(types[0], DType) else result
     operation = _Operation(ufunc, f32 if computed.is_half else computed, result, exponent)
     return Caller(Options(ufunc.__name__)), operation
@@ -79,7 +68,7 @@ def compute(ufunc: np.ufunc, operands: tuple[Any, ...], out: DeviceArray | None 
     """`ufunc` of `DeviceArray`s and numbers, on their device."""
     first, last = operands[0], operands[-1]
     if ufunc is np.matmul:
-        return _matmul(first, last, out)
+        return product(first, last, out, None)
     has_f64 = (first if isinstance(first, DeviceArray) else last).client.target.has_f64
     types = tuple([_type_of(operand) for operand in operands])
     is_fixed = ufunc is np.power and type(last) in (int, float) and last in _FIXED_EXPONENTS
@@ -90,30 +79,6 @@ def compute(ufunc: np.ufunc, operands: tuple[Any, ...], out: DeviceArray | None 
     number = operation.computed.type
     operands = tuple([x if isinstance(x, DeviceArray) else number(x) for x in operands])
     return caller.call(operation, operands, out, None)
-
-
-@functools.cache
-def _product_in(dtype: DType) -> Callable[[Any, Any], Any]:
-    return _Operation(np.multiply, f32 if dtype.is_half else dtype, f32 if dtype.is_half else dtype)
-
-
-def _matmul(a: Any, b: Any, out: DeviceArray | None) -> Any:
-    """A sum over a `cb.map` of products, so no temporary holds them."""
-    if not all(isinstance(x, DeviceArray) and x.ndim for x in (a, b)):
-        raise ValueError("matmul: an operand has no axes; use * to scale an array")
-    rows, columns = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
-    if rows.shape[-1] != columns.shape[-2]:
-        raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not line up")
-    dtype = _result_type(np.multiply, (a.dtype, b.dtype), a.client.target.has_f64)
-    products = map(_product_in(dtype), rows[..., None], columns[..., None, :, :])
-    total = functions.any(products, -2) if dtype.is_bool else functions.sum(products, -2)
-    every = slice(None)
-    result = asarray(total, dtype)[..., every if a.ndim > 1 else 0, every if b.ndim > 1 else 0]
-    if out is None:
-        return result
-    if result.shape != out.shape:
-        raise ValueError(f"matmul: the product has the shape {result.shape}, not {out.shape}")
-    return compute(np.multiply, (result, True), out)
 
 
 _callers: Memo[Caller] = Memo(1024)
