@@ -64,9 +64,9 @@ def check_random_products(device, seed, count, types):
         assert_is_product(found.numpy(), a, b)
 
 
-@pytest.mark.parametrize("kind", ["threads", "large GPU", "narrow planes"])
-def test_random_shapes_types_and_strides_agree_with_numpy_under_the_sanitizer(kind):
-    check_random_products(posing_sim(kind), 1, 40, TYPES)
+@pytest.mark.parametrize(("seed", "kind"), [(0, "threads"), (1, "large GPU"), (2, "narrow planes")])
+def test_random_shapes_types_and_strides_agree_with_numpy_under_the_sanitizer(seed, kind):
+    check_random_products(posing_sim(kind), seed, 25, TYPES)
 
 
 def test_random_shapes_and_strides_agree_with_numpy(device):

@@ -66,7 +66,7 @@ def product(a: Any, b: Any, out: Any, dtype: Any) -> Any:
         return product(a, b, out[0], dtype)
     if out is not None and (not is_array(out) or isinstance(out, np.generic)):
         raise TypeError("return arrays must be of ArrayType")
-    if is_awkward(out) and out.flags.writeable:
+    if isinstance(out, np.ndarray) and is_awkward(out) and out.flags.writeable:
         native = np.empty(out.shape, out.dtype.newbyteorder("="))
         np.copyto(out, product(a, b, native, dtype))
         return out
@@ -87,7 +87,7 @@ def _schedule(builder: GraphBuilder, sources: list[Source], out: Any, dtype: Any
         launcher.follow(sources[0].client)
         launcher.follow(owner)
         launcher.client()
-    checked = check_call(*sources, given, dtype)
+    checked = check_call(sources[0], sources[1], given, dtype)
     finish: Call = _unchanged, out
     if given is None:
         order = tuple(range(len(checked.shape)))

@@ -81,10 +81,10 @@ def _fill(tile: Any, element: Any) -> None:
 @func
 def _cube_index(counts: Any) -> Any:
     """This cube's index in a grid of the given shape."""
-    rest, index = cb.CUBE_POS, ()
+    index = [cb.CUBE_POS]
     for count in counts[:0:-1]:
-        rest, index = rest // count, (rest % count, *index)
-    return (rest, *index)
+        index = [*divmod(index[0], count), *index[1:]]
+    return tuple(index)
 
 
 @func
