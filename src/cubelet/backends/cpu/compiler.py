@@ -66,7 +66,7 @@ class CpuCompiler(Compiler):
         from cubelet.backends.cpu.codegen import generate
 
         settled = self._settle(program)
-        metadata: dict[str, Any] = {}
+        metadata: dict[str, Any] = {"digest": "", "has_rivals": False, "unit_nanoseconds": 0}
         if mapping is None:
             best, *others = self._rank(settled).estimates
             mapping = best.mapping
@@ -74,7 +74,7 @@ class CpuCompiler(Compiler):
             metadata = {
                 "digest": hashlib.sha256(name.encode()).hexdigest(),
                 "has_rivals": bool(others),
-                "step_nanoseconds": best.step_nanoseconds,
+                "unit_nanoseconds": best.unit_nanoseconds,
             }
         generated = generate(settled, _TARGET, self.machine.features, mapping)
         binary = llvm.object_code(generated.text, self.machine)

@@ -14,7 +14,8 @@ import time
 from dataclasses import dataclass, field
 
 from cubelet import config
-from cubelet.backends.cpu.mapping import MANY_PER_THREAD, Mapping, shape_in, situation_of
+from cubelet.backends.cpu.mapping import MANY_PER_THREAD, Mapping, situation_of
+from cubelet.backends.cpu.rows import Row
 from cubelet.backends.cpu.variants import Variant, Variants
 from cubelet.ir import Program
 from cubelet.runtime.cache.disk import keep_note, read_note
@@ -43,13 +44,19 @@ class _Trial:
 class Contest:
     """Times are in seconds. A race between threads can only spoil a measurement."""
 
-    def __init__(self, variants: Variants, first: Program, name: object) -> None:
-        """`first` is the program as it was first compiled. `name` tells this class from others."""
+    def __init__(
+        self, variants: Variants, first: Program, name: object, is_sized_anew: bool
+    ) -> None:
+        """`first` is the program as it was first compiled. `name` tells this class from others.
+
+        `is_sized_anew` says that the arrays which it scatters to are not as they were then.
+        """
+        self._is_sized_anew = is_sized_anew
         self._variants, self._first = variants, first
         self._key = "mapping", variants.metadata["digest"], repr(name)
         self.variant = variants.first
         self.reason = "the cost model chose it"
-        self.step_nanoseconds: float = variants.metadata["step_nanoseconds"]
+        self.unit_nanoseconds: float = variants.metadata["unit_nanoseconds"]
         self._is_reviewed = not variants.metadata["has_rivals"]
         self._spent = 0.0
         self._due = FOREVER if self._is_reviewed else _WORTH_A_REVIEW
@@ -66,14 +73,18 @@ class Contest:
     def spend(self, seconds: float) -> None:
         self._spent += seconds
 
-    def choose(self, launch: Program, is_sized_anew: bool) -> Variant:
-        """The variant for a launch. `launch` is the program, with that for its example."""
+    @property
+    def is_new(self) -> bool:
+        return not self._spent
+
+    def choose(self, row: Row) -> Variant:
+        """The variant for a launch."""
         if not self._is_reviewed:
-            is_large = math.prod(shape_in(launch)) >= MANY_PER_THREAD * thread_count()
+            is_large = row.units >= MANY_PER_THREAD * thread_count()
             if is_large or self._spent >= self._due:
-                self._review(launch, is_sized_anew)
+                self._review(row.program)
         elif self._trial is None and self._spent >= self._due:
-            self._challenge(launch)
+            self._challenge(row.program)
         trial = self._trial
         return trial.rival if trial and len(trial.times[0]) <= len(trial.times[1]) else self.variant
 
@@ -91,7 +102,7 @@ class Contest:
             if is_hopeless or is_enough or turns >= _MOST_TURNS:
                 self._judge(trial)
 
-    def _review(self, launch: Program, is_sized_anew: bool) -> None:
+    def _review(self, launch: Program) -> None:
         """The first variant may have been made for another kind of launch."""
         self._is_reviewed, threads = True, thread_count()
         self._due = self._spent + self._variants.compile_seconds / SHARE
@@ -101,13 +112,15 @@ class Contest:
             self._due *= 10  # The data may differ, so it is measured again, but seldom.
             self._adopt(Mapping(**note["mapping"]), launch, note["reason"])
             return
-        if is_sized_anew or situation_of(launch, threads) != situation_of(self._first, threads):
+        if self._is_sized_anew or situation_of(launch, threads) != situation_of(
+            self._first, threads
+        ):
             estimates = self._variants.compiler.rank(launch).estimates
             times = {estimate.mapping: estimate.nanoseconds for estimate in estimates}
             best = estimates[0]
             if times.get(self.variant.mapping, math.inf) > _WORTH_A_COMPILE * best.nanoseconds:
                 self._adopt(best.mapping, launch, self.reason)
-                self.step_nanoseconds = best.step_nanoseconds
+                self.unit_nanoseconds = best.unit_nanoseconds
 
     def _challenge(self, launch: Program) -> None:
         start = time.perf_counter()

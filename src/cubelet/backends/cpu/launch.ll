@@ -40,7 +40,8 @@ refused:
 weigh:
   ; A brief launch keeps the GIL. If no other has claimed an array, none can until it is done.
   %estimate = call i64 @estimate(ptr %variant, i64 %steps)
-  %brief = icmp ult i64 %estimate, $BRIEF
+  %limit = load i64, ptr %variant->brief
+  %brief = icmp ult i64 %estimate, %limit
   %claims = load i64, ptr %pool->claims
   %unclaimed = icmp eq i64 %claims, 0
   %alone = and i1 %brief, %unclaimed

@@ -45,7 +45,7 @@ class Situation(NamedTuple):
         return self == Situation()
 
 
-def number_in(program: Program, value: Value) -> int:
+def _number_in(program: Program, value: Value) -> int:
     """A constant, or a parameter's value in the program's example."""
     if isinstance(value, Const):
         return int(value.value)
@@ -53,14 +53,16 @@ def number_in(program: Program, value: Value) -> int:
     return next((int(number) for parameter, number in pairs if parameter.value is value), _LONG)
 
 
-def shape_in(program: Program) -> list[int]:
+def _shape_in(program: Program) -> list[int]:
     """The shape of the example's `forall`, if it is one."""
-    return [number_in(program, extent) for extent in program.forall.shape] if program.forall else []
+    return (
+        [_number_in(program, extent) for extent in program.forall.shape] if program.forall else []
+    )
 
 
 def situation_of(program: Program, threads: int) -> Situation:
     """That of the program's example. Launches that no mapping tells apart share one."""
-    shape = shape_in(program)
+    shape = _shape_in(program)
     if not shape:
         return Situation()
     each = -(-math.prod(shape) // threads)

@@ -48,7 +48,8 @@ start:
 
 weigh:
   %total = call i64 @estimate(ptr %variant, i64 %steps)
-  %brief = icmp ult i64 %total, $BRIEF
+  %brief_limit = load i64, ptr %variant->brief
+  %brief = icmp ult i64 %total, %brief_limit
   br i1 %brief, label %at_once, label %plan
 
 at_once:

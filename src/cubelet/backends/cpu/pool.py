@@ -18,19 +18,21 @@ from typing import Any
 
 from cubelet import config
 from cubelet.backends.cpu import abi, float_mode, native, openmp
+from cubelet.backends.cpu.claims import Claims
 from cubelet.backends.cpu.machine import find_machine
-from cubelet.backends.cpu.scatter import Claims
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.threads import thread_count
 
 MAX_THREADS = 512
 UNKNOWN_COST = 1 << 32
 """The cost that a kernel is given when nothing bounds its steps' time."""
+BRIEF, BRIEF_UNLOCKED = 20_000, 100_000
+"""A launch that should take fewer nanoseconds is one call, with the GIL held. Sharing one that has
+no locked atomics costs more."""
 CHUNK_UNITS = 1 << 20
 """Cheap steps may be followed by dear ones, so a chunk's length is bounded as well as its time."""
 
 _TIMES = {  # In nanoseconds.
-    "BRIEF": 20_000,  # A launch that should take less is one call, with the GIL held.
     "GRAIN": 10_000,  # The least work that is worth a thread.
     "CHUNK_TIME": 200_000,
     "SPIN_TIME": 100_000,
@@ -46,7 +48,9 @@ PRINTER: ContextVar[Callable[[int, int], None]] = ContextVar("printer")
 class Variant(ctypes.Structure):
     """A kernel's code for one mapping. `fallback` is that for arrays which overlap, once made."""
 
-    _fields_ = native.words("entry plan scratch_bytes step_cost longest_chunk has_atomics fallback")
+    _fields_ = native.words(
+        "entry plan scratch_bytes step_cost brief longest_chunk has_atomics fallback"
+    )
 
 
 class Choice(ctypes.Structure):
@@ -103,7 +107,7 @@ class _Worker(ctypes.Structure):
 
 
 class _State(ctypes.Structure):
-    """`claims` counts the launches with atomics that are under way: see `scatter.py`."""
+    """`claims` counts the launches with atomics that are under way: see `claims.py`."""
 
     _fields_ = (
         *native.words("busy threads main_thread claims"),
@@ -114,9 +118,8 @@ class _State(ctypes.Structure):
 class Pool:
     def __init__(self) -> None:
         self.state = _State(main_thread=threading.main_thread().ident)
-        self.least_claims = int("t" in getattr(sys, "abiflags", ""))
-        """Without a GIL, even a brief launch has to make a claim."""
-        self.claims = Claims(self)
+        self.claims = Claims(self._count_claims)
+        self._count_claims(0)
         self._resize()
         records = {"pool": _State, "worker": _Worker, "job": _Job, "share": _Share, "code": Code}
         records |= {"variant": Variant, "choice": Choice, "plan": _Plan, "poller": _Poller}
@@ -145,11 +148,15 @@ class Pool:
 
     def _resize(self) -> None:
         self.state.threads = min(thread_count(), MAX_THREADS)
-        self.state.claims = max(self.state.claims, self.least_claims)
+
+    def _count_claims(self, count: int) -> None:
+        # Without a GIL, even a brief launch has to make a claim.
+        self.state.claims = count + ("t" in getattr(sys, "abiflags", ""))
 
     def _forget_workers(self) -> None:
         ctypes.memset(ctypes.addressof(self.state), 0, ctypes.sizeof(self.state))
         self.state.main_thread = threading.get_ident()
+        self._count_claims(0)
         self._resize()
 
 

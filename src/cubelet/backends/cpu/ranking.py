@@ -32,7 +32,8 @@ _CUBE_BIAS = 1.25
 class Estimate:
     mapping: Mapping
     nanoseconds: float
-    step_nanoseconds: float
+    unit_nanoseconds: float
+    """What one thread takes for a unit of a `forall`, or otherwise for a cube."""
 
 
 @dataclass(frozen=True)
@@ -119,16 +120,17 @@ def _estimates(
     row *= 1.3 if program.bytes_in(Space.LOCAL) * width > _FIRST_LEVEL_CACHE else 1
     row *= _CUBE_BIAS if in_cubes and width < min(LANES, length) else 1
     work = rows * row / _CYCLES_PER_NANOSECOND
+    each = work / rows / (1 if in_cubes and program.forall is None else length)
     share = math.ceil(steps / threads) / steps
     if not cycles.locks:
-        return [Estimate(mapping, work * share, work / steps)]
+        return [Estimate(mapping, work * share, each)]
     size = scatter.bytes_in(program, cycles.example.of)
     locks = cycles.locks * rows * length / width
     is_contended = threads > 1 and size < 1024 * threads
     lock_time = locks * (_CONTENDED_LOCK_CYCLES if is_contended else _LOCK_CYCLES * share)
-    found = [Estimate(mapping, work * share + lock_time / _CYCLES_PER_NANOSECOND, work / steps)]
+    found = [Estimate(mapping, work * share + lock_time / _CYCLES_PER_NANOSECOND, each)]
     if scatter.can_unlock(program):
         most = min(steps, threads) if scatter.private_operations(program) else 1
         time = scatter.divide_work(work, size, most)[0]
-        found.append(Estimate(Mapping(width, mapping.axis, locked=False), time, work / steps))
+        found.append(Estimate(Mapping(width, mapping.axis, locked=False), time, each))
     return found

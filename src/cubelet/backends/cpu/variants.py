@@ -79,6 +79,7 @@ class Variants:
             plan=library[abi.PLAN] if metadata["has_plan"] else 0,
             scratch_bytes=metadata["scratch_bytes"],
             step_cost=step_cost(None if self._prints else cost),
+            brief=pool.BRIEF if mapping.locked else pool.BRIEF_UNLOCKED,
             longest_chunk=pool.CHUNK_UNITS // max(units, 1 if mapping.axis is not None else 256),
             has_atomics=self._has_atomics or not mapping.locked,
         )

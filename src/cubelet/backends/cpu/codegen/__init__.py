@@ -75,7 +75,7 @@ def generate(
         plan, added = plan_program(settled, mapping, apart)
         plan = finish(plan, general, is_native)
         emit_plan(Plane(plan, target, features, Mapping(1), asm), slots | added)
-    cost = _cost(settled.root.body)
+    cost = _cost(settled.root.body, 100 if mapping.locked else 12)
     if cost is not None:
         cost = cost * 1000 * max(width, 4) // LANES * (1 if steps else -(-settled.units // width))
     return Generated(llvm.SCALAR * (width == 1) + asm.module(), scratch_bytes, cost, has_plan)
@@ -117,7 +117,7 @@ def _move_tiles(program: Program, target: TargetProperties, mapping: Mapping) ->
     return apart
 
 
-def _cost(block: Block) -> int | None:
+def _cost(block: Block, atomic: int) -> int | None:
     """Roughly the nanoseconds that 32 lanes take for a block, if its loops have fixed lengths."""
     total = 0
     for statement in block:
@@ -129,12 +129,12 @@ def _cost(block: Block) -> int | None:
         elif isinstance(statement, Product):
             return None
         elif isinstance(statement, Access):
-            total += 100 if statement.op in ATOMICS else 3 * statement.width
+            total += atomic if statement.op in ATOMICS else 3 * statement.width
         else:
             is_dear = isinstance(statement, Inst) and statement.args and statement.op not in CHEAP
             total += 16 if is_dear else 1
         for inner in blocks_of(statement):
-            cost = _cost(inner)
+            cost = _cost(inner, atomic)
             if cost is None:
                 return None
             total += repeats * cost
