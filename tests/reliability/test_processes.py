@@ -154,6 +154,27 @@ def test_ctrl_c_stops_a_long_launch(threads):
     assert run_script(script(body), threads) == "True 0\n"
 
 
+@pytest.mark.parametrize("endless", [0, 1])
+def test_ctrl_c_stops_an_endless_loop_on_any_thread(endless):
+    body = """
+        @cb.kernel(lanes=1)
+        def spin(counter, endless):
+            cb.atomic_add(counter, 0, 1)
+            while cb.atomic_load(counter, 0) < 2 or cb.ABSOLUTE_POS == endless:
+                pass
+
+        cb.set_num_threads(2)
+        counter = np.zeros(1, np.int64)
+        press_ctrl_c(after=lambda: when_busy(counter) or time.sleep(0.2))
+        try:
+            spin.forall(2)(counter, int(sys.argv[1]))
+        except KeyboardInterrupt:
+            check()
+            print(counter[0])
+    """
+    assert run_script(script(body), endless) == "2\n"
+
+
 @posix_only
 def test_a_signal_handler_may_launch_and_let_the_launch_go_on():
     body = """

@@ -1,6 +1,7 @@
 """What the code generator makes of common kernels, read from the LLVM IR and the assembly."""
 
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -119,4 +120,101 @@ def test_maths_and_halves_call_no_library(target):
 
     task = mixed.forall(10).task(X, X.astype(np.float16), X.astype(ml_dtypes.bfloat16))
     assembly = task.compile(target, {"source": "assembly"}).source
-    assert not re.search(r"^\s*(callq?|bl)\s", assembly, re.MULTILINE)
+    called = re.findall(r"^\s*(?:callq?|bl)\s+(\S+)", assembly, re.MULTILINE)
+    assert all(f"\n{name}:" in assembly for name in called)
+
+
+def loops_of(launch, *args):
+    """The loops of haswell's assembly that are one block each, and so have no check or mask."""
+    assembly = launch.task(*args).compile("cpu:haswell", {"source": "assembly"}).source
+    return [
+        m[0] for m in re.finditer(r"^(\.L\w+):.*\n(?:\s+[^j\s].*\n)+\s+j\w+\s+\1$", assembly, re.M)
+    ]
+
+
+@pytest.mark.parametrize("edge", ["guard", "clamp", "wrap"])
+def test_a_stencil_has_no_tests_away_from_its_edges(edge):
+    @cb.kernel
+    def smooth(x, out, edge: cb.Comptime[str]):
+        i, n = cb.ABSOLUTE_POS, len(x)
+        if edge == "guard":
+            if 0 < i < n - 1:
+                out[i] = x[i - 1] - x[i + 1]
+        elif edge == "clamp":
+            out[i] = x[max(i - 1, 0)] - x[min(i + 1, n - 1)]
+        else:
+            out[i] = x[(i - 1) % n] - x[(i + 1) % n]
+
+    steady = [loop for loop in loops_of(smooth.forall(1000), X, X, edge) if "vsubps" in loop]
+    assert steady and not any(re.search("gather|mask|div", loop) for loop in steady)
+
+
+def test_one_lane_leaves_a_units_own_loop_to_llvm():
+    @cb.kernel
+    def add_rows(x, out):
+        for j in range(x.shape[1]):
+            out[cb.ABSOLUTE_POS, j] = x[cb.ABSOLUTE_POS, j] + 1
+
+    assert any(re.search("vaddps.*ymm", loop) for loop in loops_of(add_rows.forall(1), GRID, GRID))
+
+
+def test_lanes_that_walk_their_own_rows_move_tiles():
+    @cb.kernel(lanes=8)
+    def running_sums(x, out):
+        total = 0.0
+        for j in range(x.shape[1]):
+            total += x[cb.ABSOLUTE_POS, j]
+            out[cb.ABSOLUTE_POS, j] = total
+
+    tiles = [loop for loop in loops_of(running_sums.forall(50), GRID, GRID) if "unpck" in loop]
+    assert tiles and not any("gather" in loop for loop in tiles)
+
+
+def test_bytes_of_an_image_are_summed_in_16_bit_lanes():
+    @cb.kernel
+    def average(image, out):
+        y, x, c = cb.grid_index()
+        out[y, x, c] = (int(image[y, x, c]) + image[y, x + 1, c] + image[y + 1, x, c]) >> 2
+
+    image = np.zeros((99, 99, 3), np.uint8)
+    (steady,) = (
+        loop for loop in loops_of(average.forall((98, 98, 3)), image, image) if "ymm" in loop
+    )
+    assert "vpaddw" in steady and not re.search("vpadd[dq]|vpmovzxb[dq]", steady)
+
+
+def test_floats_become_indices_in_32_bit_lanes():
+    @cb.kernel(lanes=8)
+    def look_up(x, table):
+        x[cb.ABSOLUTE_POS] = table[int(x[cb.ABSOLUTE_POS])]
+
+    assert "fptosi <8 x float> %" in (source := optimized(look_up.forall(1000), X, X))
+    assert re.search(r"fptosi <8 x float> \S+ to <8 x i32>", source)
+
+
+def test_a_thousand_unrolled_gathers_make_no_more_code_than_a_hundred():
+    @cb.kernel
+    def total(x, index, out, count: cb.Comptime[int]):
+        value = 0.0
+        for k in cb.unroll(range(count)):
+            value += x[index[k, cb.ABSOLUTE_POS]] * (k * k % 7)
+        out[cb.ABSOLUTE_POS] = value
+
+    x, out = np.arange(50.0), np.zeros(70)
+    index, sizes = np.random.default_rng(0).integers(0, 50, (1000, 70)), []
+    for count in (100, 1000):
+        total.forall(70)(x, index, out, count)
+        np.testing.assert_array_equal(out, np.arange(count) ** 2 % 7 @ x[index[:count]])
+        sizes.append(total.forall(70).task(x, index, out, count).compile("cpu").source.count("\n"))
+    assert sizes[1] < 1.2 * sizes[0]
+
+
+def test_a_fault_in_rerolled_lines_names_its_own_line(tmp_path):
+    lines = [f"    total += x[cb.ABSOLUTE_POS + {k}]\n" for k in range(100)]
+    path = tmp_path / "long.py"
+    path.write_text(f"def long(x, out):\n    total = 0.0\n{''.join(lines)}    out[0, 0] = total\n")
+    kernel = cb.kernel(runpy.run_path(str(path), {"cb": cb})["long"])
+    with pytest.raises(cb.KernelIndexError, match=r"(?s)long.py:63,.*POS \+ 60.*index 60 "):
+        kernel.forall(1)(X[:60], GRID)
+    with pytest.raises(cb.KernelIndexError, match=r"long.py:103,"):
+        kernel.forall(1)(X[:100], GRID[:0])

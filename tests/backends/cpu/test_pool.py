@@ -182,3 +182,28 @@ def test_cores_follow_affinity_and_quota(groups, files, expected, tmp_path, monk
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path) == expected
+
+
+def test_a_fault_stops_the_endless_loops_of_later_units(threads):
+    @cb.kernel(lanes=1)
+    def fail_or_spin(flag):
+        assert cb.ABSOLUTE_POS > 0, "the first"
+        while cb.atomic_load(flag, 0) == 0:
+            pass
+
+    with pytest.raises(cb.KernelAssertionError, match="the first"):
+        fail_or_spin.forall(7)(np.zeros(1, np.int32))
+
+
+@pytest.mark.parametrize("lanes", [1, 32])
+def test_listening_for_signals_leaves_a_long_loops_values_alone(lanes):
+    @cb.kernel(lanes=lanes)
+    def count(x, turns):
+        a, b, turn = x[cb.ABSOLUTE_POS], 2 * x[cb.ABSOLUTE_POS], 0
+        while turn < turns:
+            a, b, turn = b + 1, a + 1, turn + 1
+        x[cb.ABSOLUTE_POS] = a + b
+
+    x = np.arange(40.0)
+    count.forall(40)(x, 300_000)
+    np.testing.assert_array_equal(x, 3 * np.arange(40) + 600_000)

@@ -15,8 +15,8 @@ and a column for each index and then each extent. Finding the bad lane is left t
 which keeps the generated code small.
 
 The print callback is `void (i64 site, ptr operands)`, with the operands in slots. A long loop
-now and then calls `i1 (ptr poller)`, whose address is the first slot of `poller`, and returns at
-once if that gives true.
+now and then calls `void (ptr poller)`, whose address is the first slot of `poller`, and returns at
+once if the second is then not zero.
 
 `PLAN` fills two slots: the number of steps, or -1 if arrays overlap that the code takes to be
 apart; and the launch's *size class*, which is below `SIZE_CLASSES`. A kernel has none if its steps
@@ -36,6 +36,7 @@ ENTRY, PLAN = "cubelet_kernel", "cubelet_plan"
 UNIT_CLASSES, ROW_CLASSES = 32, 4
 SIZE_CLASSES = UNIT_CLASSES * ROW_CLASSES
 COUNT_SLOT, PRINT_SLOT, FIRST_ARRAY_SLOT = 0, 3, 4
+STOPPED_SLOT = 1
 LANES = 32
 MOST_AXES = 64
 COLUMN_SLOTS = 2 + LANES

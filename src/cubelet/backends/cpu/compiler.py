@@ -100,7 +100,7 @@ class CpuCompiler(Compiler):
             from cubelet.backends.cpu.products import prepare_products
 
             program = prepare_products(program, self.machine.features)
-        settled = settle(program, NativeOperations(self.machine.features))
+        settled = settle(program, NativeOperations(self.machine.features, program.fastmath))
         return run_passes(settled, remove_dead_code, reroll)
 
     def _rank(self, settled: Program) -> Ranking:

@@ -95,6 +95,8 @@ class _Body:
     """How many arrays those go through, if the rows are long."""
     chain: float = 0
     """The latency from one iteration's values to the next's."""
+    stalls: float = 0
+    """The part of its longest chain of operations that the processor cannot hide."""
     live: int = 0
     live_bits: int = 0
     """The most values, and bits of one lane, that are in registers at once."""
@@ -130,7 +132,9 @@ class Cycles:
             0,
         )
         body = self._body(None)
-        return self._block(self.program.root.body, body, 1) * self._crowding(body, None)
+        return (
+            self._block(self.program.root.body, body, 1) * self._crowding(body, None) + body.stalls
+        )
 
     @property
     def locks(self) -> float:
@@ -272,7 +276,8 @@ class Cycles:
             spread = 0.4 if start else 0.12 if stop else 0.06
             overhead += _MISPREDICTION * (0.5 + spread * math.log2(width))
             trips *= 1 + spread * math.log2(width)
-        work = self._block(loop.body, body, repeats * trips) * self._crowding(body, loop) + 0.5
+        work = self._block(loop.body, body, repeats * trips) * self._crowding(body, loop)
+        work += 0.5 + body.stalls
         if width > 1 and self.lanes.escapes.get(loop):
             work += 3
         if width == 1 and body.simd_bits and trips >= 16:
@@ -293,7 +298,7 @@ class Cycles:
         spilled = max(0, 1 - (self.features.registers - 2) / max(needed, 1))
         if spilled > 0.3 and loop:
             self.notes[loop.location, CROWDED] = None
-        return 1 + (1.3 if loop else 0.5) * spilled
+        return 1 + (0.7 if loop else 0.25) * spilled
 
     def _body(self, loop: Loop | None) -> _Body:
         if loop not in self._bodies:
@@ -311,6 +316,7 @@ class Cycles:
                 body.streams = sum(trips * a.type.itemsize >= _LONG_ROW_BYTES for a in arrays)
                 body.simd_bits = self._simd_bits(loop, body, statements)
             if body.is_innermost:
+                body.stalls = _longest_chain(statements) / 8
                 body.live, body.live_bits = self._pressure(statements, loop)
         return self._bodies[loop]
 
@@ -369,6 +375,15 @@ class Cycles:
     def _reads_back(self, store: Access, load: Access) -> bool:
         written, read = self._addresses.of(store.offset), self._addresses.of(load.offset)
         return load.buffer is store.buffer and read.base == written.base and read < written
+
+
+def _longest_chain(statements: list[Statement]) -> float:
+    ready: dict[Value, float] = {}
+    for statement in statements:
+        if isinstance(statement, (Inst, Access)) and statement.results:
+            start = max((ready.get(arg, 0) for arg in statement.args), default=0)
+            ready.update(dict.fromkeys(statement.results, start + _latency(statement)))
+    return max(ready.values(), default=0)
 
 
 def _latency(statement: Inst | Access) -> float:

@@ -1,7 +1,8 @@
 """From LLVM text to optimised text, assembly and object code.
 
-The text names no platform. It gets its triple and data layout here, and the attributes `#0`, which
-make a function with a large frame touch each page of the stack in turn.
+The text names no platform. It gets its triple and data layout here, and two sets of attributes.
+`#0` makes a function with a large frame touch each page of the stack in turn. `#1` stops one from
+clearing the upper halves of the vector registers.
 
 Every call into LLVM holds the setup lock, and so does freeing what it made. A fork waits for that
 lock, so a child never inherits LLVM half-way through a call.
@@ -69,6 +70,12 @@ def _optimized(text: str, machine: Machine, level: int) -> Iterator[Any]:
         # On Windows LLVM calls `__chkstk` unasked, and takes any other probe for a function's name.
         probe = "nounwind" if machine.is_windows else '"probe-stack"="inline-asm"'
         header += f"attributes #0 = {{ {probe} }}\n"
+        whole = (
+            f'"target-features"="{machine.flags},-vzeroupper"'
+            if machine.features.has_gather
+            else "nounwind"
+        )
+        header += f"attributes #1 = {{ {whole} }}\n"
         with binding.parse_assembly(header + text, context) as module:
             module.verify()
             if level == _FULL:

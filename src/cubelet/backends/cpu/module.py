@@ -147,10 +147,13 @@ class Module:
             threads = self._threads_with_copies(row, steps, contest)
             copies = Copies(row, self._merges, threads) if threads > 1 else None
             start = time.perf_counter()
-            self._execute(variant, copies.rows if copies else row.data, steps, threads)
-            contest.unit_nanoseconds = (time.perf_counter() - start) * 1e9 * threads / row.units
-            if copies:
-                copies.merge(partial(_merger, self._variants.compiler, self._pool))
+            try:
+                self._execute(variant, copies.rows if copies else row.data, steps, threads)
+                seconds = time.perf_counter() - start
+                contest.unit_nanoseconds = seconds * 1e9 * threads / row.units
+            finally:  # What was added before a fault or Ctrl-C is kept too.
+                if copies:
+                    copies.merge(partial(_merger, self._variants.compiler, self._pool))
 
     def _threads_with_copies(self, row: Row, steps: int, contest: Contest) -> int:
         most = min(self._pool.state.threads, self._code.max_threads, steps) if self._merges else 1

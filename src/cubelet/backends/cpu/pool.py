@@ -90,7 +90,7 @@ class _Job(ctypes.Structure):
 class _Poller(ctypes.Structure):
     """One thread's part in a job. `state` is Python's for the main thread, and otherwise null."""
 
-    _fields_ = native.words("function job state first listened")
+    _fields_ = native.words("function stopped job state first listened")
 
 
 class _Share(ctypes.Structure):

@@ -2,8 +2,8 @@
 
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 
-; A kernel calls this from its long loops. True means that its steps are no longer wanted.
-define internal i1 @poll(ptr %poller) {
+; A kernel calls this from its long loops. It learns whether its steps are still wanted.
+define internal void @poll(ptr %poller) {
 start:
   %state = load ptr, ptr %poller->state
   %listens = icmp ne ptr %state, null
@@ -19,7 +19,9 @@ answer:
   %stop = load atomic i64, ptr %job->stop monotonic, align 8
   %first = load i64, ptr %poller->first
   %stopped = icmp ule i64 %stop, %first
-  ret i1 %stopped
+  %flag = zext i1 %stopped to i64
+  store i64 %flag, ptr %poller->stopped
+  ret void
 }
 
 ; Runs Python's signal handlers, if this is the main thread and they are due.

@@ -48,7 +48,7 @@ def generate(
     settled: Program, target: TargetProperties, features: Features, mapping: Mapping
 ) -> Generated:
     """`settled` has been through `pipeline.settle`, and is left as it is."""
-    is_native, width = NativeOperations(features), mapping.lanes
+    is_native, width = NativeOperations(features, settled.fastmath), mapping.lanes
     first_slot = abi.FIRST_ARRAY_SLOT + len(settled.arguments)
     slots = {p.value: slot for slot, p in enumerate(settled.parameters, first_slot)}
     general, target = target, replace(target, plane_dim_min=width, plane_dim_max=width)

@@ -70,6 +70,7 @@ class NativeOperations:
     """The `is_native` of a processor."""
 
     features: Features
+    fastmath: bool = False
 
     def __call__(self, op: Op, operand: DType, result: DType) -> bool:
         if op is Op.CAST:
@@ -79,7 +80,8 @@ class NativeOperations:
         if op is Op.FMA:
             return self.features.has_fma
         if op is Op.RSQRT:
-            return operand is f32 and self.features.has_mask_registers
+            rough = self.fastmath and self.features.has_gather
+            return operand is f32 and (rough or self.features.has_mask_registers)
         if op is Op.MUL_HI:
             return operand.bits < 64
         return op in _NATIVE
@@ -147,6 +149,10 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> Operand:
         return value if varying else asm.resize(value, element_of(to), dtype.is_signed)
     if inst.relaxed and (found := _relaxed(asm, op, *args)):
         return found
+    if op is Op.RSQRT:
+        if plane.features.has_mask_registers or inst.relaxed:
+            return x86.rsqrt(plane, *args)
+        return asm.binary("fdiv", args[0].like(1), asm.intrinsic("sqrt", *args))
     if op is Op.MUL_ADD and not plane.features.has_fma:
         return asm.binary("fadd", asm.binary("fmul", *args[:2]), args[2])
     if op in (Op.MIN, Op.MAX) and to.is_float:
@@ -251,8 +257,6 @@ def apply(asm: Assembler, op: Op, dtype: DType, *args: Operand) -> Operand:
         case Op.IS_INF | Op.IS_FINITE:
             predicate = "oeq" if op is Op.IS_INF else "olt"
             return asm.compare(predicate, asm.intrinsic("fabs", a), math.inf)
-        case Op.RSQRT:
-            return x86.rsqrt(asm, a)
         case Op.MUL_HI:
             x, y = (asm.resize(arg, f"i{2 * dtype.bits}", dtype.is_signed) for arg in args)
             return asm.resize(asm.binary("lshr", asm.binary("mul", x, y), dtype.bits), a.element)

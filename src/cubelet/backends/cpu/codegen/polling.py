@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from cubelet.backends.cpu.abi import STOPPED_SLOT
 from cubelet.backends.cpu.codegen.plane import Plane
 from cubelet.backends.cpu.codegen.text import Operand, constant
 from cubelet.ir import Access, Loop, Op, walk
 
 POLLER = Operand("ptr", 0, "%poller")
+# A usual call would keep a loop's values out of the registers, however seldom it is made. This is
+# x86's way to say that it changes none, and other targets ignore it.
+_SAVES_REGISTERS = '"no_caller_saved_registers" cold memory(argmem: readwrite)'
+_POLL = f"""\
+define internal void @poll(ptr %poller) noinline nounwind {_SAVES_REGISTERS} #1 {{
+  %function = load ptr, ptr %poller
+  notail call void %function(ptr %poller)
+  ret void
+}}"""
 _PERIOD = 1 << 16
 _OUTER_WEIGHT = 1 << 8
 """An iteration of a loop that holds loops counts as this many."""
@@ -44,9 +54,10 @@ class Polls:
         asm.branch(asm.compare("sgt", left, 0), going, due, likely=True)
         asm.start(due)
         asm.store(constant("i32", _PERIOD), self.countdown)
-        function = asm.load(POLLER, "ptr").name
-        call = f"call i1 {function}({POLLER}) cold memory(inaccessiblemem: readwrite)"
-        asm.branch(asm.define("i1", 0, call), stopped, going)
+        asm.globals["@poll"] = _POLL
+        asm.emit(f"call void @poll({POLLER}) {_SAVES_REGISTERS}")
+        answer = asm.load(asm.address(POLLER, "i64", STOPPED_SLOT), "i64")
+        asm.branch(asm.compare("ne", answer, 0), stopped, going)
         asm.start(stopped)
         asm.emit("ret void")
         asm.start(going)

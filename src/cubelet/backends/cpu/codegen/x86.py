@@ -35,15 +35,20 @@ def permute(asm: Assembler, values: Operand, sources: Operand) -> Operand:
     return asm.convert("bitcast", asm.concatenate(parts), values.element)
 
 
-def rsqrt(asm: Assembler, x: Operand) -> Operand:
-    """AVX-512's 14-bit estimate and one Newton step, which is within an ulp or two."""
-    lanes = min(max(x.lanes, 4), 16)
-    name = f"llvm.x86.avx512.rsqrt14.ps.{32 * lanes}"
-    everywhere = constant("i16" if lanes == 16 else "i8", -1)
-    parts = _split(asm, x if x.lanes else asm.splat(x, lanes), lanes)
-    y = asm.concatenate([asm.call(name, part, part, part, everywhere) for part in parts])
+def rsqrt(plane: Plane, x: Operand) -> Operand:
+    """An estimate and one Newton step. From AVX-512's 14 bits, that is within an ulp or two."""
+    asm, lanes = plane.asm, min(max(x.lanes, 4), plane.features.vector_bits // 32)
+
+    def estimate(part: Operand) -> Operand:
+        if not plane.features.has_mask_registers:
+            name = "llvm.x86.avx.rsqrt.ps.256" if lanes == 8 else "llvm.x86.sse.rsqrt.ps"
+            return asm.call(name, part, part)
+        everywhere = constant("i16" if lanes == 16 else "i8", -1)
+        return asm.call(f"llvm.x86.avx512.rsqrt14.ps.{32 * lanes}", part, part, part, everywhere)
+
+    y = asm.concatenate([*map(estimate, _split(asm, x if x.lanes else asm.splat(x, lanes), lanes))])
     y = y if x.lanes else asm.extract(y, 0)
     error = asm.intrinsic("fma", asm.binary("fmul", x, y), y, x.like(-1))
     refined = asm.intrinsic("fma", asm.binary("fmul", y, -0.5), error, y)
-    # For 0 and infinity the estimate is exact, and the step gives NaN.
-    return asm.select(asm.compare("ord", error, error), refined, y)
+    # For 0 and infinity the estimate is exact, and the step gives NaN. AVX takes subnormals for 0.
+    return asm.select(asm.compare("olt", error, 1), refined, y)

@@ -37,11 +37,14 @@ from cubelet.ir.rewrite import Copier
 from cubelet.passes.lanes import Lanes, divisor_of
 from cubelet.passes.polynomials import Polynomial
 from cubelet.passes.ranges import Ranges
+from cubelet.passes.selects import CHEAP
 
 _LONGEST_COPIED = 1500
 _TRIPS = 8
 """How much more a statement counts for each loop around it."""
-_STATEMENTS_PER_GAIN = 40
+_DEAR_OPERATION = 40
+"""How many statements a maths function comes to."""
+_STATEMENTS_PER_GAIN = 20
 """Saving one test among more statements than this does not pay for a copy of them."""
 _FEWEST_TO_JUDGE = 4
 """An example with fewer iterations says nothing of which of them are usual."""
@@ -67,6 +70,13 @@ def partition_loops(
 
     visit(program.root.body)
     return program
+
+
+def _size(statement: Statement) -> int:
+    if not isinstance(statement, Inst) or not (statement.op.pure and statement.args):
+        return 1
+    is_plain = statement.op in CHEAP or statement.op in (Op.DIV, Op.SQRT, Op.RSQRT, Op.FMA)
+    return 1 if is_plain or not statement.args[0].type.is_float else _DEAR_OPERATION
 
 
 def _is_over_rows(loop: Loop) -> bool:
@@ -139,7 +149,7 @@ class _Partition:
         if loop.is_layout:
             self.conversions = set(early_conversions(loop.body, is_whole_unit=bool(self.certain)))
             self.gain += sum(4 * weight for s, weight in statements if s in self.conversions)
-        if self.gain * _STATEMENTS_PER_GAIN < sum(weight for _, weight in statements):
+        if self.gain * _STATEMENTS_PER_GAIN < sum(weight * _size(s) for s, weight in statements):
             return [loop]
         tests += [*self.bounds.limits, const(bool_, True)]
         holds = reduce(partial(self.b.op, Op.AND), tests)
