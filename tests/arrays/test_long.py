@@ -42,6 +42,7 @@ def stores(x, y, w, n):
     w[0] -= w[0, 0] * w[1]
     w[1:, : n[0]] = 0
     x *= 2
+    w[n[0] % 2, 1:] = w[2, :-1] + np.diff(x)
     w[2] = np.where(x > 0, x, y[::-1])
     x[x < 0] = 0
 
@@ -97,6 +98,12 @@ def test_arguments_may_be_one_array_but_may_not_overlap_otherwise():
     with pytest.raises(cb.LaunchError, match="'a' and 'out' overlap"):
         scaled.forall(5)(x[:, :-1], x[:, 1:])
     np.testing.assert_array_equal(x, 8 * X)
+
+
+def test_rows_that_turn_out_to_be_one_raise(device):
+    kernel = kernel_of("x[0, 1:] = x[k, :-1]", "x, k")
+    with pytest.raises(cb.KernelAssertionError, match="there is no temporary"):
+        run(device, kernel.forall(1), X.copy(), 0)
 
 
 def test_the_extreme_of_nothing_raises(device):

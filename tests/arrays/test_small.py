@@ -59,6 +59,23 @@ def shapes(m, v, n):
     return cut, z, y, x, first, rest, m.reshape(-1)[2:7], v.astype(np.int32), len(a), a.size
 
 
+TABLE = np.array([[1j, 2], [3, -4j]], np.complex64)
+
+
+def counting():
+    return np.arange(6.0).reshape(2, 3)
+
+
+def from_python(m, v, n):
+    made, named = counting(), {"total": np.zeros(3)}
+    for k in range(2):
+        made[k, n[k]] = 9
+        named["total"] += m[k]
+    pairs = sum(a * b for a, b in zip(v, m[0], strict=True)), [v[k] for k in range(len(v))]
+    others = np.flip(m, 0), np.diff(m), m.mT, np.allclose(v, v + 1e-9), TABLE[n[0] % 2] @ TABLE
+    return made, named["total"], pairs, others
+
+
 def run_time_indices(m, v, n):
     a = m * 2
     a[n[0], n[1]] = 7
@@ -173,7 +190,7 @@ def returns_and_lists(m, v, n):
     [
         (operators, integers, products, maths),
         (folds, norms, makers, shapes),
-        (run_time_indices, views_and_aliases, overlapping_stores),
+        (from_python, run_time_indices, views_and_aliases, overlapping_stores),
         (branches, loops, returns_and_lists),
     ],
     ids=["arithmetic", "functions", "views", "control"],

@@ -45,7 +45,9 @@ class Place(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], None]
     view: Array | None = None
-    """Set if it is part of an array."""
+    """Set if it is part of an array in memory."""
+    gives_copy: bool = False
+    """An array that is read from it may be a new one, so that changing that changes nothing."""
 
 
 def assign(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -142,7 +144,7 @@ def place(frame: Frame, target: ast.expr) -> Place:
         else:
             _set_item(frame, base, index, value)
 
-    return Place(read, write)
+    return Place(read, write, gives_copy=not isinstance(base, (list, dict)))
 
 
 def _view_place(frame: Frame, target: ast.expr, base: Any, view: Any) -> Place:

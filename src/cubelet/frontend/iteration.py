@@ -51,9 +51,13 @@ class Counted(Dynamic):
     """The tuples, lists and iterators that it draws from."""
 
     def __iter__(self) -> Iterator[Any]:
-        if is_run_time(self.length):
-            raise _needs_length()
-        return map(self.item, unroll(range(self.length)))
+        length = self.length
+        if isinstance(length, Scalar) and is_run_time(length):
+            shape = small_shape([length.value])  # It may follow from an argument's short axis.
+            if shape is None:
+                raise _needs_length()
+            (length,) = shape
+        return map(self.item, unroll(range(length)))
 
 
 def runs_at_run_time(iterable: Any) -> bool:
@@ -155,12 +159,6 @@ def items(flow: Flow, iterable: Any) -> Sequence[Any]:
         _note_walk(flow, iterable)
     if type(iterable) is tuple:
         return [flow.admit(item) for item in iterable]
-    if (
-        isinstance(iterable, Shaped)
-        and iterable.ndim
-        and (shape := small_shape(iterable.lengths[:1]))
-    ):
-        return [iterable[k] for k in range(shape[0])]
     if isinstance(iterable, (Shaped, Counted)):
         iterable = counted(flow, iterable)
     elif isinstance(iterable, Iterator):

@@ -19,7 +19,7 @@ from cubelet.language.scalar import is_number
 _MAKERS = (
     "array asarray copy full zeros ones full_like zeros_like ones_like eye identity arange "
     "linspace stack concatenate hstack vstack column_stack roll tril triu diag diagonal transpose "
-    "swapaxes reshape ravel"
+    "swapaxes reshape ravel flip diff"
 )
 _FOLDS = "sum prod mean var std amin amax any all argmin argmax count_nonzero"
 
@@ -46,7 +46,7 @@ substitute(np.empty_like, numpy_functions.zeros_like, is_maker=True)
 for _module, _names in (
     (folds, _FOLDS),
     (products, "dot inner outer cross"),
-    (numpy_functions, "trace vdot cumsum real imag conjugate angle"),
+    (numpy_functions, "allclose trace vdot cumsum real imag conjugate angle"),
 ):
     for _name in _names.split():
         substitute(getattr(np, _name), getattr(_module, _name))
@@ -59,13 +59,9 @@ def _complex(real: Any = 0.0, imag: Any = 0.0) -> Any:
     if is_number(real) and is_number(imag):
         return make_complex(real, imag)
     (a, b), (c, d) = split(real), split(imag)
-    return make_complex(
-        a if is_number(imag) else a - d, b if is_number(imag) and _is_zero(c) else b + c
-    )
-
-
-def _is_zero(value: Any) -> bool:
-    return is_static(value) and value == 0
+    if is_static(imag) and imag == 0:  # Adding that zero would lose the sign of another.
+        return make_complex(a, b)
+    return make_complex(a - d, b + c)
 
 
 def _of_complex(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import BuiltinMethodType, ModuleType
@@ -97,8 +97,11 @@ def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     known = known | exposure.reach.objects | {id(value): value for value in within([again])}
     outside = {id(v): v for v in within([result]) if id(v) in known and id(v) not in flow.births}
     if type(result) is tuple and any(type(value) is np.ndarray for value in result):
-        result = tuple([_own_array(value, outside) for value in result])
-    result = _own_array(result, outside)
+        parts = enumerate(result)
+        result = tuple(
+            [_own_array(v, [*known.values(), *result[:k], *result[k + 1 :]]) for k, v in parts]
+        )
+    result = _own_array(result, known.values())
     if isinstance(result, np.ndarray):
         return flow.admit(result)
     for value in result if isinstance(result, tuple) else [result]:
@@ -107,11 +110,18 @@ def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     return note_objects(flow, flow.adopt(result), outside)
 
 
-def _own_array(value: Any, outside: Container[int]) -> Any:
-    """A NumPy array that a call has just made becomes the kernel's own, if it is small."""
-    is_new = type(value) is np.ndarray and value.base is None and id(value) not in outside
-    is_small = is_new and value.size <= MOST_ELEMENTS and value.dtype.kind in "biufc"
-    return from_numpy(value) if is_small else value
+def _own_array(value: Any, others: Iterable[Any]) -> Any:
+    """A small NumPy array that a call has made becomes the kernel's own, unless others share it."""
+    if (
+        type(value) is not np.ndarray
+        or value.size > MOST_ELEMENTS
+        or value.dtype.kind not in "biufc"
+    ):
+        return value
+    arrays = (other for other in others if isinstance(other, np.ndarray))
+    return (
+        value if any(np.may_share_memory(value, other) for other in arrays) else from_numpy(value)
+    )
 
 
 def compute(flow: Flow, function: Any, *operands: Any) -> Any:

@@ -101,8 +101,8 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
         return True
     if isinstance(old, Shaped):
         _update_array(old, BINARY[kind][1], operand)
-        if target.view is None and isinstance(node.target, ast.Subscript):
-            target.write(old)  # What was read may have been a copy.
+        if target.gives_copy:
+            target.write(old)
         return True
     name = f"__i{BINARY[kind][0]}__"
     method = user_method(flow, old, name)

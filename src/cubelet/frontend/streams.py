@@ -19,7 +19,6 @@ from cubelet.frontend.frame import Flow
 from cubelet.frontend.iteration import Counted, Span, counted, items
 from cubelet.frontend.python_calls import Args, Keywords
 from cubelet.frontend.values import Dynamic, Generated, OneShot, is_run_time, is_static
-from cubelet.language.extents import small_shape
 from cubelet.language.shaped import Shaped
 from cubelet.language.unrolling import unroll
 
@@ -116,10 +115,7 @@ def walk_lazily(flow: Flow, iterable: Any) -> Iterator[Any]:
         return iter(iterable)
     if isinstance(iterable, range):
         return iter(unroll(iterable))
-    sequence = counted(flow, iterable)
-    if isinstance(iterable, Shaped) and (shape := small_shape(iterable.lengths[:1])):
-        sequence.length = shape[0]
-    return iter(sequence)
+    return iter(counted(flow, iterable))
 
 
 def extend(flow: Flow, container: list[Any], iterable: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from cubelet.errors import KernelCompileError
@@ -228,6 +229,12 @@ class Array(Shaped, Generic[Element]):
             len(ours) == len(theirs) and all(map(is_same_value, ours, theirs))
             for ours, theirs in zip(self.cuts, other.cuts, strict=True)
         )
+
+    def indices_beside(self, other: Array) -> list[tuple[Value, Value]]:
+        """The index of each on the axes that both began by indexing. Any that differ part them."""
+        cuts = zip(self.cuts or (), other.cuts or (), self.bounds, other.bounds, strict=False)
+        common = takewhile(lambda row: len(row[0]) == 1 and row[0] == row[1], cuts)
+        return [(ours[0], theirs[0]) for _, _, ours, theirs in common]
 
     def is_same_view(self, other: Array) -> bool:
         ours, theirs = ([view.start, *view.extents, *view.steps] for view in (self, other))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -242,10 +242,16 @@ def _refuse_overlap(target: Array, view: Array, is_aligned: bool) -> None:
     """A loop may not write an element that it has yet to read."""
     in_step = is_aligned and target.is_parallel_to(view)
     if target.buffer is view.buffer and not in_step:
-        raise KernelCompileError(
-            f"This writes a long view of {target.name} while it reads other elements that may lie "
-            "in it, and there is no temporary.\nWrite a loop, or go through cb.local."
+        problem = (
+            f"writes a long view of {target.name} while it reads elements that may lie in it, "
+            "and there is no temporary"
         )
+        rows = [
+            compute(Op.NE, a, b) for a, b in target.indices_beside(view) if not is_same_value(a, b)
+        ]
+        if not rows:
+            raise KernelCompileError(f"This {problem}.\nWrite a loop, or go through cb.local.")
+        require(reduce(partial(compute, Op.OR), rows), f"this {problem}")
     if (
         target.buffer is not view.buffer
         and target.buffer.space is view.buffer.space is Space.GLOBAL

@@ -15,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from cubelet.dtypes import DType, as_dtype
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
-from cubelet.language import folds, maths, products
+from cubelet.language import folds, maths, products, special
 from cubelet.language.array import Array
 from cubelet.language.complex_numbers import element_type, is_complex
 from cubelet.language.context import concrete
@@ -225,6 +225,25 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
     order[first], order[second] = second, first
     return a.transposed(order)
+
+
+def flip(m: Any, axis: Any = None) -> Any:
+    m = as_operand(m)
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if k in axes else None) for k in range(m.ndim))]
+
+
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    a = as_operand(a)
+    before = (slice(None),) * normalize_axis_index(axis, a.ndim)
+    for _ in range(n):
+        later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]
+        a = later ^ earlier if a.dtype.is_bool else later - earlier
+    return a
+
+
+def allclose(a: Any, b: Any, *tolerances: Any, **options: Any) -> Any:
+    return folds.all(special.isclose(as_operand(a), as_operand(b), *tolerances, **options))
 
 
 def reshape(a: Any, *shape: Any) -> Any:

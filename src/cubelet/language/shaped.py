@@ -59,6 +59,7 @@ class Shaped(Operand):
         "ndim",
         "dtype",
         "T",
+        "mT",
         "real",
         "imag",
         "astype",
@@ -109,6 +110,13 @@ class Shaped(Operand):
     def T(self) -> Shaped:
         """A view with the axes reversed."""
         return self.transposed(range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Shaped:
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise KernelCompileError("`mT` needs two axes or more.")
+        return self.transposed([*range(self.ndim - 2), self.ndim - 1, self.ndim - 2])
 
     @property
     def real(self) -> Any:

@@ -242,13 +242,13 @@ def solve(a: Any, b: Any) -> Any:
 def cholesky(a: Any, *, upper: bool = False) -> Any:
     (a,) = _matrices("cholesky", _LARGEST_SOLVED, a)
     if upper:
-        return numpy_functions.swapaxes(cholesky(numpy_functions.swapaxes(a, -1, -2)), -1, -2)
+        return cholesky(a.mT).mT
     return _each(_cholesky, a)
 
 
 def eigh(a: Any, UPLO: str = "L") -> Any:
     (a,) = _matrices("eigh", _LARGEST_DIAGONALISED, a)
-    return _each(_eigh, numpy_functions.swapaxes(a, -1, -2) if UPLO.upper() == "U" else a)
+    return _each(_eigh, a.mT if UPLO.upper() == "U" else a)
 
 
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
