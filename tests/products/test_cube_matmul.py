@@ -74,6 +74,21 @@ def test_products_larger_than_every_block(device, dtypes):
             assert_is_product(held[2].numpy(), a, b, old if m > 5 else 0)
 
 
+def test_subnormal_bfloats_are_not_taken_for_zero(device):
+    if not cb.client(device).target.strict_floats:
+        pytest.skip("the driver may flush subnormals")
+    rng = np.random.default_rng(4)
+    for row, column in [(None, None), (50, None), (None, 70)]:
+        a, b = numbers(rng, cb.bf16, (101, 288)), numbers(rng, cb.bf16, (288, 150))
+        if row:
+            a[row], b = a[row] * 2.0**-130, b * 2.0**100
+        if column:
+            b[:, column], a = b[:, column] * 2.0**-130, a * 2.0**100
+        a, b = a.astype(cb.bf16.dtype), b.astype(cb.bf16.dtype)
+        found = run(device, product, 64, a, b, np.zeros((101, 150), np.float32), False)
+        assert_is_product(found, a, b)
+
+
 @cb.kernel
 def cubed(x, out):
     """Each cube's matrix to the third power, plus one, by way of shared memory."""

@@ -169,22 +169,23 @@ def by_planes(
 ) -> None:
     """For a few columns. A plane computes a block of rows, with its lanes along the depth.
 
-    A cube has as many blocks as it would have planes of 32.
+    A cube has as many blocks as it would have planes of 32. A block's rows lie far apart, so that
+    a thread that runs one cube after another reads a few long streams.
     """
     *index, part, group = _cube_index((*out.shape[:-2], groups))
     batch, (left, right), (height, width) = tuple(index), readers, block
     some, blocks, last = _chunk(part, chunk, depth), cb.CUBE_DIM // 32, out.shape[-2] - 1
     for own in range(cb.PLANE_POS, blocks, cb.CUBE_DIM // cb.PLANE_DIM):
-        top = (group * blocks + own) * height
+        rows = [(r * groups + group) * blocks + own for r in range(height)]
         sums = [accumulator(0) for _ in range(height * width)]
         for k in range(some.start + cb.UNIT_POS_PLANE, some.stop, cb.PLANE_DIM):
-            xs = [left.element(a, (*batch, min(top + r, last), k)) for r in range(height)]
+            xs = [left.element(a, (*batch, min(row, last), k)) for row in rows]
             ys = [right.element(b, (*batch, k, c)) for c in range(width)]
             sums = [_multiply_add(s, xs[n // width], ys[n % width]) for n, s in enumerate(sums)]
         for n in cb.unroll(range(height * width)):
             total = cb.plane_sum(sums[n])
-            if cb.UNIT_POS_PLANE == 0 and top + n // width <= last:
-                out[batch][part, top + n // width, n % width] = out.dtype(total)
+            if cb.UNIT_POS_PLANE == 0 and rows[n // width] <= last:
+                out[batch][part, rows[n // width], n % width] = out.dtype(total)
 
 
 def by_units(

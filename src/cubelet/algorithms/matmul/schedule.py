@@ -37,8 +37,12 @@ _CHUNK_GRAIN = 64
 _THREAD_GRAIN = 6, 64
 """The largest tile of registers."""
 _THREAD_STAGE = (192, 128), 128
-_SMALLEST_TO_SHARE, _WORTH_A_CUBE = 1 << 18, 1 << 24
-"""In multiplications: a few microseconds, and a few hundred."""
+_SMALLEST_TO_SHARE = 1 << 18
+"""In multiplications, which take a few microseconds."""
+_LARGE_SIDE, _MOST_SHARES = 512, 4
+"""A tile this large spends little on packing."""
+_FEWEST_ROWS = 24
+"""With fewer in a tile, `cpu` might cut its sums elsewhere."""
 _SMALL_RESULT, _THREAD_CHUNK, _GPU_CHUNK = 1 << 14, 4096, 512
 _MOST_PARTS = 64
 _GPU_STAGE_DEPTH = 32
@@ -46,6 +50,12 @@ _GPU_STAGE_DEPTH = 32
 
 def _ceil(a: int, b: int) -> int:
     return (a + b - 1) // b
+
+
+def _prime_factors(number: int) -> list[int]:
+    """The largest first."""
+    least_factor = next((p for p in range(2, number + 1) if number % p == 0), None)
+    return [*_prime_factors(number // least_factor), least_factor] if least_factor else []
 
 
 class Scheduler:
@@ -181,18 +191,23 @@ class Scheduler:
         return _ceil(k, chunk), chunk
 
     def tiles_for_threads(self, count: int, m: int, n: int, k: int) -> tuple[int, int]:
-        """Each of `count` products gets few tiles, since a tile packs all its columns of `b`."""
-        threads, work = self.properties.processors, count * greatest(m, 8) * n * k
-        if work < _SMALLEST_TO_SHARE:
+        """Each of `count` products gets few tiles, and square ones, since each packs anew."""
+        threads = self.properties.processors
+        if count >= _MOST_SHARES * threads or count * greatest(m, 8) * n * k < _SMALLEST_TO_SHARE:
             return 1, 1
         # With several cubes for each thread, one that is held up leaves its work to the others.
-        wanted = _ceil(threads * least(1 + work // (threads * _WORTH_A_CUBE), 4), count)
-        if n >= 128 * wanted and (n >= 256 * wanted or n >= m):
-            return 1, wanted
-        if m >= 192 * wanted:
-            return wanted, 1
-        across = least(_ceil(n, _THREAD_GRAIN[1]), wanted)
-        return greatest(least(_ceil(wanted, across), m // 24), 1), across
+        shares = greatest(least(count * m * n // (threads * _LARGE_SIDE**2), _MOST_SHARES), 1)
+        down = across = 1
+        for factor in _prime_factors(int(_ceil(threads * shares, count))):
+            height, width = m // (down * factor), n // (across * factor)
+            can_cut_rows = height >= _FEWEST_ROWS
+            if width >= _THREAD_GRAIN[1] and (
+                width >= least(height, _LARGE_SIDE) or not can_cut_rows
+            ):
+                across *= factor
+            elif can_cut_rows:
+                down *= factor
+        return down, across
 
     # The arguments.
 

@@ -78,6 +78,8 @@ class Features:
     has_mask_registers: bool
     """Lane masks live in registers of their own, and every access can take one, as in AVX-512."""
     has_gather: bool
+    has_bf16_pairs: bool
+    """One instruction adds two `bf16` products to each lane, as quickly as one of `f32`."""
     has_ieee_minimum: bool
     """One instruction gives the lesser float, or NaN if either is, as on Arm."""
 

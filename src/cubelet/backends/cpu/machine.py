@@ -67,6 +67,8 @@ class Machine:
             has_half_conversion=is_arm or "f16c" in has,
             has_mask_registers=has >= _AVX512,
             has_gather="avx2" in has,
+            # Processors with AMX have the instruction too, but at half the rate.
+            has_bf16_pairs=has >= _AVX512 and "avx512bf16" in has and "amx-bf16" not in has,
             has_ieee_minimum=is_arm,
         )
 

@@ -10,10 +10,14 @@ same bits however its rows and columns are shared among cubes, if each has over 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cubelet.backends.cpu.codegen.text import Operand, constant
 from cubelet.backends.cpu.products.copies import copy
+from cubelet.backends.cpu.products.pairs import pair_up
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.backends.cpu.products.tiles import HEIGHT, Tiles
+from cubelet.dtypes import bf16, f32
 
 FEW_ROWS = 2 * HEIGHT
 _DEPTH = 256
@@ -21,7 +25,7 @@ _STREAMS = 16
 """How many rows of `b` are read side by side when there are few of `a`."""
 _BAND = 8 * HEIGHT
 """How many rows of `a` are packed at once."""
-_STRIP = 64 * HEIGHT
+_STRIP = 11 * _BAND
 """How many rows of sums are kept aside at once, if `out` cannot hold them."""
 _ROWS_PER_COPY = 8
 _NEAR_BYTES = 64 << 10
@@ -34,6 +38,8 @@ _AREAS = {
     "edge panel": _DEPTH * _PANEL_ROW_BYTES,
     "edge tile": HEIGHT * _PANEL_ROW_BYTES,
     "band": _BAND * (_DEPTH + 16) * 8,
+    "paired panels": _DEPTH * _ROW_BYTES // 2,
+    "paired band": _BAND * (_DEPTH // 2 + 16) * 4,
     "sums": _STRIP * _ROW_BYTES,
 }
 WORKSPACE_BYTES = sum(_AREAS.values())
@@ -112,18 +118,59 @@ class Blocking:
                 r.store(zeros, edge.at(k, 0).start)
             self.copy(b.at(0, last), edge, depth, columns - last)
 
+        can_pair = self.tiles.features.has_bf16_pairs and self.tiles.fuses and self.dtype is f32
+        has_pairs = None
+        if can_pair and a.dtype is b.dtype is bf16:
+            has_pairs = self.pair_panels(rows, columns, depth)
+
         packs_a = ~((a.across.equals(1) | self.is_near(a.across, depth)) & self.has_our_type(a))
         band = self.area("band", _DEPTH + 16)
-        with r.loop(rows, HEIGHT) as i:
-            with r.when(packs_a & (i % _BAND).equals(0)):
-                self.copy(a.at(i, 0), band, (rows - i).least(_BAND), depth)
-            left = a.at(i, 0).unless(packs_a, band.at(i % _BAND, 0))
-            m = (rows - i).least(HEIGHT)
-            with r.loop(columns, width) as j:
+        with r.loop(rows, _BAND) as top:
+            m = (rows - top).least(_BAND)
+            with r.when(packs_a):
+                self.copy(a.at(top, 0), band, m, depth)
+            first = r.number(0)
+            if has_pairs is not None:
+                first = self.by_pairs(band, out.at(top, 0), m, last, depth, adds, has_pairs)
+            lefts = a.at(top, 0).unless(packs_a, band)
+            with r.loop(m, HEIGHT) as i, r.loop(columns, width, first) as j:
                 right = b.at(0, j).unless(packs_b, panels.skip(j * depth))
                 is_edge = is_ragged & j.equals(last)
-                parts = [left, right.unless(is_edge, edge), out.at(i, j)]
-                self.tile(parts, m, (columns - j).least(width), depth, adds, is_edge)
+                parts = [lefts.at(i, 0), right.unless(is_edge, edge), out.at(top + i, j)]
+                sizes = (m - i).least(HEIGHT), (columns - j).least(width), depth
+                self.tile(parts, *sizes, adds, is_edge)
+
+    def pair_panels(self, rows: Number, columns: Number, depth: Number) -> Number:
+        """Pair up the full panels, if that pays. Gives whether the pairs can be used."""
+        lanes, length = self.tiles.lanes, depth * self.width
+        pays = (rows > FEW_ROWS) & (depth % (2 * lanes)).equals(0)
+        source = replace(self.area("panels", 0), down=length)
+        to = replace(self.area("paired panels", 0), down=length // 2)
+        count = pays.choose(columns // self.width, 0)
+        return pays & pair_up(self.r, source, to, count, length // 2, lanes)
+
+    def by_pairs(
+        self,
+        band: View,
+        out: View,
+        rows: Number,
+        columns: Number,
+        depth: Number,
+        adds: Number,
+        has_pairs: Number,
+    ) -> Number:
+        """Multiply a band by the paired panels, if it can be. Gives how many columns are done."""
+        r, tiles, half = self.r, replace(self.tiles, of_pairs=True), depth // 2
+        paired, panels = (
+            self.area("paired band", _DEPTH // 2 + 16),
+            self.area("paired panels", self.width),
+        )
+        is_safe = pair_up(r, band, paired, has_pairs.choose(rows, 0), half, tiles.lanes)
+        done = (has_pairs & is_safe).choose(columns, 0)
+        with r.loop(rows, HEIGHT) as i, r.loop(done, self.width) as j:
+            parts = [paired.at(i, 0), panels.skip(j * half), out.at(i, j)]
+            tiles.multiply(r, parts, (rows - i).least(HEIGHT), r.number(tiles.vectors), half, adds)
+        return done
 
     def pack(self, b: View, panels: View, depth: Number, columns: Number) -> None:
         """Either way round, this goes through memory in order. It leaves out a ragged panel."""

@@ -169,10 +169,12 @@ class Routine(Assembler):
         self.emit(f"call void @{name}({', '.join(map(str, operands))})")
 
     @contextmanager
-    def loop(self, stop: Number, step: Number | int = 1, start: int = 0) -> Iterator[Number]:
+    def loop(
+        self, stop: Number, step: Number | int = 1, start: Number | int = 0
+    ) -> Iterator[Number]:
         """A loop over `range(start, stop, step)`, which LLVM leaves as it is."""
         cell, done = self.alloca("i64"), self.label("done")
-        self.store(constant("i64", start), cell)
+        self.store(self.number(start).operand, cell)
         top = self.enter("loop")
         counter = Number(self, self.load(cell, "i64"))
         self.go_on_if((stop > counter).operand, done)

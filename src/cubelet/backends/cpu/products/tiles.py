@@ -8,6 +8,7 @@ from functools import partial
 
 from cubelet.backends.cpu.abi import Features
 from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.products.pairs import add_pairs
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.dtypes import DType
 
@@ -22,6 +23,8 @@ class Tiles:
     dtype: DType
     features: Features
     fuses: bool
+    of_pairs: bool = False
+    """Whether each word of `a` and `b` holds two `bf16`: see `pairs.py`."""
 
     @property
     def lanes(self) -> int:
@@ -48,11 +51,12 @@ class Tiles:
         """One tile, from `a`, `b` and `out`. The rows of the last two are dense whole vectors."""
         is_wide = vectors.equals(self.vectors)
         shapes = {(height, self.vectors): is_wide & (rows <= height) for height in _SHORTER}
-        shapes |= {(HEIGHT, n): vectors.equals(n) for n in range(self.vectors, 0, -1)}
+        counts = [self.vectors] if self.of_pairs else range(self.vectors, 0, -1)
+        shapes |= {(HEIGHT, n): vectors.equals(n) for n in counts}
         done = r.label("done")
         for (height, count), suits in shapes.items():
             with r.when(suits):
-                name = f"tile.{self.dtype}.{height}x{count}"
+                name = f"tile.{'pairs' if self.of_pairs else self.dtype}.{height}x{count}"
                 r.invoke(name, partial(self._write, height, count), *views, rows, depth, adds)
                 r.jump(done)
                 r.start(r.label("unreached"))
@@ -90,6 +94,8 @@ class Tiles:
             r.store(r.load(cell, element, lanes), address)
 
     def _add_product(self, r: Routine, total: Operand, x: Operand, y: Operand) -> Operand:
+        if self.of_pairs:
+            return add_pairs(r, total, x, y)
         if not total.is_float:
             return r.binary("add", total, r.binary("mul", x, y))
         if self.fuses and self.features.has_fma:
