@@ -27,6 +27,7 @@ from cubelet.frontend.function import published
 from cubelet.ir import Builder, Program, TargetProperties
 from cubelet.ir.program import LANE_COUNTS
 from cubelet.language.context import Expansion
+from cubelet.method import Method
 from cubelet.passes.forall import FORALL_CUBE_DIM
 from cubelet.passes.marks import set_marks_aside
 from cubelet.passes.updates import resolve_updates
@@ -39,7 +40,7 @@ from cubelet.runtime.arguments.launch_arg import (
     KernelLauncher,
     LaunchArg,
 )
-from cubelet.runtime.arguments.methods import SelfArg, leaves_out_self
+from cubelet.runtime.arguments.methods import SelfArg
 from cubelet.runtime.arguments.shapes import Form, Ranged, declare_shape, forall_grid
 from cubelet.runtime.arguments.sharing import is_private
 from cubelet.runtime.cache.loaded import SpecialisationTable
@@ -279,6 +280,9 @@ class Launch:
     def __repr__(self) -> str:
         return f"<launch of {self._kernel!r}: call it with the arguments to run it>"
 
+    def _with_kernel(self, kernel: Kernel) -> Launch:
+        return _launch(kernel, self._form, self._numbers)
+
     def _register(
         self, launcher: KernelLauncher, args: tuple[Any, ...], kwargs: dict[str, Any] | None
     ) -> tuple[KernelId, Dim3 | BufferView]:
@@ -335,58 +339,6 @@ def _launch(kernel: Kernel, form: Form, numbers: tuple[int, ...] | CountOnDevice
     launch = Launch()
     launch._kernel, launch._form, launch._numbers = kernel, form, numbers
     return launch
-
-
-class Method:
-    """What `obj.step` is, where `step` is a kernel whose first parameter is `self`."""
-
-    __slots__ = ("__self__", "_kernel")
-
-    def __init__(self, kernel: Kernel, instance: Any) -> None:
-        self._kernel, self.__self__ = kernel, instance
-
-    def forall(self, shape: int | range | tuple[int | range, ...]) -> Launch:
-        """As `Kernel.forall`."""
-        return self._bound(self._kernel.forall(shape))
-
-    def __getitem__(self, grid: tuple[Any, Any]) -> Launch:
-        return self._bound(self._kernel[grid])
-
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._kernel()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._kernel, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Method, (self._kernel, self.__self__)
-
-    def __repr__(self) -> str:
-        return f"<kernel {self._kernel.name} of a {type(self.__self__).__name__}>"
-
-    def _bound(self, unbound: Launch) -> Launch:
-        launch = _MethodLaunch()
-        launch._kernel, launch._form = self._kernel._as_method, unbound._form
-        launch._numbers, launch._unbound = unbound._numbers, unbound
-        launch._instance = self.__self__
-        return launch
-
-
-class _MethodLaunch(Launch):
-    __slots__ = ("_instance", "_unbound")
-
-    _instance: Any
-    _unbound: Launch
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        if leaves_out_self(self._kernel.function, self._instance, args, kwargs):
-            return Launch.__call__(self, self._instance, *args, **kwargs)
-        return self._unbound(*args, **kwargs)
-
-    def task(self, /, *args: Any, **kwargs: Any) -> KernelTask:
-        if leaves_out_self(self._kernel.function, self._instance, args, kwargs):
-            return Launch.task(self, self._instance, *args, **kwargs)
-        return self._unbound.task(*args, **kwargs)
 
 
 def node_of(launch: Launch, *args: Any) -> Node:

@@ -46,7 +46,6 @@ class Floating(Bodies):
         return self.lift
 
 
-@pytest.mark.core
 def test_arrays_and_numbers_may_change_between_launches(device):
     bodies, x, v = Bodies(device), np.zeros(4), np.array([0.0, 2, 4, 8])
     for turn in range(6):

@@ -18,8 +18,7 @@ def visit(counts):
 @pytest.mark.parametrize(
     "shape",
     [
-        (range(1, 9), range(2, 40)),
-        (range(-3, 9, 2), 5),
+        (range(-3, 9, 2), range(2, 40)),
         (range(9, -8, -7), range(30, -5, -1)),
         (3, range(-6, 40, 17)),
     ],

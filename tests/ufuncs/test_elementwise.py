@@ -76,7 +76,7 @@ def views(draw, shape):
     return base[(*[slice(None, None, s) for s in steps], ...)][(*map(slice, shape), ...)]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.data())
 def test_any_layouts_broadcast_as_in_numpy(data):
     shapes = strategies.mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=0)

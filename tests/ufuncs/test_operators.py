@@ -1,6 +1,5 @@
 """`DeviceArray`'s arithmetic and constructors give NumPy's values and types."""
 
-import gc
 import itertools
 import operator
 
@@ -50,7 +49,6 @@ def test_types_and_errors_are_numpys(name):
             assert_allclose(result, expected, rtol=1e-6, strict=True, err_msg=f"{x!r}, {y!r}")
 
 
-@pytest.mark.core
 def test_a_formula_of_arrays_and_a_reductions_result(device):
     host = np.float32([[1, -2, 3], [-4, 5, 9]])
     x = on(device, host)
@@ -146,7 +144,6 @@ def test_repeated_arithmetic_keeps_no_array_alive():
         x = cb.ones(100, device=client)
         x += x[::-1] * 2
     del x
-    gc.collect()
     assert client.memory_usage().allocations == 0
 
 

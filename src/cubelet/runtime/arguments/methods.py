@@ -22,29 +22,6 @@ from cubelet.runtime.arguments.launch_arg import USER_KINDS, KernelBuilder, Kern
 from cubelet.runtime.trace import Op, Symbol, example, items
 
 
-def leaves_out_self(
-    function: Function, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> bool:
-    """Whether a launch of `instance`'s kernel expects `instance` to be passed for it."""
-    count = function.python.__code__.co_argcount
-    if "self" in kwargs:
-        return False
-    if len(args) + len(kwargs) < count and not (args and type(args[0]) is type(instance)):
-        return True
-    if not _binds(function, args, kwargs):
-        return True
-    is_passed = bool(args) and isinstance(args[0], type(instance))
-    return not is_passed and _binds(function, (instance, *args), kwargs)
-
-
-def _binds(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    try:
-        function.signature.bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
-
-
 class SelfArg:
     """The object that a kernel was looked up on, and the plain objects that it holds."""
 
