@@ -12,7 +12,7 @@ from typing import Any
 from cubelet.ir import Access, Block, Inst, Site, Value, walk
 from cubelet.ir.rewrite import Copier
 from cubelet.language.complex_numbers import Complex, make_complex
-from cubelet.language.context import emitter
+from cubelet.language.context import current, emitter
 from cubelet.language.scalar import Scalar, Weak, cast, typed
 
 
@@ -75,6 +75,7 @@ def on_its_own(number: Any) -> Any:
 
 def begin(scalars: tuple[Scalar, ...]) -> Recording:
     """Start to record a call that reads no run-time values but these."""
+    current().keeps_marks = False  # Nothing differentiates a replay, and marks cannot be copied.
     return Recording([scalar.stored for scalar in _scalars(scalars)], len(emitter().block))
 
 
