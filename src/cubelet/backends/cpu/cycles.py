@@ -183,7 +183,7 @@ class Cycles:
             )
         if not any(value.type.is_float for value in values):
             if op in _INTEGER_DIVISIONS and not isinstance(inst.args[1], Const):
-                return self._width * 1.5 + 6 if is_vector else 4
+                return self._width * 2.5 + 6 if is_vector else 4
             return (4 if op in _INTEGER_DIVISIONS else 1) * (
                 self._vectors(bits) if is_vector else 0.2
             )
@@ -210,7 +210,7 @@ class Cycles:
             self._atomics += repeats * is_global * (1 if together else width)
             if together or (width > 1 and shape.pattern == self.lanes.iota):
                 return 4 + 3 * self._vectors(bits)
-            return width * (1.2 if width == 1 else 2.5)
+            return 1.2 if width == 1 else 3.5 * width
         scalar = (0.6 if is_write else 0.4) * access.width + 0.3 * shape.is_varying
         if width == 1 or (shape.is_uniform and access.buffer.space is not Space.LOCAL):
             cycles = scalar
@@ -316,7 +316,8 @@ class Cycles:
                 body.streams = sum(trips * a.type.itemsize >= _LONG_ROW_BYTES for a in arrays)
                 body.simd_bits = self._simd_bits(loop, body, statements)
             if body.is_innermost:
-                body.stalls = _longest_chain(statements) / 8
+                # The next iterations of a short body overlap with it.
+                body.stalls = max(0, _longest_chain(statements) - 30) / 7
                 body.live, body.live_bits = self._pressure(statements, loop)
         return self._bodies[loop]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cubelet.ir import Const, Loop, Program, Value
 
 MANY_PER_THREAD = 256
-_FEWEST_TO_SHAPE = 4096
+FEWEST_TO_SHAPE = 4096
 """A launch of fewer units, none of which has a loop, is quick under any mapping."""
 _LONG = 64
 
@@ -22,12 +22,15 @@ class Mapping:
     """The axis of a `forall` that the lanes follow. With None, units stay in their cubes."""
     locked: bool = True
     """Whether atomics on arguments are locked instructions. See `scatter.py` for the other way."""
+    short_rows: bool = False
+    """Whether the steady loop takes planes that are not full too, since most are so."""
     overlapping: bool = False
     """Whether the code must allow for arrays that overlap."""
 
     def __str__(self) -> str:
         text = "1 lane" if self.lanes == 1 else f"{self.lanes} lanes"
         text += "" if self.axis is None else f" along axis {self.axis}"
+        text += ", for short rows" * self.short_rows
         text += "" if self.locked else ", with no locked atomics"
         return text + ", for arrays that overlap" * self.overlapping
 
@@ -67,7 +70,7 @@ def situation_of(program: Program, threads: int) -> Situation:
         return Situation()
     each = -(-math.prod(shape) // threads)
     if not _has_long_loops(program):
-        if math.prod(shape) < _FEWEST_TO_SHAPE:
+        if math.prod(shape) < FEWEST_TO_SHAPE:
             return Situation()
         each = MANY_PER_THREAD
     extents = tuple(min(n, _LONG).bit_length() for n in shape) if min(shape) < _LONG else ()

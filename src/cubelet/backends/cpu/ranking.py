@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cubelet.backends.cpu import scatter
 from cubelet.backends.cpu.abi import Features
 from cubelet.backends.cpu.cycles import Cycles
-from cubelet.backends.cpu.mapping import Mapping
+from cubelet.backends.cpu.mapping import FEWEST_TO_SHAPE, Mapping
 from cubelet.backends.cpu.passes.example import Example
 from cubelet.backends.cpu.passes.steps import Rows
 from cubelet.errors import Location
@@ -52,17 +52,21 @@ def rank_mappings(
     is_typical: bool,
     every_axis: bool = False,
 ) -> Ranking:
-    """`program` is settled. With `is_typical`, the example's shape gives way to a large one."""
+    """`program` is settled. With `is_typical`, a small example stands for a large launch."""
     widths, notes = _widths(program)
     if len(widths) == 1 and program.forall is None and not scatter.can_unlock(program):
         return Ranking([Estimate(Mapping(widths[0]), 0, 0)], notes)
     shape = program.forall.shape if program.forall else ()
-    example = Example(program, dict.fromkeys(shape, _TYPICAL_EXTENT) if is_typical else None)
+    example = Example(program)
+    if is_small := is_typical and math.prod(example.of(n) or 0 for n in shape) < FEWEST_TO_SHAPE:
+        example.forget(program.forall.index if program.forall else ())
     ranges = Ranges(program, target)
     found: list[tuple[Estimate, Cycles]] = []
     for axis in reversed(range(len(shape))) if _is_free_of_cubes(program) else [None]:
         cycles = Cycles(program, ranges, features, example, axis)
         rows, length = _layout(program, example, axis)
+        if is_small and axis is not None:
+            rows, length = _TYPICAL_EXTENT ** (len(shape) > 1), _TYPICAL_EXTENT
         for width in widths:
             found += [
                 (e, cycles) for e in _estimates(cycles, Mapping(width, axis), rows, length, threads)
@@ -111,9 +115,12 @@ def _estimates(
     full, rest = divmod(length, width)
     steps = rows if in_cubes else rows * (full + bool(rest))
     shares_lines = min(steps, threads) > 1 and length <= 16
+    mapping = replace(mapping, short_rows=bool(rest) and full < 2 and not in_cubes)
     row = _ROW_CYCLES + 0.0
     if rest and full < 64:
-        row += 1.25 * cycles.of_plane(width, True, shares_lines) + 4
+        row += (1.1 if mapping.short_rows else 1.25) * cycles.of_plane(
+            width, True, shares_lines
+        ) + 4
     row += full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
     # Code for many registers at once is long, and is scheduled less well.
     row *= 1 + 0.02 * max(0, 32 * width / cycles.features.vector_bits - 4)
@@ -132,5 +139,5 @@ def _estimates(
     if scatter.can_unlock(program):
         most = min(steps, threads) if scatter.private_operations(program) else 1
         time = scatter.divide_work(work, size, most)[0]
-        found.append(Estimate(Mapping(width, mapping.axis, locked=False), time, each))
+        found.append(Estimate(replace(mapping, locked=False), time, each))
     return found

@@ -11,7 +11,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from cubelet.ir import ATOMICS, Access, Buffer, Loop, Op, Product, Program, Space, Value, walk
+from cubelet.ir import (
+    ATOMICS,
+    Access,
+    Buffer,
+    Loop,
+    Op,
+    Product,
+    Program,
+    Space,
+    Value,
+    exits_of,
+    walk,
+)
 from cubelet.runtime.memory.layout import span_of
 
 _COPY_NANOSECONDS, _BYTE_NANOSECONDS = 15_000, 0.12
@@ -30,14 +42,18 @@ def atomics_of(program: Program) -> list[Access]:
 def can_unlock(program: Program) -> bool:
     """A kernel that may wait for another launch through its atomics must not keep that away."""
     atomics = set(atomics_of(program))
-    if program.shared or not all(a.op in _MERGES and a.buffer.axes is not None for a in atomics):
+    if program.shared or any(a.op is Op.ATOMIC_LOAD or a.buffer.axes is None for a in atomics):
         return False
     used = {arg for statement in program.statements() for arg in statement.args}
-    loops = (s for s in program.statements() if isinstance(s, Loop) and s.counter is None)
+    loops = (s for s in program.statements() if isinstance(s, Loop) and _may_wait(s))
     polled = (
         s for loop in loops for s in walk(loop.body) if isinstance(s, Access) and s in atomics
     )
     return bool(atomics) and all(used.isdisjoint(access.results) for access in polled)
+
+
+def _may_wait(loop: Loop) -> bool:
+    return loop.counter is None or bool(set(exits_of(loop.body)) - {loop.head})
 
 
 def private_operations(program: Program) -> dict[Buffer, Op]:

@@ -14,7 +14,7 @@ from cubelet.backends.cpu.mapping import Mapping
 from cubelet.backends.cpu.passes.coalescing import Pair, coalesce_accesses
 from cubelet.backends.cpu.passes.example import Example, length
 from cubelet.backends.cpu.passes.local_layout import interleave_local_memory
-from cubelet.backends.cpu.passes.partition import partition_loops
+from cubelet.backends.cpu.passes.partition import RowEnd, partition_loops
 from cubelet.backends.cpu.passes.plan import plan_program
 from cubelet.backends.cpu.passes.plane_loops import loop_over_planes
 from cubelet.backends.cpu.passes.steps import loop_over_steps
@@ -52,13 +52,13 @@ def generate(
     first_slot = abi.FIRST_ARRAY_SLOT + len(settled.arguments)
     slots = {p.value: slot for slot, p in enumerate(settled.parameters, first_slot)}
     general, target = target, replace(target, plane_dim_min=width, plane_dim_max=width)
-    program, steps, inside = _lay_out(copy_program(settled), target, mapping)
+    program, steps, row_end = _lay_out(copy_program(settled), target, mapping)
     known = Example(program, dict(zip(steps or (), (0, MAX_UNITS), strict=False)))
     ranges = Ranges(program, target)
     lanes = Lanes(program, ranges, width)
     program = run_passes(
         program,
-        lambda program: partition_loops(program, ranges, lanes, known, inside),
+        lambda program: partition_loops(program, ranges, lanes, known, row_end),
         simplify,
         remove_dead_code,
     )
@@ -83,19 +83,20 @@ def generate(
 
 def _lay_out(
     program: Program, target: TargetProperties, mapping: Mapping
-) -> tuple[Program, tuple[Value, Value] | None, list[Value]]:
+) -> tuple[Program, tuple[Value, Value] | None, RowEnd | None]:
     """One plane plays every unit. Also gives the range of steps, and the guard of a row's end."""
-    width, steps, inside = mapping.lanes, None, []
+    width, steps, row_end = mapping.lanes, None, None
     if mapping.axis is None:
         program = lay_over_cubes(program)
     else:
         steps = Value(program.index_type), Value(program.index_type)
         limits = 0, largest_extent(program) + 1
         program.parameters = [*program.parameters, *(Parameter("step", v, limits) for v in steps)]
-        inside = [loop_over_steps(program, width, mapping.axis, *steps)]
+        guard = loop_over_steps(program, width, mapping.axis, *steps)
+        row_end = RowEnd(guard, mapping.short_rows)
     program = use_ranges(run_passes(program, simplify, recombine_divisions), target)
     if steps:
-        return run_passes(program, simplify, remove_dead_code), steps, inside
+        return run_passes(program, simplify, remove_dead_code), steps, row_end
     program = run_passes(
         program,
         simplify,
@@ -103,7 +104,7 @@ def _lay_out(
         lambda program: run_strided_loops_in_step(program, target, width),
         lambda program: loop_over_planes(program, target, width),
     )
-    return program, None, []
+    return program, None, None
 
 
 def _move_tiles(program: Program, target: TargetProperties, mapping: Mapping) -> set[Pair]:

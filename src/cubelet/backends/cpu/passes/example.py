@@ -5,7 +5,7 @@ It guides guesses, such as the length of a loop. A wrong guess costs only speed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from cubelet.ir import Const, Form, Loop, Op, Program, Value
 from cubelet.passes.intervals import evaluate
@@ -27,6 +27,9 @@ class Example:
         if program.forall:
             sizes = [self.of(extent) or 0 for extent in program.forall.shape]
             self._known.update(zip(program.forall.index, [n // 2 for n in sizes], strict=True))
+
+    def forget(self, values: Iterable[Value]) -> None:
+        self._known.update(dict.fromkeys(values))
 
     def of(self, value: Value, depth: int = _DEEPEST) -> int | None:
         """None if it depends on data."""

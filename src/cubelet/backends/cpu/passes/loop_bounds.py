@@ -79,6 +79,14 @@ class LoopBounds:
         """The same, for a value that is compared, divided or counted from."""
         return self._fitting(self.of(value, depth))
 
+    def assume_below(self, value: Value, limit: Value) -> None:
+        """Take a value to be anywhere from 0 up to one that the loop does not change."""
+        last = self.number(limit) - 1
+        variable = _Variable(
+            self.ranges.of(value), end=lambda upper: last if upper else Polynomial()
+        )
+        self.known[value] = self._declare(variable)
+
     def least(self, polynomial: Polynomial, keep: bool = False) -> Polynomial:
         """A lower bound in leaves alone, or with `keep` in the loop's own counter too."""
         kept = self.counter if keep else None

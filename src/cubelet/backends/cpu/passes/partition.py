@@ -10,10 +10,11 @@ Needs `reduce_strength`, and a program that runs one plane at a time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from typing import NamedTuple
 
 from cubelet.backends.cpu.passes.example import Example, length
 from cubelet.backends.cpu.passes.loop_bounds import REMAINDERS, LoopBounds, Unbounded
@@ -52,10 +53,17 @@ _ORDERS = {Op.LT: (1, 1), Op.LE: (1, 0), Op.GT: (-1, 1), Op.GE: (-1, 0)}
 """`a OP b` is `sign * (b - a) - gap >= 0`."""
 
 
+class RowEnd(NamedTuple):
+    guard: Value
+    """`column < length`, which every unit tests first. It is false only at a row's end."""
+    stays: bool
+    """Whether the steady loop keeps it."""
+
+
 def partition_loops(
-    program: Program, ranges: Ranges, lanes: Lanes, example: Example, certain: Sequence[Value] = ()
+    program: Program, ranges: Ranges, lanes: Lanes, example: Example, row_end: RowEnd | None
 ) -> Program:
-    """`certain` are conditions that are false only at a loop's edge, whatever the example."""
+    """`row_end` is that of a `forall`'s steps."""
 
     def visit(block: Block) -> None:
         statements = block[:]
@@ -63,7 +71,7 @@ def partition_loops(
         for statement in statements:
             made = [statement]
             if isinstance(statement, Loop) and statement.counter and not _is_over_rows(statement):
-                made = _Partition(program, statement, ranges, lanes, example, certain).run()
+                made = _Partition(program, statement, ranges, lanes, example, row_end).run()
             for inner in blocks_of(statement):
                 visit(inner)
             block += made
@@ -115,10 +123,10 @@ class _Partition:
         ranges: Ranges,
         lanes: Lanes,
         example: Example,
-        certain: Sequence[Value],
+        row_end: RowEnd | None,
     ) -> None:
         self.program, self.loop, self.ranges, self.lanes = program, loop, ranges, lanes
-        self.example, self.certain = example, certain
+        self.example, self.row_end = example, row_end
         self.b = Builder(program, [])
         self.b.location = loop.location
         counts = example.counts(loop)
@@ -140,6 +148,13 @@ class _Partition:
             return [loop]
         try:
             self.bounds = LoopBounds(self.b, loop, self.ranges, self.lanes)
+            if (
+                self.row_end
+                and self.row_end.stays
+                and (guard := self.row_end.guard.source)
+                and loop.is_layout
+            ):
+                self.bounds.assume_below(*guard.args)
             self.can_solve = self.bounds.span[2].constant == 1
             unsolved = self.assume(statements)
             first, stop, tests = self.solve()
@@ -147,7 +162,9 @@ class _Partition:
         except Unbounded:
             return [loop]
         if loop.is_layout:
-            self.conversions = set(early_conversions(loop.body, is_whole_unit=bool(self.certain)))
+            self.conversions = set(
+                early_conversions(loop.body, is_whole_unit=self.row_end is not None)
+            )
             self.gain += sum(4 * weight for s, weight in statements if s in self.conversions)
         if self.gain * _STATEMENTS_PER_GAIN < sum(weight * _size(s) for s, weight in statements):
             return [loop]
@@ -226,11 +243,12 @@ class _Partition:
             cases = [([b - a], lesser), ([a - b], greater)]
         else:
             cases = [([a, b - a - (op is not Op.AND)], left)]
-        if not self.bounds.moves(a - b) or self.bounds.is_guess(a - b):
+        is_kept = self.row_end is not None and self.row_end.stays and result is self.row_end.guard
+        if is_kept or not self.bounds.moves(a - b) or self.bounds.is_guess(a - b):
             return False
         for conditions, outcome in cases:
             linear = [self.linear(condition) for condition in conditions]
-            if result in self.certain or all(map(self.is_usual, conditions, linear)):
+            if self.is_row_end(result) or all(map(self.is_usual, conditions, linear)):
                 for condition in linear:
                     self.take(condition, is_edge=True)
                 if outcome.type.is_integer:
@@ -238,6 +256,11 @@ class _Partition:
                 self.changes.append(partial(_become, inst, outcome))
                 return True
         return False
+
+    def is_row_end(self, condition: Value) -> bool:
+        return (
+            self.row_end is not None and condition is self.row_end.guard and not self.row_end.stays
+        )
 
     def linear(self, condition: Polynomial) -> Polynomial:
         """A stronger condition, in leaves and a constant multiple of the counter."""
