@@ -270,8 +270,8 @@ class Cycles:
             counts is None or set(exits_of(loop.body)) - {loop.head}
         ):
             self.notes[loop.location, RAGGED] = None
-            # Neighbours mostly agree on when to stop.
-            # Rows of a table are only so long, but those between loaded offsets may be any length.
+            # Neighbours mostly agree on when to stop, and a table's rows are only so long. But
+            # ranges between loaded offsets may have any length.
             start, stop = [self.lanes.of(arg).is_varying for arg in loop.span[:2]] or (False, False)
             spread = 0.4 if start else 0.12 if stop else 0.06
             overhead += _MISPREDICTION * (0.5 + spread * math.log2(width))
@@ -280,7 +280,7 @@ class Cycles:
         work += 0.5 + body.stalls
         if width > 1 and self.lanes.escapes.get(loop):
             work += 3
-        if width == 1 and body.simd_bits and trips >= 16:
+        if width == 1 and body.simd_bits and trips * _partial_sums(loop) >= 16:
             self.notes[loop.location, ALONG_THE_LOOP] = None
             lanes = min(self.features.vector_bits, 256) / body.simd_bits
             return trips * work / lanes + 12
@@ -364,7 +364,7 @@ class Cycles:
         if loop.counter is None or not body.is_innermost or set(exits_of(loop.body)) - {loop.head}:
             return 0
         floats = any(value.type.is_float for value in loop.head.values)
-        if (floats and not self.program.fastmath) or body.chain > 6:
+        if (floats and not self.program.fastmath and _partial_sums(loop) == 1) or body.chain > 6:
             return 0
         accesses = [s for s in statements if isinstance(s, Access) and s.op is not Op.CHECK]
         for access in accesses:
@@ -376,6 +376,12 @@ class Cycles:
     def _reads_back(self, store: Access, load: Access) -> bool:
         written, read = self._addresses.of(store.offset), self._addresses.of(load.offset)
         return load.buffer is store.buffer and read.base == written.base and read < written
+
+
+def _partial_sums(loop: Loop) -> int:
+    """How many elements an iteration takes, if it carries a value for each, and otherwise 1."""
+    step = loop.span[2].value if loop.span and isinstance(loop.span[2], Const) else 1
+    return step if 8 <= step <= len(loop.inits) else 1
 
 
 def _longest_chain(statements: list[Statement]) -> float:

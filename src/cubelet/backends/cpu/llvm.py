@@ -88,8 +88,12 @@ def _run_passes(module: Any, target: Any, vectorize: bool) -> None:
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorize
         with binding.create_pass_builder(target, tuning) as builder:
             passes = builder.getModulePassManager()
+            # Starting from the sum of a loop's partial sums, SLP would take only two at a time. The
+            # option is the whole process's, so it is put back.
+            binding.set_option("", "-slp-vectorize-hor=false")
             try:
                 passes.run(module, builder)
             finally:
+                binding.set_option("", "-slp-vectorize-hor=true")
                 NewPassManager._dispose(passes)  # Its `close` frees nothing.
                 passes.detach()
