@@ -1,11 +1,12 @@
 """The programs that the benchmarks time give right answers, and no peer goes missing unseen."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
-from benchmarks import best, everyday, harness, report, textbook, ufuncs
+from benchmarks import best, everyday, harness, products, report, textbook, ufuncs
 from benchmarks.best import native
 
 pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
@@ -38,3 +39,20 @@ def test_a_missing_or_wrong_peer_is_named_under_the_table(monkeypatch, tmp_path)
     text = "\n".join(report.markdown(best.GROUPS[0], [result]))
     assert "ISPC cannot run" in text and "Idle gave a wrong result" in text
     assert result.speedup() is None
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        partial(products.dense, 20, 30, 40, np.float32, "a", ()),
+        partial(products.bfloat, 64),
+        partial(products.quantised, 64),
+        partial(products.causal_attention, (2, 70, 64)),
+    ],
+    ids=lambda case: case.func.__name__,
+)
+def test_every_contender_gives_the_right_product(case):
+    pytest.importorskip("torch")
+    made = case(np.random.default_rng(0))
+    for contender in made.contenders:
+        made.check(contender.prepare()())

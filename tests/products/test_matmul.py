@@ -223,3 +223,24 @@ def test_a_capture_records_it(device):
     np.testing.assert_array_equal(x.numpy(), start)
     graph.run(2)
     np.testing.assert_array_equal(x.numpy(), start @ start @ start)
+
+
+def test_dask_arrays_give_lazy_ones():
+    da = pytest.importorskip("dask.array")
+    rng = np.random.default_rng(12)
+    for shapes in [((2, 1, 20, 30), (3, 30, 11)), ((30,), (30, 11)), ((20, 30), (30,))]:
+        a, b = (numbers(rng, cb.f32, shape) for shape in shapes)
+        found = cb.matmul(cb.map(abs, da.from_array(a, 12)), da.from_array(b, 7))
+        assert isinstance(found, da.Array) and found.dtype == np.float32
+        assert_is_product(found.compute(scheduler="synchronous"), abs(a), b)
+    with pytest.raises(ValueError, match="do not line up"):
+        cb.matmul(da.ones((3, 4)), np.ones((5, 3)))
+
+
+def test_more_cubes_and_longer_loops_than_some_drivers_allow(device):
+    if not cb.client(device).properties.max_loop_iterations:
+        pytest.skip("the device has no such limits")
+    a, b = np.ones((70_000, 5, 5), np.float32), np.ones((5, 70_000), np.float32)
+    x, y = on(device, a, b)
+    np.testing.assert_array_equal(cb.matmul(x, x).numpy(), 5)
+    np.testing.assert_array_equal(cb.matmul(y, y.T).numpy(), 70_000)

@@ -78,3 +78,16 @@ def test_matmul_gives_the_tensor_cores_what_a_map_makes(gpu):
     halves = cb.map(lambda w: cb.f16(w) / 64, cb.asarray(weights, device=gpu))
     found = cb.matmul(cb.asarray(x, device=gpu), halves, dtype=cb.f32)
     assert_is_product(found.numpy(), x, weights / 64)
+
+
+def test_no_room_to_stage_tiles_is_named(gpu):
+    if not gpu.properties.matrix_types:
+        pytest.skip("this GPU is older than sm_80")
+    rows = gpu.properties.max_shared_memory // (4 * 64)
+
+    @cb.kernel
+    def crowded(a, b):
+        cb.cube_matmul(a, b, cb.shared(cb.f32, (rows, 64)))
+
+    with pytest.raises(cb.LaunchError, match="with what cube_matmul stages"):
+        crowded[1, 32](*[cb.zeros(shape, cb.f16, device=gpu) for shape in [(rows, 8), (8, 64)]])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.algorithms import graphs
-from cubelet.algorithms.calls import call
+from cubelet.algorithms.calls import call, integration_for
 from cubelet.algorithms.elementwise import Inputs, Source, locate_operand
 from cubelet.algorithms.graphs import GraphBuilder, Result
 from cubelet.algorithms.matmul.problem import check_call
@@ -70,6 +70,8 @@ def product(a: Any, b: Any, out: Any, dtype: Any) -> Any:
         native = np.empty(out.shape, out.dtype.newbyteorder("="))
         np.copyto(out, product(a, b, native, dtype))
         return out
+    if integration := integration_for(a, b):
+        return integration.matmul(a, b, out, dtype)
 
     def schedule(builder: GraphBuilder, sources: list[Source], x: Any, out: Any) -> Call:
         return _schedule(builder, sources, out, dtype)

@@ -43,7 +43,10 @@ _LARGE_SIDE, _MOST_SHARES = 512, 4
 """A tile this large spends little on packing."""
 _FEWEST_ROWS = 24
 """With fewer in a tile, `cpu` might cut its sums elsewhere."""
-_SMALL_RESULT, _THREAD_CHUNK, _GPU_CHUNK = 1 << 14, 4096, 512
+_SMALL_RESULT, _FEW_DOTS = 1 << 14, 32
+"""A result of up to this many elements has too few tiles for the threads of a CPU."""
+_THREAD_CHUNK, _GPU_CHUNK = 4096, 512
+"""The least depth that is worth a part of its own."""
 _MOST_PARTS = 64
 _GPU_STAGE_DEPTH = 32
 
@@ -112,7 +115,7 @@ class Scheduler:
         planes = 1 if self.is_cpu else 4
         groups = _ceil(m, block[0] * planes)
         cubes = math.prod(problem.batch) * groups
-        parts, chunk = self.chunks(problem, cubes, lanes=8)
+        parts, chunk = self.chunks(problem, cubes, are_dots=True)
         out, finish = self.destination(problem, parts)
         launch = self.kernel(kernels.by_planes)[cubes * parts, 32 * planes]
         arguments = out, k, chunk, groups, block, self.accumulator
@@ -170,19 +173,20 @@ class Scheduler:
         tiling = Tiling((side, side), depth, element if has_hardware else accumulator, accumulator)
         return tiling, (32, 4 if has_hardware else max(side * side // 512, 1))
 
-    def chunks(self, problem: Problem, cubes: int, lanes: int = 1) -> tuple[int, int]:
+    def chunks(self, problem: Problem, cubes: int, are_dots: bool = False) -> tuple[int, int]:
         """Into how many parts the depth is cut, and the length of each.
 
         A small result has too few tiles to keep the device busy. On a CPU only the sizes decide, so
-        that the number of threads changes no bit. `lanes` units share the steps along the depth.
+        that the number of threads changes no bit.
         """
         m, n, k = problem.sizes
-        parts = 1
+        # A plane goes along the depth many steps at a time, and needs few rows to fill a cube.
+        parts, longer, small = (1, 8, _FEW_DOTS) if are_dots else (1, 1, _SMALL_RESULT)
         if self.is_cpu:
-            if math.prod(problem.batch) * m * n <= _SMALL_RESULT // lanes**3:
-                parts = least(k // (_THREAD_CHUNK * lanes), _MOST_PARTS)
+            if math.prod(problem.batch) * m * n <= small:
+                parts = least(k // (_THREAD_CHUNK * longer), _MOST_PARTS)
         else:
-            parts = least(4 * self.properties.processors // cubes, k // (_GPU_CHUNK * lanes))
+            parts = least(4 * self.properties.processors // cubes, k // (_GPU_CHUNK * longer))
         if limit := self.properties.max_loop_iterations:
             parts = greatest(parts, _ceil(k, limit // 8))
         if parts <= 1:

@@ -91,6 +91,11 @@ class Module:
     def _configure(self) -> None:
         driver = self._context.driver
         attributes = driver.api.CUfunction_attribute
+        if self._shared > (room := self._context.card.max_shared_memory):
+            raise LaunchError(
+                f"kernel {self.name!r} needs {self._shared:,} bytes of shared memory, with what "
+                f"cube_matmul stages, but this GPU has {room:,}; make its shared arrays smaller"
+            )
         if self._shared > DEFAULT_SHARED_MEMORY:
             larger = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.cuFuncSetAttribute(self._function, larger, self._shared)
