@@ -25,7 +25,8 @@ def matmul(a: Any, b: Any, out: Any, dtype: Any) -> Any:
     for array in (a, b):
         require_numpy_chunks(array)
     # With no depth nothing is multiplied, and the types and the ranks are still checked.
-    dtype = product(*[np.zeros((0,) * x.ndim, x.dtype) for x in (a, b)], None, dtype).dtype
+    empties = [np.zeros((0,) * x.ndim, x.dtype) for x in (a, b)]
+    dtype = product(empties[0], empties[1], None, dtype).dtype
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
     if left.shape[-1] != right.shape[-2]:
         raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not line up")
