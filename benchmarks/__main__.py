@@ -29,6 +29,7 @@ MODULES = [
     "latency",
     "calls",
     "ufuncs",
+    "gradients",
     "compile_time",
     "first_calls",
     "tuning",

@@ -1,6 +1,6 @@
-"""A PyTorch operator with a backward pass, from two kernels: python examples/torch_operator.py
+"""A kernel as a PyTorch operator, in a model that trains: python examples/torch_operator.py
 
-It is the gate of a SwiGLU layer, `silu(gate) * up`, and works under `torch.compile`.
+It is the gate of a SwiGLU layer, `silu(gate) * up`. Cubelet derives the backward pass.
 """
 
 import math
@@ -10,70 +10,49 @@ import torch
 import cubelet as cb
 
 
-@cb.func
-def sigmoid(x):
-    return 1 / (1 + math.exp(-x))
-
-
 @cb.kernel
-def forward_kernel(gate, up, out):
+def gate_kernel(gate, up, out):
     i = cb.grid_index()
-    out[i] = gate[i] * sigmoid(gate[i]) * up[i]
+    out[i] = gate[i] / (1 + math.exp(-gate[i])) * up[i]
 
 
-@cb.kernel
-def backward_kernel(grad, gate, up, grad_gate, grad_up):
-    i = cb.grid_index()
-    s = sigmoid(gate[i])
-    grad_gate[i] = grad[i] * up[i] * s * (1 + gate[i] * (1 - s))
-    grad_up[i] = grad[i] * gate[i] * s
-
-
-def result_like(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    if gate.shape != up.shape:
-        raise ValueError(f"gate has shape {tuple(gate.shape)}, but up has {tuple(up.shape)}")
-    return torch.empty_like(gate)
-
-
-@torch.library.custom_op("example::swiglu", mutates_args=())
-def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    out = result_like(gate, up)
-    # Kernels refuse tensors that need a gradient. Here `register_autograd` supplies it.
-    forward_kernel.forall(gate.shape)(gate.detach(), up.detach(), out)
+@cb.torch_op
+def swiglu(gate, up):
+    out = cb.empty_like(gate)
+    gate_kernel.forall(gate.shape)(gate, up, out)
     return out
 
 
-# The backward pass is an operator too, so that `torch.compile` can trace through it.
-@torch.library.custom_op("example::swiglu_backward", mutates_args=())
-def swiglu_backward(
-    grad: torch.Tensor, gate: torch.Tensor, up: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    grads = torch.empty_like(gate), torch.empty_like(up)
-    backward_kernel.forall(gate.shape)(grad.detach(), gate.detach(), up.detach(), *grads)
-    return grads
+def plain_swiglu(gate, up):
+    return torch.nn.functional.silu(gate) * up
 
 
-swiglu.register_fake(result_like)
-swiglu_backward.register_fake(lambda grad, gate, up: (torch.empty_like(gate), torch.empty_like(up)))
-swiglu.register_autograd(
-    lambda ctx, grad: swiglu_backward(grad, *ctx.saved_tensors),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
-)
+def train(activation, steps: int = 50, compiled: bool = False) -> list[float]:
+    """The losses of a network with one hidden layer, as it learns a product of sines."""
+    torch.manual_seed(0)
+    x = torch.randn(256, 2)
+    target = x.sin().prod(dim=1, keepdim=True)
+    first, second = torch.nn.Linear(2, 64), torch.nn.Linear(32, 1)
+    optimiser = torch.optim.Adam([*first.parameters(), *second.parameters()], lr=0.02)
 
+    def error():
+        return torch.nn.functional.mse_loss(second(activation(*first(x).chunk(2, -1))), target)
 
-def layer(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    gate, up = (x @ weight).chunk(2, dim=-1)
-    return swiglu(gate, up)
+    loss_of = torch.compile(error, fullgraph=True) if compiled else error
+    losses = []
+    for _ in range(steps):
+        optimiser.zero_grad()
+        loss = loss_of()
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.item())
+    return losses
 
 
 def main() -> None:
-    x, weight = torch.randn(64, 32), torch.randn(32, 256, requires_grad=True)
-    (ours,) = torch.autograd.grad(torch.compile(layer, fullgraph=True)(x, weight).mean(), weight)
-
-    gate, up = (x @ weight).chunk(2, dim=-1)
-    (theirs,) = torch.autograd.grad((torch.nn.functional.silu(gate) * up).mean(), weight)
-    torch.testing.assert_close(ours, theirs)
-    print("the compiled gradient agrees with PyTorch's own")
+    ours, theirs = train(swiglu, compiled=True), train(plain_swiglu)
+    for step in range(0, len(ours), 7):
+        print(f"step {step:2}: loss {ours[step]:.6f} with Cubelet, {theirs[step]:.6f} without")
 
 
 if __name__ == "__main__":

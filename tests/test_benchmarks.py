@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import best, everyday, harness, products, report, textbook, ufuncs
 from benchmarks.best import native
+from benchmarks.gradients import in_cubelet, problems
 
 pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
 
@@ -24,6 +25,14 @@ def test_a_timed_program_is_right_at_a_tiny_size(race):
 def test_a_timed_ufunc_is_right(row):
     case = row.case(np.random.default_rng(0))
     case.check(case.contenders[0].prepare()())
+
+
+@pytest.mark.parametrize("name", ["pendulums", "cloth", "gathers"])
+def test_a_timed_gradient_is_right(name):
+    data = getattr(problems, name)(np.random.default_rng(0), *([20, 8] if name == "cloth" else []))
+    found = getattr(in_cubelet, name)(data, True)()
+    for part, expected in zip(found, data.value_and_gradient(), strict=True):
+        np.testing.assert_allclose(part, expected, atol=1e-3 * np.abs(expected).max())
 
 
 def test_a_missing_or_wrong_peer_is_named_under_the_table(monkeypatch, tmp_path):

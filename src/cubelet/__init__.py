@@ -10,6 +10,7 @@ from cubelet.constructors import empty_like, full_like, ones, ones_like, zeros_l
 from cubelet.errors import (
     CubeletError,
     DeviceError,
+    GradientError,
     KernelAssertionError,
     KernelCompileError,
     KernelIndexError,
@@ -36,6 +37,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cubelet.algorithms.matmul.function import matmul
     from cubelet.algorithms.ufuncs.ufunc import ufunc
+    from cubelet.autodiff.api import checkpoint, grad, stop_gradient, value_and_grad, vjp
+    from cubelet.integrations.operators import jax_op, torch_op
     from cubelet.reductions import (
         Reduction,
         all,
@@ -109,6 +112,8 @@ _LAZY = {
     "bucket": "tune",
     "matmul": "algorithms.matmul.function",
     "ufunc": "algorithms.ufuncs.ufunc",
+    **dict.fromkeys(("checkpoint", "grad", "stop_gradient", "value_and", "vjp"), "autodiff.api"),
+    **dict.fromkeys(("jax_op", "torch_op"), "integrations.operators"),
 }
 """The module of each name that starts so. The rest are in `reductions`."""
 
@@ -117,6 +122,7 @@ __all__ = [
     "CubeletError",
     "DeviceArray",
     "DeviceError",
+    "GradientError",
     "Kernel",
     "KernelAssertionError",
     "KernelCompileError",
@@ -138,6 +144,7 @@ __all__ = [
     "bucket",
     "cache_info",
     "capture",
+    "checkpoint",
     "client",
     "count_nonzero",
     "cube_all",
@@ -158,6 +165,8 @@ __all__ = [
     "full",
     "full_like",
     "func",
+    "grad",
+    "jax_op",
     "kernel",
     "launch_arg",
     "logsumexp",
@@ -188,11 +197,15 @@ __all__ = [
     "set_num_threads",
     "sort",
     "std",
+    "stop_gradient",
     "sum",
     "topk",
+    "torch_op",
     "ufunc",
+    "value_and_grad",
     "var",
     "vectorized",
+    "vjp",
     "zeros",
     "zeros_like",
 ]

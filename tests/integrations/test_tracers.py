@@ -130,7 +130,7 @@ def test_a_trace_refuses_what_it_would_drop(torch, name):
     for _ in range(4):  # Any dispatcher is made here.
         assert function(torch.ones(4)).tolist() == [2] * 4
     for trace in traces(torch):
-        with pytest.raises(TypeError, match=r"torch\.library\.custom_op"):
+        with pytest.raises(TypeError, match=r"cb\.torch_op"):
             trace(function, torch.ones(4))
 
 
@@ -206,7 +206,7 @@ def test_a_jax_tracer_is_refused_with_a_way_that_works():
     calls = (cb.sum, cb.asarray, lambda x: copy.forall(4)(x, np.empty(4)))
     for transform in (jax.jit, jax.grad, jax.vmap):
         for call in calls:
-            with pytest.raises(TypeError, match=r"JAX tracer.*jax\.pure_callback"):
+            with pytest.raises(TypeError, match=r"JAX tracer.*cb\.jax_op"):
                 transform(call)(x)
     result = jax.ShapeDtypeStruct((), x.dtype)
     assert jax.jit(lambda x: jax.pure_callback(cb.sum, result, x))(x) == 8

@@ -28,7 +28,7 @@ from cubelet.algorithms.reduce.schedule import Scheduler
 from cubelet.algorithms.stages import problem_of, real_type
 from cubelet.dtypes import DType, f32, f64
 from cubelet.errors import KernelIndexError
-from cubelet.runtime.contract.watchers import is_deferred
+from cubelet.runtime.contract.watchers import WATCHERS, is_deferred, taping
 from cubelet.runtime.graph.dispatch import Call
 
 _NAMES = tuple(n for n in OPERATIONS if "arg" not in n and n not in ("cumsum", "topk"))
@@ -90,6 +90,8 @@ def reduce_by(
 
 def group_rows(op: str | Reduction, x: Any, labels: Any, size: int, dtype: Any, ddof: float) -> Any:
     """`reduce_by`, once its size is known."""
+    if WATCHERS and isinstance(op, str) and (tape := taping()):
+        return tape.apply("reduce_by", group_rows, op, x, labels, size, dtype, ddof)
 
     def schedule(builder: GraphBuilder, sources: list[Source], x: Any, out: None) -> Call:
         values, labels = sources
@@ -153,6 +155,8 @@ def bincount(labels: Any, weights: Any = None, minlength: int = 0) -> Any:
 
 def count_labels(labels: Any, weights: Any, size: int) -> Any:
     """`bincount`, once its size is known."""
+    if WATCHERS and (tape := taping()):
+        return tape.apply("bincount", count_labels, labels, weights, size)
 
     def schedule(builder: GraphBuilder, sources: list[Source], x: Any, out: None) -> Call:
         labels, values = sources[0], sources[-1]

@@ -12,6 +12,7 @@ from cubelet.algorithms.graphs import GraphBuilder, Result, repeat, returning
 from cubelet.algorithms.reduce.recipe import widest_index
 from cubelet.algorithms.reduce.work import unravel
 from cubelet.algorithms.stages import Elements, Stages, elements_type, problem_of
+from cubelet.runtime.contract.watchers import WATCHERS, taping
 from cubelet.runtime.graph.dispatch import Call
 
 _BLOCK_OF_A_THREAD = 1 << 14
@@ -42,6 +43,8 @@ def flatnonzero(a: Any) -> Any:
     >>> cb.flatnonzero(cb.map(lambda x: x > 2, np.array([[5, 1], [0, 3]])))
     array([0, 3])
     """
+    if WATCHERS and (tape := taping()):
+        return tape.apply("indices", flatnonzero, a)
     ends = _run("flatnonzero", a, _schedule_counts)
     total = int(ends[-1]) if len(ends) else 0
     return _run("flatnonzero", Inputs((a, ends), (total,)), _schedule_indices)

@@ -15,6 +15,7 @@ from cubelet.algorithms.matmul.schedule import Scheduler
 from cubelet.algorithms.reduce.checks import is_awkward
 from cubelet.runtime import KernelLauncher
 from cubelet.runtime.arguments.interop import is_array
+from cubelet.runtime.contract.watchers import WATCHERS, taping
 from cubelet.runtime.graph.dispatch import Call
 
 
@@ -59,6 +60,8 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
 
 def product(a: Any, b: Any, out: Any, dtype: Any) -> Any:
     """What `matmul` and the `@` of a `DeviceArray` both call."""
+    if WATCHERS and (tape := taping()):
+        return tape.apply("matmul", product, a, b, out, dtype)
     inputs, options = tuple.__new__(Inputs, ((a, b), ())), (dtype,)
     if (result := graphs.repeat("matmul", options, inputs, out)) is not None:
         return result

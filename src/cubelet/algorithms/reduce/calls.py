@@ -36,14 +36,14 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
+    # A `Reduction` of the user's has no rule: its kernels are differentiated.
+    if WATCHERS and type(operation) is str and (tape := taping()):
+        arguments = (operation, x, axis, dtype, out, keepdims, strategy, ddof, initial, where)
+        return tape.apply("reduce", reduce, *arguments)
     if where is not True or initial is not None:
         return _reduce_some(
             operation, x, axis, dtype, out, keepdims, strategy, ddof, initial, where
         )
-    # A `Reduction` of the user's has no rule: its kernels are differentiated.
-    if WATCHERS and type(operation) is str and (tape := taping()):
-        arguments = (operation, x, axis, dtype, out, keepdims, strategy, ddof)
-        return tape.apply("reduce", reduce, *arguments)
     name = operation if type(operation) is str else "reduce"
     options = (operation, axis, dtype, keepdims, strategy, ddof)
     result = repeat(name, options, x, out)

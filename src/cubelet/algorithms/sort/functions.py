@@ -17,6 +17,7 @@ from cubelet.algorithms.sort.merging import TILE, schedule_merges
 from cubelet.algorithms.sort.sorter import Sorter
 from cubelet.algorithms.stages import problem_of, real_type
 from cubelet.runtime import BufferView
+from cubelet.runtime.contract.watchers import WATCHERS, taping
 from cubelet.runtime.graph.dispatch import Call
 
 
@@ -80,6 +81,8 @@ def argsort(a: Any, axis: int | None = -1, *, descending: bool = False) -> Any:
 
 def sort_along(name: str, x: Any, axis: Any, descending: bool) -> Any:
     """`sort` or `argsort`, by name."""
+    if WATCHERS and (tape := taping()):
+        return tape.apply("sort", sort_along, name, x, axis, descending)
     options = (descending, axis)
     if (result := repeat(name, options, x, None)) is not None:
         return result

@@ -18,6 +18,7 @@ from cubelet.algorithms.stages import Elements, Stages, problem_of, real_type
 from cubelet.dtypes import DType, as_dtype, bf16, f32
 from cubelet.errors import KernelAssertionError
 from cubelet.runtime import ComputeClient
+from cubelet.runtime.contract.watchers import WATCHERS, taping
 from cubelet.runtime.graph.dispatch import Call
 from cubelet.runtime.trace import exact_type
 
@@ -55,6 +56,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     >>> cb.searchsorted(np.array([1, 3, 3, 8]), np.array([3, 9]), side="right")
     array([3, 4])
     """
+    if WATCHERS and (tape := taping()):
+        return tape.apply("indices", searchsorted, a, v, side, sorter)
     arrays = (a,) if sorter is None else (a, sorter)
     x = Inputs(arrays, (v,)) if is_host_number(v) else Inputs((v, *arrays), ())
 

@@ -125,8 +125,8 @@ def _refuse_tracer(value: Any) -> None:
     if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
         raise TypeError(
             "this is a JAX tracer, which has no values: Cubelet was called under jax.jit, jax.grad "
-            "or jax.vmap. Call it outside them, or through jax.pure_callback "
-            "(a cb.jax_op for this is planned)"
+            "or jax.vmap. Call it outside them, or make the function that launches an operator "
+            "with cb.jax_op"
         )
 
 

@@ -17,10 +17,7 @@ import numpy as np
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.trace import Op, Symbol
 
-_AS_AN_OPERATOR = (
-    "Make the call an operator with torch.library.custom_op, as examples/torch_operator.py does "
-    "(a cb.torch_op for this is planned)"
-)
+_AS_AN_OPERATOR = "Make the function that launches an operator with cb.torch_op"
 
 
 class BorrowedTensor(NamedTuple):
@@ -60,9 +57,8 @@ def plain_tensor(tensor: Any) -> Any:
     has_tangent = forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
     if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
         raise ValueError(
-            "this tensor requires a gradient, and Cubelet records none. Pass x.detach(), or "
-            "launch under torch.no_grad(), in a torch.autograd.Function or in a torch.library "
-            "operator"
+            "this tensor requires a gradient, and PyTorch cannot see a launch. Pass x.detach(), "
+            f"or launch under torch.no_grad(). To keep the gradient: {_AS_AN_OPERATOR}"
         )
     if tensor.is_neg():
         raise ValueError("this tensor's negation is still pending; pass x.resolve_neg()")
