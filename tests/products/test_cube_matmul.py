@@ -58,12 +58,14 @@ def test_any_sizes_and_steps_give_numpys_product(device, left, right, result):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("dtypes", [(cb.f32,) * 3, (cb.i16, cb.u32, cb.i64)], ids=["f32", "ints"])
+@pytest.mark.parametrize(
+    "dtypes", [(cb.f32,) * 3, (cb.bf16,) * 3, (cb.i16, cb.u32, cb.i64)], ids=["f32", "bf16", "ints"]
+)
 def test_products_larger_than_every_block(device, dtypes):
     if not cb.client(device).target.planes_run_in_turn:
         pytest.skip("only this kind of device cuts a product into blocks")
     rng = np.random.default_rng(2)
-    for m, n, k in [(397, 531, 270), (3, 1100, 300), (11, 640, 77)]:
+    for m, n, k in [(541, 595, 326), (50, 128, 64), (3, 1100, 300), (11, 640, 77)]:
         for layouts in ["CCC", "FFF", "CFC"]:
             shapes = (m, k), (k, n), (m, n)
             a, b, old = (numbers(rng, *pair) for pair in zip(dtypes, shapes, strict=True))

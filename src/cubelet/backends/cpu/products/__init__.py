@@ -1,7 +1,7 @@
 """`cube_matmul` on `cpu`. A cube is one thread, so it is a call of an ordinary blocked routine.
 
 `blocking.py` cuts the product to suit the caches, `tiles.py` holds its sums in registers, and
-`copies.py` packs and converts its operands.
+`copies.py` packs and converts its operands. `pairs.py` is a quicker way for `bf16`.
 """
 
 from __future__ import annotations
@@ -9,9 +9,10 @@ from __future__ import annotations
 from cubelet.backends.cpu.abi import Features
 from cubelet.backends.cpu.codegen.plane import Plane
 from cubelet.backends.cpu.products.blocking import WORKSPACE_BYTES, Blocking
+from cubelet.backends.cpu.products.pairs import PairedBlocking
 from cubelet.backends.cpu.products.routines import Routine, View
 from cubelet.backends.cpu.products.tiles import Tiles
-from cubelet.dtypes import f16, f64, u8
+from cubelet.dtypes import bf16, f16, f32, f64, u8
 from cubelet.ir import Buffer, Product, Program, Space
 from cubelet.ir.rewrite import copy_program
 from cubelet.passes.products import lower_products
@@ -44,6 +45,8 @@ def emit_product(plane: Plane, product: Product) -> None:
         offset, down, across = (routine.index() for _ in range(3))
         views.append(View(start, dtype, down, across).skip(offset))
     tiles = Tiles(product.accumulator, plane.features, plane.program.fuse)
-    Blocking(routine, tiles, workspace).product(views, rows, columns, depth, routine.flag())
+    can_pair = plane.features.has_bf16_pairs and tiles.fuses and tiles.dtype is f32
+    blocking = PairedBlocking if can_pair and types[0] is types[1] is bf16 else Blocking
+    blocking(routine, tiles, workspace).product(views, rows, columns, depth, routine.flag())
     routine.close()
     asm.emit(f"call void @{routine.name}({', '.join(map(str, [*pointers, *numbers, adds]))})")

@@ -10,36 +10,31 @@ same bits however its rows and columns are shared among cubes, if each has over 
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from cubelet.backends.cpu.codegen.text import Operand, constant
-from cubelet.backends.cpu.products.copies import copy
-from cubelet.backends.cpu.products.pairs import pair_up
+from cubelet.backends.cpu.products.copies import ROWS_AHEAD, copy
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.backends.cpu.products.tiles import HEIGHT, Tiles
-from cubelet.dtypes import bf16, f32
 
 FEW_ROWS = 2 * HEIGHT
-_DEPTH = 256
+DEPTH = 256
 _STREAMS = 16
 """How many rows of `b` are read side by side when there are few of `a`."""
-_BAND = 8 * HEIGHT
+BAND = 8 * HEIGHT
 """How many rows of `a` are packed at once."""
-_STRIP = 11 * _BAND
+_STRIP = 11 * BAND
 """How many rows of sums are kept aside at once, if `out` cannot hold them."""
-_ROWS_PER_COPY = 8
 _NEAR_BYTES = 64 << 10
 """A block that spans no more is as good as packed."""
 
 _ROW_BYTES, _PANEL_ROW_BYTES = 2048, 256
 """The most in a row of a block of `b`, and in a row of a panel."""
 _AREAS = {
-    "panels": _DEPTH * _ROW_BYTES,
-    "edge panel": _DEPTH * _PANEL_ROW_BYTES,
+    "panels": DEPTH * _ROW_BYTES,
+    "edge panel": DEPTH * _PANEL_ROW_BYTES,
     "edge tile": HEIGHT * _PANEL_ROW_BYTES,
-    "band": _BAND * (_DEPTH + 16) * 8,
-    "paired panels": _DEPTH * _ROW_BYTES // 2,
-    "paired band": _BAND * (_DEPTH // 2 + 16) * 4,
+    "band": BAND * (DEPTH + 16) * 8,
+    "paired panels": DEPTH * _ROW_BYTES // 2,
+    "paired band": BAND * (DEPTH // 2 + 16) * 4,
     "sums": _STRIP * _ROW_BYTES,
 }
 WORKSPACE_BYTES = sum(_AREAS.values())
@@ -70,7 +65,7 @@ class Blocking:
         return view.across.equals(1) & self.has_our_type(view)
 
     def is_near(self, stride: Number, depth: Number) -> Number:
-        return abs(stride) * depth.least(_DEPTH) <= _NEAR_BYTES // self.dtype.itemsize
+        return abs(stride) * depth.least(DEPTH) <= _NEAR_BYTES // self.dtype.itemsize
 
     def product(
         self, views: list[View], rows: Number, columns: Number, depth: Number, adds: Number
@@ -79,7 +74,7 @@ class Blocking:
         is_near, is_direct = self.is_near(b.down, depth), self.is_dense(out)
         packs_b = ~(self.is_dense(b) & (is_near | (rows <= FEW_ROWS)))
         streams = ~packs_b & ~is_near
-        step = streams.choose(_STREAMS, _DEPTH)
+        step = streams.choose(_STREAMS, DEPTH)
         strip = is_direct.choose(rows, _STRIP)
         block = (streams & is_direct).choose(columns, self.block_columns)
         with r.loop(rows, strip) as top, r.loop(columns, block) as left:
@@ -118,64 +113,23 @@ class Blocking:
                 r.store(zeros, edge.at(k, 0).start)
             self.copy(b.at(0, last), edge, depth, columns - last)
 
-        can_pair = self.tiles.features.has_bf16_pairs and self.tiles.fuses and self.dtype is f32
-        has_pairs = None
-        if can_pair and a.dtype is b.dtype is bf16:
-            has_pairs = self.pair_panels(rows, columns, depth)
-
         packs_a = ~((a.across.equals(1) | self.is_near(a.across, depth)) & self.has_our_type(a))
-        band = self.area("band", _DEPTH + 16)
-        with r.loop(rows, _BAND) as top:
-            m = (rows - top).least(_BAND)
-            with r.when(packs_a):
-                self.copy(a.at(top, 0), band, m, depth)
-            first = r.number(0)
-            if has_pairs is not None:
-                first = self.by_pairs(band, out.at(top, 0), m, last, depth, adds, has_pairs)
-            lefts = a.at(top, 0).unless(packs_a, band)
-            with r.loop(m, HEIGHT) as i, r.loop(columns, width, first) as j:
+        band = self.area("band", DEPTH + 16)
+        with r.loop(rows, HEIGHT) as i:
+            with r.when(packs_a & (i % BAND).equals(0)):
+                self.copy(a.at(i, 0), band, (rows - i).least(BAND), depth)
+            left = a.at(i, 0).unless(packs_a, band.at(i % BAND, 0))
+            m = (rows - i).least(HEIGHT)
+            with r.loop(columns, width) as j:
                 right = b.at(0, j).unless(packs_b, panels.skip(j * depth))
                 is_edge = is_ragged & j.equals(last)
-                parts = [lefts.at(i, 0), right.unless(is_edge, edge), out.at(top + i, j)]
-                sizes = (m - i).least(HEIGHT), (columns - j).least(width), depth
-                self.tile(parts, *sizes, adds, is_edge)
-
-    def pair_panels(self, rows: Number, columns: Number, depth: Number) -> Number:
-        """Pair up the full panels, if that pays. Gives whether the pairs can be used."""
-        lanes, length = self.tiles.lanes, depth * self.width
-        pays = (rows > FEW_ROWS) & (depth % (2 * lanes)).equals(0)
-        source = replace(self.area("panels", 0), down=length)
-        to = replace(self.area("paired panels", 0), down=length // 2)
-        count = pays.choose(columns // self.width, 0)
-        return pays & pair_up(self.r, source, to, count, length // 2, lanes)
-
-    def by_pairs(
-        self,
-        band: View,
-        out: View,
-        rows: Number,
-        columns: Number,
-        depth: Number,
-        adds: Number,
-        has_pairs: Number,
-    ) -> Number:
-        """Multiply a band by the paired panels, if it can be. Gives how many columns are done."""
-        r, tiles, half = self.r, replace(self.tiles, of_pairs=True), depth // 2
-        paired, panels = (
-            self.area("paired band", _DEPTH // 2 + 16),
-            self.area("paired panels", self.width),
-        )
-        is_safe = pair_up(r, band, paired, has_pairs.choose(rows, 0), half, tiles.lanes)
-        done = (has_pairs & is_safe).choose(columns, 0)
-        with r.loop(rows, HEIGHT) as i, r.loop(done, self.width) as j:
-            parts = [paired.at(i, 0), panels.skip(j * half), out.at(i, j)]
-            tiles.multiply(r, parts, (rows - i).least(HEIGHT), r.number(tiles.vectors), half, adds)
-        return done
+                parts = [left, right.unless(is_edge, edge), out.at(i, j)]
+                self.tile(parts, m, (columns - j).least(width), depth, adds, is_edge)
 
     def pack(self, b: View, panels: View, depth: Number, columns: Number) -> None:
         """Either way round, this goes through memory in order. It leaves out a ragged panel."""
         r, width = self.r, self.width
-        step = b.across.equals(1).choose(_ROWS_PER_COPY, _DEPTH)
+        step = b.across.equals(1).choose(ROWS_AHEAD, DEPTH)
         stop = (columns % self.tiles.lanes > 0).choose(columns - columns % width, columns)
         with r.loop(depth, step) as k, r.loop(stop, width) as j:
             to = panels.skip(j * depth).at(k, 0)

@@ -8,6 +8,8 @@ from cubelet.backends.cpu.codegen.transposes import load_rows
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.dtypes import DType, bf16, f16, f32
 
+ROWS_AHEAD = 8
+"""How far ahead a copy prefetches. Rows are short, and far apart for the processor to guess."""
 _SQUARE = 8
 """The side of what is transposed at once. More rows than this could share one set of a cache."""
 
@@ -53,6 +55,7 @@ class _Copy:
         with r.loop(self.rows) as i:
             source, to = self.source.at(i, 0), self.to.at(i, 0)
             with r.loop(whole, lanes) as j:
+                r.prefetch(source.at(ROWS_AHEAD, 0).skip(j).start)
                 loaded = r.load(source.skip(j).start, element, lanes)
                 r.store(self.converted(loaded), to.skip(j).start)
             with r.when(rest > 0):

@@ -148,6 +148,9 @@ class Routine(Assembler):
             return value
         return Number(self, constant("i1" if isinstance(value, bool) else "i64", value))
 
+    def prefetch(self, address: Operand) -> None:
+        self.call("llvm.prefetch.p0", None, address, *[constant("i32", n) for n in (0, 3, 1)])
+
     def close(self) -> None:
         self.emit("ret void")
         parameters = ", ".join(map(str, self._parameters))

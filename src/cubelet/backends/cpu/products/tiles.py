@@ -8,7 +8,6 @@ from functools import partial
 
 from cubelet.backends.cpu.abi import Features
 from cubelet.backends.cpu.codegen.text import Operand, constant
-from cubelet.backends.cpu.products.pairs import add_pairs
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.dtypes import DType
 
@@ -23,8 +22,9 @@ class Tiles:
     dtype: DType
     features: Features
     fuses: bool
-    of_pairs: bool = False
-    """Whether each word of `a` and `b` holds two `bf16`: see `pairs.py`."""
+
+    name = "plain"
+    has_narrow_tiles = True
 
     @property
     def lanes(self) -> int:
@@ -51,12 +51,12 @@ class Tiles:
         """One tile, from `a`, `b` and `out`. The rows of the last two are dense whole vectors."""
         is_wide = vectors.equals(self.vectors)
         shapes = {(height, self.vectors): is_wide & (rows <= height) for height in _SHORTER}
-        counts = [self.vectors] if self.of_pairs else range(self.vectors, 0, -1)
+        counts = range(self.vectors, 0, -1) if self.has_narrow_tiles else [self.vectors]
         shapes |= {(HEIGHT, n): vectors.equals(n) for n in counts}
         done = r.label("done")
         for (height, count), suits in shapes.items():
             with r.when(suits):
-                name = f"tile.{'pairs' if self.of_pairs else self.dtype}.{height}x{count}"
+                name = f"{self.name}.tile.{self.dtype}.{height}x{count}"
                 r.invoke(name, partial(self._write, height, count), *views, rows, depth, adds)
                 r.jump(done)
                 r.start(r.label("unreached"))
@@ -74,7 +74,7 @@ class Tiles:
         addresses = [targets[i].skip(v * lanes).start for i, v in places]
         for target in targets:
             for first in range(0, vectors * lanes, _LINE_BYTES // self.dtype.itemsize):
-                _prefetch(r, target.skip(first).start)
+                r.prefetch(target.skip(first).start)
 
         cells = [r.variable(constant(element, 0, lanes)) for _ in places]
         with r.loop(depth) as k:
@@ -83,7 +83,7 @@ class Tiles:
             for (i, v), cell in zip(places, cells, strict=True):
                 if v == 0:
                     x = r.splat(r.load(lefts[i].skip(along).start, element), lanes)
-                r.store(self._add_product(r, r.load(cell, element, lanes), x, ys[v]), cell)
+                r.store(self.add_product(r, r.load(cell, element, lanes), x, ys[v]), cell)
 
         # Every old value is read before any is written, since rows may repeat.
         with r.when(adds):
@@ -93,15 +93,9 @@ class Tiles:
         for cell, address in zip(cells, addresses, strict=True):
             r.store(r.load(cell, element, lanes), address)
 
-    def _add_product(self, r: Routine, total: Operand, x: Operand, y: Operand) -> Operand:
-        if self.of_pairs:
-            return add_pairs(r, total, x, y)
+    def add_product(self, r: Routine, total: Operand, x: Operand, y: Operand) -> Operand:
         if not total.is_float:
             return r.binary("add", total, r.binary("mul", x, y))
         if self.fuses and self.features.has_fma:
             return r.intrinsic("fma", x, y, total)
         return r.binary("fadd", total, r.binary("fmul", x, y))
-
-
-def _prefetch(r: Routine, address: Operand) -> None:
-    r.call("llvm.prefetch.p0", None, address, *[constant("i32", n) for n in (0, 3, 1)])
