@@ -327,7 +327,41 @@ def test_cube_matmul(device):
         cb.cube_matmul(x[cb.CUBE_POS], w, hidden, add=True)
         cb.cube_matmul(hidden, hidden.T[:, :4], out[cb.CUBE_POS], add=cb.CUBE_POS == 0)
 
-    check(device, layer[3, 8], uniform(3, 5, 4), uniform(4, 6), uniform(3, 5, 4))
+    arrays = uniform(3, 5, 4), uniform(4, 6), uniform(3, 5, 4)
+    _, state = check(device, layer[3, 8], *arrays)
+    assert state.nbytes < 3 * 8 * 32 * 8  # The tiles, and not each of their many reads.
+
+
+def test_cube_matmul_of_an_argument_that_the_kernel_changes():
+    @cb.kernel
+    def powers(a, b):
+        cb.cube_matmul(a, a, b)
+        cb.cube_matmul(b, b.T, a)
+
+    check(cb.client("sim"), powers[1, 4], uniform(3, 3), uniform(3, 3))
+
+
+def test_rows_as_long_views(device):
+    @cb.kernel
+    def normalise(x, w, out):
+        row = x[cb.ABSOLUTE_POS]
+        out[cb.ABSOLUTE_POS] = row * cb.rsqrt(np.mean(row * row)) * w
+
+    check(device, normalise.forall(3), uniform(3, 37), uniform(37), uniform(3, 37))
+
+
+def test_an_output_that_had_no_gradient_and_is_stored_to_twice(device):
+    @cb.kernel
+    def twice(x, once, again):
+        i = cb.ABSOLUTE_POS
+        for k in range(x.shape[1]):
+            once[i, k] = x[i, k] ** 2
+            again[i, k // 2] = 10 * x[i, k]
+
+    x = uniform(3, 6).astype(np.float32)
+    arrays, cotangents = [x, x, x], [0 * x, 0 * x + 1, 0 * x + 1]
+    found = pull_back(device, twice.forall(3), arrays, cotangents, constants=(1, 2))[1][0]
+    np.testing.assert_allclose(found, 2 * x + [0, 10, 0, 10, 0, 10], 1e-6)
 
 
 @cb.func

@@ -19,6 +19,7 @@ from cubelet.ir import (
     Jump,
     Loop,
     Op,
+    Product,
     Program,
     Space,
     Statement,
@@ -67,12 +68,16 @@ class Activity:
         """The arguments that are given active values, each with a line that does so."""
         found: dict[Buffer, Location | None] = {}
         for s in self._program.statements():
-            if isinstance(s, Access) and s.buffer.space is Space.GLOBAL and self.any(s.operands):
+            if isinstance(s, Access) and self.any(s.operands):
                 found.setdefault(s.buffer, s.location)
-        return found
+            elif isinstance(s, Product) and self.any(s.buffers[:2]) and s.buffers[2] in self:
+                found.setdefault(s.buffers[2], s.location)
+        return {buffer: line for buffer, line in found.items() if buffer.space is Space.GLOBAL}
 
     def _edges(self, s: Statement) -> Iterator[tuple[Carrier, Carrier]]:
         match s:
+            case Product(buffers=(left, right, out)):
+                yield from ((operand, out) for operand in (left, right) if out.type.is_float)
             case Inst(op=Op.MARK):
                 if isinstance(rule := self._program.marks[s.site], Rule):
                     arguments = [s.args[place] for place in rule.gradients]

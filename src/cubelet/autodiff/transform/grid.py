@@ -23,6 +23,7 @@ from cubelet.ir import (
     Op,
     Parameter,
     Program,
+    Scope,
     Update,
     Value,
     const,
@@ -102,7 +103,7 @@ class Grid:
         if program.forall is None:
             program = self._as_forall(program)
         self._ownership = Ownership(program)
-        self._known = self._ownership.polynomials
+        self.polynomials = self._ownership.polynomials
         self._natural = {p.value for p in program.parameters if p.bounds and p.bounds[0] >= 0}
 
     def _as_forall(self, program: Program) -> Program:
@@ -121,31 +122,44 @@ class Grid:
 
     def ownership(self, accesses: Sequence[Access]) -> Value | None:
         """A number that, if not negative, proves that no two units reach one element by these."""
-        for steps in (self._strides, lambda access: None):
-            updates = [self._as_update(access, steps(access)) for access in accesses]
-            needs = self._ownership.conditions(updates)
-            if needs is not None:
-                return self._least([self._b.index(0), *self._needs, *map(self._emit, needs)])
+        axes = accesses[0].buffer.axes or ()
+        leading = min(len(axes), *(access.rank for access in accesses))
+        for rank in [*range(leading, 0, -1), 0]:
+            updates = [update for a in accesses if (update := self._as_update(a, rank))]
+            if len(updates) == len(accesses):
+                needs = self._ownership.conditions(updates)
+                if needs is not None:
+                    return self._least([self._b.index(0), *self._needs, *map(self._emit, needs)])
         return None
 
-    def _strides(self, access: Access) -> tuple[Value, ...] | None:
-        """Those of its array, if the access indexes that itself and no view of it."""
-        of, axes = self._known.of, (access.buffer.axes or ())[: access.rank]
-        strides, rest = tuple(stride for _, stride in axes), of(access.offset)
-        for (index, _), stride in zip(access.bounds, strides, strict=False):
-            rest -= of(index) * of(stride)
-        return strides if len(axes) == access.rank and rest.constant is not None else None
+    def _as_update(self, access: Access, rank: int) -> Update | None:
+        """The access as one at `rank` leading indices of its array, or with 0, at a flat offset.
 
-    def _as_update(self, access: Access, steps: tuple[Value, ...] | None) -> Update:
-        if steps is None:
+        None if it goes through a view that those indices do not describe.
+        """
+        known, b = self.polynomials, Builder(self._b.program, [])
+        if not rank:
             flat = [access.offset, access.offset, Value(access.offset.type), *access.operands]
-            access, steps = replace(access, args=flat, rank=1), (self._b.index(1),)
-        return Update([const(bool_, True)], load=access, steps=steps)
+            load = replace(access, args=flat, rank=1)
+            return Update([const(bool_, True)], load=load, steps=(b.index(1),))
+        axes = access.buffer.axes or ()
+        indices, extents = zip(*access.bounds[:rank], strict=True)
+        whole, strides = zip(*axes[:rank], strict=True)
+        offset = reduce(partial(b.op, Op.ADD), map(partial(b.op, Op.MUL), indices, strides))
+        known.read(replace(b.program, root=Scope(b.block)))
+        rest = known.of(access.offset) - known.of(offset)
+        used = {n for value in (*indices, *strides) for n in known.of(value).variables}
+        if list(map(known.of, extents)) != list(map(known.of, whole)) or used & rest.variables:
+            return None
+        if rank == len(axes) and rest:
+            return None
+        load = Access(Op.CHECK, access.buffer, [offset, *indices, *extents], rank, [])
+        return Update([const(bool_, True)], load=load, steps=strides)
 
     def bound(self, loop: Loop) -> Bound | None:
         if loop.counter is None:
             return None
-        known = self._known
+        known = self.polynomials
         start, stop, step = map(known.of, loop.span)
         if not known.is_uniform(step):
             return None
@@ -163,12 +177,12 @@ class Grid:
         return Bound(count_trips(self._b, farthest, stride), is_exact, is_strided)
 
     def _is_natural(self, monomial: tuple[int, ...], coefficient: int) -> bool:
-        variables = self._known.variables
+        variables = self.polynomials.variables
         return coefficient > 0 and all(variables[n].value in self._natural for n in monomial)
 
     def _longest(self, distance: Polynomial) -> Polynomial:
         """The distance for the unit whose positions are all zero."""
-        variables = enumerate(self._known.variables)
+        variables = enumerate(self.polynomials.variables)
         positions = {
             (number,)
             for number, v in variables
@@ -177,7 +191,7 @@ class Grid:
         return Polynomial((m, c) for m, c in distance.items() if c > 0 or m not in positions)
 
     def _emit(self, polynomial: Polynomial) -> Value:
-        return self._known.emit(self._b, polynomial)
+        return self.polynomials.emit(self._b, polynomial)
 
     def _least(self, values: Sequence[Value]) -> Value | None:
         least = reduce(partial(self._b.op, Op.MIN), values)

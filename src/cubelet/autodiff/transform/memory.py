@@ -24,6 +24,7 @@ from cubelet.ir import (
     Buffer,
     Builder,
     Op,
+    Product,
     Program,
     Space,
     Statement,
@@ -40,12 +41,16 @@ _COMBINED = {Op[f"ATOMIC_{op.name}"]: op for op in (Op.ADD, Op.SUB, Op.MIN, Op.M
 
 @dataclass(frozen=True)
 class Sharing:
-    """What is proved of a launch's arrays."""
+    """What is known of a launch's arrays and accesses."""
 
     owned: frozenset[Buffer]
     """No two units reach one element, by this array or by any other."""
     stored_once: frozenset[Buffer]
     """No two units write one element."""
+    kept: set[Access]
+    """The loads that save the tiles of products."""
+    final: set[Access]
+    """The stores whose elements had no gradient before, so that nothing needs it cleared."""
 
 
 def make_plain(program: Program, buffers: set[Buffer]) -> Program:
@@ -73,16 +78,21 @@ class Memory:
         self,
         b: Builder,
         primal: Primals,
-        accesses: Sequence[Access],
+        program: Program,
         activity: Activity,
         sharing: Sharing,
         target: TargetProperties,
     ) -> None:
         self._b, self._primal, self._activity = b, primal, activity
         self._sharing, self._target = sharing, target
-        self._all = accesses
-        self._accesses = [a for a in accesses if self.has_adjoint(a)]
-        used = dict.fromkeys(access.buffer for access in self._accesses)
+        statements = list(program.statements())
+        self._all = [s for s in statements if isinstance(s, Access) and s not in sharing.kept]
+        self._accesses = [access for access in self._all if self.has_adjoint(access)]
+        products = [s for s in statements if isinstance(s, Product) and s.buffers[2] in activity]
+        self._multiplied = [m for s in products for m in s.buffers if m in activity]
+        used = dict.fromkeys([*(access.buffer for access in self._accesses), *self._multiplied])
+        tiles = [s.buffer for s in statements if isinstance(s, Access) and s in sharing.kept]
+        self.copies = {buffer: _beside(buffer, "copy", buffer.type) for buffer in tiles}
         self.shadows = {
             buffer: _beside(buffer, "gradient", gradient_type(buffer.type)) for buffer in used
         }
@@ -93,6 +103,8 @@ class Memory:
         }
 
     def has_adjoint(self, access: Access) -> bool:
+        if access in self._sharing.kept:
+            return True
         if access.op in _SUMS:
             return self._activity.any([*access.operands, *access.results])
         if access.op in WRITES:
@@ -119,7 +131,8 @@ class Memory:
                 )
         contests = [a for a in accesses if a.op in WRITES & ATOMICS and a.op not in _SUMS]
         is_global = buffer.space is Space.GLOBAL
-        sums = [a for a in self._all if a.buffer in aliases and a.op in _SUMS]
+        sums = any(a.buffer in aliases and a.op in _SUMS for a in self._all)
+        sums |= not aliases.isdisjoint(self._multiplied)
         loads = [access for access in accesses if access.op is Op.LOAD and is_global]
         if contests and (sums or loads):
             self._refuse(
@@ -132,8 +145,17 @@ class Memory:
         may_collide = is_global and buffer not in self._sharing.stored_once and not (sums or loads)
         return bool(contests and (is_stored or not is_global)) or (is_stored and may_collide)
 
-    def _refuse(self, access: Access, message: str) -> NoReturn:
-        raise GradientError(message, access.location, self._b.program.name)
+    def require_atomics(self, reader: Statement, buffer: Buffer) -> None:
+        dtype = gradient_type(buffer.type)
+        if dtype.bits > self._target.atomic_bits:
+            self._refuse(
+                reader,
+                f"Several units may read one element of {buffer.name} here, so its gradient "
+                f"needs atomics on {dtype}, which this device lacks.\nUse f32.",
+            )
+
+    def _refuse(self, statement: Statement, message: str) -> NoReturn:
+        raise GradientError(message, statement.location, self._b.program.name)
 
     def clear_shadows(self) -> None:
         """Emit what makes those of the kernel's own memory start as zeros."""
@@ -154,20 +176,22 @@ class Memory:
 
     def add(self, load: Access, cotangents: Sequence[Value | None], by_plane: bool) -> None:
         """The adjoint of a load. With `by_plane`, all lanes are there and name one element."""
-        b, shadow = self._b, self.shadows[load.buffer]
-        place = self._place(load)
+        b, place = self._b, self._place(load)
+        if load in self._sharing.kept:
+            self._access(
+                Op.STORE, self.copies[load.buffer], load, place, [self._primal(*load.results)]
+            )
+            return
+        if not any(cotangents):
+            return
+        shadow = self.shadows[load.buffer]
         if self._is_private(load.buffer):
             olds = self._access(Op.LOAD, shadow, load, place, width=load.width)
             pairs = zip(olds, cotangents, strict=True)
             sums = [b.op(Op.ADD, old, g) if g else old for old, g in pairs]
             self._access(Op.STORE, shadow, load, place, sums)
             return
-        if shadow.type.bits > self._target.atomic_bits:
-            self._refuse(
-                load,
-                f"Several units may read one element of {load.buffer.name} here, so its gradient "
-                f"needs atomics on {shadow.type}, which this device lacks.\nUse f32.",
-            )
+        self.require_atomics(load, load.buffer)
         witness = self.witnesses.get(load.buffer)
         for k, g in enumerate(cotangents):
             if g is None:
@@ -198,7 +222,8 @@ class Memory:
             ]
         if buffer.space is Space.LOCAL or buffer in self._sharing.stored_once:
             taken = self._access(Op.LOAD, shadow, write, place, width=write.width)
-            self._access(Op.STORE, shadow, write, place, [zero] * write.width)
+            if write not in self._sharing.final:
+                self._access(Op.STORE, shadow, write, place, [zero] * write.width)
             return taken
         return [self._exchange(write, self._component(place, k)) for k in range(write.width)]
 

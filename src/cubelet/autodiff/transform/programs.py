@@ -17,21 +17,27 @@ from cubelet.autodiff.transform.exits import with_single_exits
 from cubelet.autodiff.transform.frames import Log
 from cubelet.autodiff.transform.grid import Grid, hoist_positions
 from cubelet.autodiff.transform.memory import Memory, Sharing, make_plain
+from cubelet.autodiff.transform.orders import Orders
 from cubelet.autodiff.transform.primals import Primals, decides
+from cubelet.autodiff.transform.products import keep_tiles
 from cubelet.autodiff.transform.reverse import Reverser
 from cubelet.dtypes import AddressType, ExecutionMode
 from cubelet.ir import (
     ATOMICS,
     WRITES,
     Access,
+    Buffer,
     Builder,
     Inst,
     Loop,
+    Op,
+    Product,
     Program,
     Scope,
     Space,
     TargetProperties,
     Value,
+    buffers_of,
 )
 from cubelet.ir.marks import Rule
 from cubelet.ir.rewrite import copy_program
@@ -69,7 +75,7 @@ class Prepared:
     """A kernel's program with single exits, and what would prove its elements one unit's own."""
 
     def __init__(self, program: Program) -> None:
-        program = lower_products(copy_program(program.marked or program))
+        program = copy_program(program.marked or program)
         self.buffers = program.buffers[:]
         """With those that only a helper's rule uses."""
         passes = [hoist_positions, simplify, convert_branches_to_selects, unroll_short_loops]
@@ -84,11 +90,14 @@ class Prepared:
         self.owned: dict[int, Value] = {}
         self.stored_once: dict[int, Value] = {}
         """For each place, a uniform number that proves it if not negative: see `Case`."""
+        multiplied = {m for s in program.statements() if isinstance(s, Product) for m in s.buffers}
         for place, buffer in enumerate(program.arguments):
+            if buffer in multiplied or not buffer.type.is_float:
+                continue
             own = [access for access in accesses if access.buffer is buffer]
             writes = [access for access in own if access.op in WRITES]
             for proofs, chosen in ((self.owned, own), (self.stored_once, writes)):
-                if chosen and buffer.type.is_float and (proof := grid.ownership(chosen)):
+                if chosen and (proof := grid.ownership(chosen)):
                     proofs[place] = proof
 
 
@@ -109,10 +118,14 @@ class Transformed:
         inputs = [arguments[place] for place in case.active]
         overlaps = [(arguments[a], arguments[b]) for a, b in case.overlaps]
         activity = Activity(program, inputs, overlaps)
-        sharing = _sharing(program, case, activity)
+        products = [s for s in program.statements() if isinstance(s, Product)]
+        if any(m in activity.changing and m in places for s in products for m in s.buffers[:2]):
+            # An argument that changes has no copy to be read from, so each load is saved.
+            program = with_single_exits(simplify(lower_products(program)))
+        owned, stored_once = _owned(program, case, activity)
         atomics = {a.buffer for a in _accesses(program) if a.op in ATOMICS and a.buffer in activity}
-        if plain := atomics & sharing.owned:
-            activity = Activity(make_plain(program, plain), inputs, overlaps)
+        kept = keep_tiles(make_plain(program, atomics & owned), activity.__contains__)
+        activity = Activity(program, inputs, overlaps)
         self.outputs = {places[buffer]: line for buffer, line in activity.outputs().items()}
 
         adjoint = replace(program, name=f"{program.name} (adjoint)", root=Scope(), marks=[])
@@ -123,8 +136,12 @@ class Transformed:
         loops = [s for s in program.statements() if isinstance(s, Loop)]
         bounds = {loop: bound for loop in loops if (bound := grid.bound(loop))}
         b, primal = Builder(adjoint), Primals(program, activity.changing, target.strict_floats)
-        memory = Memory(b, primal, _accesses(program), activity, sharing, target)
-        reverser = Reverser(b, program, activity, primal, memory, bounds)
+        orders = Orders(program, activity, grid.polynomials)
+        fresh = stored_once.difference(inputs, *(s.buffers for s in products))
+        stores = [a for a in _accesses(program) if a.op is Op.STORE and a.buffer in fresh]
+        sharing = Sharing(owned, stored_once, kept, set(filter(orders.is_only_write, stores)))
+        memory = Memory(b, primal, program, activity, sharing, target)
+        reverser = Reverser(b, program, activity, primal, memory, bounds, orders)
         memory.clear_shadows()
         reverser.block(program.root.body)
         b.jump(adjoint.root.end)
@@ -147,7 +164,7 @@ class Transformed:
         self.forward = _finished(strip_marks(program)) if is_changed else None
         """None if the kernel itself will do."""
 
-        used = dict.fromkeys(access.buffer for access in _accesses(adjoint))
+        used = dict.fromkeys(buffer for s in adjoint.statements() for buffer in buffers_of(s))
         self.reads, self.gradients, self.witnessed = (
             tuple(place for buffer, place in places.items() if buffers.get(buffer) in used)
             for buffers in (
@@ -178,12 +195,15 @@ def _accesses(program: Program) -> list[Access]:
     return [s for s in program.statements() if isinstance(s, Access)]
 
 
-def _sharing(program: Program, case: Case, activity: Activity) -> Sharing:
+def _owned(
+    program: Program, case: Case, activity: Activity
+) -> tuple[frozenset[Buffer], frozenset[Buffer]]:
+    """What the proofs of `Case` come to, given the overlaps."""
     arguments, written = program.arguments, program.written()
     repeating = {arguments[a] for a, b in case.overlaps if a == b}
     owned = {arguments[place] for place in case.owned} - repeating
     once = {arguments[place] for place in case.stored_once} - repeating
-    return Sharing(
+    return (
         frozenset(buffer for buffer in owned if len(activity.aliases[buffer]) == 1),
         frozenset(buffer for buffer in once if len(activity.aliases[buffer] & written) == 1),
     )

@@ -14,9 +14,11 @@ from cubelet.autodiff.transform.activity import Activity
 from cubelet.autodiff.transform.exits import exit_test
 from cubelet.autodiff.transform.grid import Bound, compute, count_trips
 from cubelet.autodiff.transform.memory import Memory
+from cubelet.autodiff.transform.orders import Orders
 from cubelet.autodiff.transform.partials import pull_back
 from cubelet.autodiff.transform.planes import pull_back_across
 from cubelet.autodiff.transform.primals import Primals
+from cubelet.autodiff.transform.products import pull_back_product
 from cubelet.dtypes import bool_
 from cubelet.errors import GradientError
 from cubelet.ir import (
@@ -29,6 +31,7 @@ from cubelet.ir import (
     Jump,
     Loop,
     Op,
+    Product,
     Program,
     Statement,
     Value,
@@ -63,7 +66,9 @@ class Reverser:
         primal: Primals,
         memory: Memory,
         bounds: dict[Loop, Bound],
+        orders: Orders,
     ) -> None:
+        self._orders = orders
         self._b, self._program, self._activity = b, program, activity
         self._primal, self._memory, self._bounds = primal, memory, bounds
         self._uses_planes = first_use_of_plane(program) is not None
@@ -77,6 +82,8 @@ class Reverser:
         for s in block:
             if isinstance(s, Access):
                 is_busy = self._memory.has_adjoint(s)
+            elif isinstance(s, Product):
+                is_busy = s.buffers[2] in self._activity
             else:
                 inside = [self._find_work(inner) for inner in blocks_of(s)]
                 is_barrier = isinstance(s, Inst) and s.op in BARRIERS
@@ -118,6 +125,11 @@ class Reverser:
     def _inst(self, inst: Inst, given: list[Value | None]) -> list[tuple[Value, Value | None]]:
         if inst.op in BARRIERS:
             self._b.effect(inst.op)
+        elif isinstance(inst, Product):
+            shadows = self._memory.shadows
+            for buffer in shadows.keys() & inst.buffers[:2]:
+                self._memory.require_atomics(inst, buffer)
+            pull_back_product(self._b, inst, self._primal, shadows, self._memory.copies)
         if not any(given):
             return []
         if inst.op is Op.MARK:
@@ -166,10 +178,9 @@ class Reverser:
     def _access(self, s: Access, given: list[Value | None]) -> list[tuple[Value, Value | None]]:
         if s.op in WRITES:
             return list(zip(s.operands, self._memory.take(s), strict=True))
-        if any(given):
-            uniformity = self._uniformity
-            is_common = uniformity.is_uniform(s.offset) and s not in uniformity.missing
-            self._memory.add(s, given, is_common and self._uses_planes)
+        uniformity = self._uniformity
+        is_common = uniformity.is_uniform(s.offset) and s not in uniformity.missing
+        self._memory.add(s, given, is_common and self._uses_planes)
         return []
 
     def _if(self, old: If, given: list[Value | None]) -> Cotangents:
@@ -186,13 +197,14 @@ class Reverser:
         for block, side in zip(blocks_of(branch), sides, strict=True):
             with b.inside(block):
                 outcomes.append(side())
-        merged = {value: Value(g.type) for value, g in (outcomes[0] | outcomes[1]).items()}
+        yes, no = outcomes
+        merged = {v: Value(g.type) for v, g in (yes | no).items() if yes.get(v) is not no.get(v)}
         branch.end.values = list(merged.values())
         for block, outcome in zip(blocks_of(branch), outcomes, strict=True):
             args = [outcome.get(value) or _zero(value) for value in merged]
             block.append(Jump(branch.end, args, branch.location))
         b.block.append(branch)
-        return merged
+        return yes | merged
 
     def _loop(self, old: Loop, given: list[Value | None]) -> list[tuple[Value, Value | None]]:
         b = self._b
@@ -223,6 +235,10 @@ class Reverser:
             found = iteration() if runs is None else self._branch(runs, iteration, heads.copy)
             b.location = old.location
             following = [found.pop(head, _zero(head)) for head in heads]
+            if following == loop.head.values and self._orders.commutes(
+                old, self._memory.has_adjoint
+            ):
+                loop.args[:3] = [b.index(0), rounds, b.index(1)]
             for value, more in found.items():  # Each of these adds up over the iterations.
                 loop.args.append(_zero(value))
                 for label in (loop.head, loop.end):
