@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.errors import GradientError
-from cubelet.language.gradients import stop_gradient
 from tests.autodiff.test_adjoints import gradients
 
 
@@ -19,11 +17,11 @@ class Pair(NamedTuple):
 def test_stop_gradient_makes_any_value_a_constant(device):
     @cb.kernel
     def kernel(x, out):
-        out[0] = x[0, 0] * stop_gradient(x[0, 0])
-        out[1] = np.sum(x[1] * stop_gradient(x[1]))
-        pair, count = stop_gradient((Pair(x[2, 0], cb.Vector(x[2, 0], x[2, 1])), 2))
+        out[0] = x[0, 0] * cb.stop_gradient(x[0, 0])
+        out[1] = np.sum(x[1] * cb.stop_gradient(x[1]))
+        pair, count = cb.stop_gradient((Pair(x[2, 0], cb.Vector(x[2, 0], x[2, 1])), 2))
         out[2] = count * pair.first * pair.second[1] * x[2, 1]
-        out[3] = cb.bitcast(cb.f32(stop_gradient(x[0, 1])), cb.i32) % 2
+        out[3] = cb.bitcast(cb.f32(cb.stop_gradient(x[0, 1])), cb.i32) % 2
 
     found, _ = gradients(device, kernel.forall(1), [[2, 3], [4, 5], [6, 7]], np.zeros(4))
     np.testing.assert_array_equal(found, [[2, 0], [4, 5], [0, 84]])
@@ -159,7 +157,7 @@ REFUSED = [
 @pytest.mark.parametrize(("body", "line", "cause", "way_out"), REFUSED)
 def test_a_refusal_names_the_line_and_the_way_out(body, line, cause, way_out):
     launch, sim = cb.kernel(body).forall(2), cb.client("sim")
-    with pytest.raises(GradientError) as caught:
+    with pytest.raises(cb.GradientError) as caught:
         gradients(sim, launch, [1, 2], [0, 0])
     assert line in caught.value.location.text
     assert cause in str(caught.value)

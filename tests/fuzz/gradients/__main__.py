@@ -85,6 +85,8 @@ def main(arguments=None):
         try:
             compare(seed, device)
             agreed += 1
+            if agreed % 100 == 0:
+                print(f"{agreed} agree, as far as seed {seed}", flush=True)
         except duals.Kink:
             skipped += 1
         except Exception:

@@ -168,7 +168,7 @@ class Grid:
             ends = product(known.operands_of(Op.MIN, stop), known.operands_of(Op.MAX, start))
             distances = [last - first for last, first in ends]
             if step.constant != 1 and not any(map(known.is_uniform, distances)):
-                distances, is_strided = [self._longest(stop - start)], True
+                distances, is_strided = list(map(self._longest, distances)), len(distances) == 1
         usable = [self._emit(distance) for distance in distances if known.is_uniform(distance)]
         farthest = self._least(usable) if usable else None
         if farthest is None or evaluate(stride := self._emit(step), {}) is None:

@@ -18,6 +18,7 @@ from cubelet.ir import (
     Buffer,
     Builder,
     Const,
+    Inst,
     Matrix,
     Op,
     Product,
@@ -35,6 +36,14 @@ from cubelet.language.scalar import Scalar
 def keep_tiles(program: Program, is_active: Callable[[Buffer], bool]) -> set[Access]:
     """Load each element of the tiles that an adjoint needs, after the product. Gives the loads."""
     loads: set[Access] = set()
+    if not any(isinstance(s, Product) for s in program.statements()):
+        return loads
+    body = program.root.body  # `Grid` knows a position only by its one value here.
+    units = [s.results[0] for s in body if isinstance(s, Inst) and s.op is Op.UNIT_POS]
+    if not units:
+        top = Builder(program, [])
+        units.append(top.op(Op.UNIT_POS))
+        body[:0] = top.block
 
     def rule(b: Builder, product: Statement) -> list[Value] | None:
         if not isinstance(product, Product) or not is_active(product.buffers[2]):
@@ -47,7 +56,10 @@ def keep_tiles(program: Program, is_active: Callable[[Buffer], bool]) -> set[Acc
         ):
             if tile.buffer.space is Space.SHARED and is_active(other.buffer):
                 b.effect(Op.SYNC_CUBE)
-                span = [b.op(Op.UNIT_POS), b.op(Op.MUL, height, width), b.index(program.units)]
+                size = b.op(Op.MUL, height, width)
+                if _repeats_nothing(tile):  # This changes nothing, but bounds the loop for the log.
+                    size = b.op(Op.MIN, size, b.index(tile.buffer.length))
+                span = [units[0], size, b.index(program.units)]
                 loop = b.loop([b.index(0)], span)
                 assert loop.counter is not None
                 with b.inside(loop.body):

@@ -1,0 +1,26 @@
+import contextlib
+
+import pytest
+
+from cubelet.autodiff.transform import partials
+from cubelet.ir import Op
+from tests.fuzz.gradients.__main__ import compare, main
+from tests.fuzz.gradients.duals import Kink
+
+
+def test_random_gradients_agree_with_dual_numbers_on_sim():
+    assert not main(["--device", "sim", "--count", "40"])
+
+
+@pytest.mark.parametrize("name", ["cpu", "wgpu"])
+def test_random_gradients_agree_with_dual_numbers(name):
+    assert not main(["--device", name, "--count", "4", "--seed", "40"])
+
+
+@pytest.mark.parametrize("device", ["sim"], indirect=True)
+def test_a_wrong_derivative_is_found(device, monkeypatch):
+    monkeypatch.setitem(partials._PARTIALS, Op.COS, (lambda p: p.x.of(Op.SIN),))
+    with pytest.raises(AssertionError, match="the gradient"):
+        for seed in range(10):
+            with contextlib.suppress(Kink):
+                compare(seed, device)
