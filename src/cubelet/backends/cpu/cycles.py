@@ -48,6 +48,7 @@ _THROUGH_MEMORY = 8
 _CACHE_LINE = 64
 _MOST_STREAMS, _LONG_ROW_BYTES = 16, 1024
 """So many long rows can be fetched ahead at once, and stay in the first-level cache."""
+_SUMS = (Op.ADD, Op.SUB, Op.MUL_ADD)
 _DIVIDER = (Op.DIV, Op.SQRT)
 _INTEGER_DIVISIONS = (Op.FLOOR_DIV, Op.MOD)
 
@@ -210,7 +211,7 @@ class Cycles:
             self._atomics += repeats * is_global * (1 if together else width)
             if together or (width > 1 and shape.pattern == self.lanes.iota):
                 return 4 + 3 * self._vectors(bits)
-            return 1.2 if width == 1 else 3.5 * width
+            return 1.2 if width == 1 else (5 if access.buffer.type.is_float else 3.5) * width
         scalar = (0.6 if is_write else 0.4) * access.width + 0.3 * shape.is_varying
         if width == 1 or (shape.is_uniform and access.buffer.space is not Space.LOCAL):
             cycles = scalar
@@ -363,8 +364,10 @@ class Cycles:
         assert body.invariants is not None
         if loop.counter is None or not body.is_innermost or set(exits_of(loop.body)) - {loop.head}:
             return 0
-        floats = any(value.type.is_float for value in loop.head.values)
-        if (floats and not self.program.fastmath and _partial_sums(loop) == 1) or body.chain > 6:
+        floats = [arg.source for arg in loop.body[-1].args if arg.type.is_float]
+        if floats and not (self.program.fastmath or _partial_sums(loop) > 1):
+            return 0
+        if body.chain > 6 or not all(inst and inst.op in _SUMS for inst in floats):
             return 0
         accesses = [s for s in statements if isinstance(s, Access) and s.op is not Op.CHECK]
         for access in accesses:

@@ -221,6 +221,7 @@ next:
   %share = getelementptr [$SHARE_BYTES x i8], ptr %shares, i64 %k
   store i64 %first, ptr %share->next
   store i64 %end, ptr %share->end
+  store i64 0, ptr %share->begun
   %k.next = add i64 %k, 1
   %more = icmp ult i64 %k.next, %threads
   br i1 %more, label %next, label %done
@@ -235,6 +236,8 @@ define internal void @work(ptr %job, i64 %me, ptr %scratch, ptr %state) {
 start:
   %size.var = alloca i64
   %then.var = alloca i64
+  %pace.var = alloca i64
+  store i64 0, ptr %pace.var
   %poller = alloca [$POLLER_BYTES x i8], align 8
   %fault_bytes = load i64, ptr %job->fault_bytes
   %fault = alloca i8, i64 %fault_bytes, align 8
@@ -264,17 +267,31 @@ visit:
   %share = getelementptr [$SHARE_BYTES x i8], ptr %shares, i64 %owner
   %end = load i64, ptr %share->end
   store i64 %first_chunk, ptr %size.var
+  %is_own = icmp eq i64 %turn, 0
+  br i1 %is_own, label %begin, label %look
+
+begin:
+  store atomic i64 1, ptr %share->begun monotonic, align 8
   br label %look
 
 look:
   %next = load atomic i64, ptr %share->next monotonic, align 8
   %any = icmp ult i64 %next, %end
-  br i1 %any, label %take, label %leave
+  ; The last few microseconds of a share are left to its owner, whose caches hold that memory.
+  %left = sub i64 %end, %next
+  %pace = load i64, ptr %pace.var
+  %little = lshr i64 %pace, 4
+  %is_little = icmp ult i64 %left, %little
+  %begun = load atomic i64, ptr %share->begun monotonic, align 8
+  %has_begun = icmp ne i64 %begun, 0
+  %nearly_done = and i1 %is_little, %has_begun
+  %is_left = select i1 %is_own, i1 false, i1 %nearly_done
+  %wanted = select i1 %is_left, i1 false, i1 %any
+  br i1 %wanted, label %take, label %leave
 
 take:
   ; Chunks shrink towards the end of a share, so that the threads finish together.
   %size = load i64, ptr %size.var
-  %left = sub i64 %end, %next
   %quarter = lshr i64 %left, 2
   %sliver = lshr i64 %size, 6
   %fair.0 = add i64 %quarter, %sliver
@@ -308,6 +325,7 @@ resize:
   %took = or i64 %elapsed, 1
   %scaled = mul i64 %chunk, $CHUNK_TIME
   %ideal = udiv i64 %scaled, %took
+  store i64 %ideal, ptr %pace.var
   %grown = shl i64 %size, 3
   %size.0 = call i64 @llvm.umin.i64(i64 %ideal, i64 %grown)
   %size.1 = call i64 @llvm.umin.i64(i64 %size.0, i64 %longest)

@@ -94,7 +94,7 @@ class _Poller(ctypes.Structure):
 
 
 class _Share(ctypes.Structure):
-    _fields_ = (*native.words("next end"), ("rest_of_cache_line", ctypes.c_byte * 112))
+    _fields_ = (*native.words("next end begun"), ("rest_of_cache_line", ctypes.c_byte * 104))
 
 
 class _Worker(ctypes.Structure):
