@@ -68,7 +68,7 @@ def test_a_gradient_cannot_be_written_to_memory_that_another_library_holds(make,
     out = make()
     message = refusal(lambda x: square.forall(4)(x, out))
     assert "in kernel 'square'\n    out[cb.ABSOLUTE_POS] = x" in message
-    assert why in message and "'out'" in message and "launched from test_refusals.py" in message
+    assert why in message and "'out'" in message and "called from test_refusals.py" in message
     assert why in refusal(lambda x: cb.cumsum(x, out=out))
     assert why in refusal(lambda x: cb.asarray(out).__setitem__(..., x))
     assert not np.asarray(out).any()
@@ -148,3 +148,32 @@ def test_a_tape_that_outgrows_a_device_points_to_checkpoints(monkeypatch):
 def test_bad_arguments_and_results_are_named(call, kind, text):
     with pytest.raises(kind, match=text):
         call()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: abs(x * 1j)[0],
+        lambda x: abs(x.astype(np.complex64))[0],
+        lambda x: abs(cb.sum(x, dtype=np.complex64)),
+        lambda x: abs(cb.matmul(x, np.ones(4, np.complex64))),
+    ],
+)
+def test_a_gradient_cannot_go_through_complex_numbers(use):
+    message = refusal(use, cb.GradientError)
+    assert f"test_refusals.py:{use.__code__.co_firstlineno}" in message
+    assert "cb.stop_gradient" in message
+
+
+def test_a_reductions_initial_value_is_read_by_the_host():
+    assert "cb.stop_gradient" in refusal(lambda x: cb.max(cb.ones(2), initial=x[0]))
+
+
+def test_a_captured_reduction_is_differentiated_through_its_kernels():
+    def loss(x):
+        with cb.capture() as graph:
+            total = cb.sum(x.copy())
+        graph.run()
+        return total
+
+    assert cb.grad(loss)(np.ones(3)).tolist() == [1, 1, 1]

@@ -276,3 +276,24 @@ def test_a_pullback_takes_the_results_structure():
         pullback({"a": np.ones(2), "b": np.ones(2)})
     with pytest.raises(ValueError, match=r"shape \(3,\), but its result has \(2,\)"):
         pullback({"a": np.ones(3), "b": None})
+
+
+def test_the_fields_of_records_and_vectorized_views(device):
+    @cb.kernel
+    def pack(x, records):
+        records[cb.ABSOLUTE_POS].mass = x[cb.ABSOLUTE_POS] ** 2
+        records[cb.ABSOLUTE_POS].count = 3
+
+    @cb.kernel
+    def unpack(records, out):
+        out[cb.ABSOLUTE_POS] = records[cb.ABSOLUTE_POS].mass * records[cb.ABSOLUTE_POS].count
+
+    def ours(x):
+        records = cb.empty(8, np.dtype([("count", "i4"), ("mass", "f4")]), device=device)
+        pack.forall(8)(x, records)
+        unpack.forall(8)(records.copy(), x)
+        wide = cb.vectorized(x[4:], 4)
+        multiply.forall(1)(wide, wide, cb.vectorized(x[:4], 4))
+        return x[:4]
+
+    check(device, ours, lambda x: 9 * x[4:] ** 4, sample(8), tolerance=1e-3)

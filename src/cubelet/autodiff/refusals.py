@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import FrameType
 
 from cubelet.dtypes import DType
@@ -26,6 +27,13 @@ def _users_line(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
 def callers_line() -> Location | None:
     """The line of the user's Python that is running."""
     return _users_line(traceback.walk_stack(sys._getframe()))
+
+
+def from_launch(location: Location | None) -> Location | None:
+    """A line of a kernel, with the line that launched it as its outermost caller."""
+    if location is None:
+        return callers_line()
+    return replace(location, caller=from_launch(location.caller))
 
 
 def _error(message: str) -> GradientError:
@@ -49,11 +57,7 @@ def written_elsewhere(
         "cannot follow it.\nWrite to an array from cb.zeros, cb.empty or cb.asarray(x).copy(), or "
         "pass the value through cb.stop_gradient."
     )
-    call = callers_line()
-    if location is None:
-        return GradientError(message, call)
-    launch = "" if call is None else f"\n  launched from {call}: {call.text.strip()}"
-    return GradientError(message + launch, location, kernel)
+    return GradientError(message, from_launch(location), kernel)
 
 
 def reinterpreted(held: DType, seen: DType, kernel: str | None = None) -> GradientError:

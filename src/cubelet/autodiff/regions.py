@@ -71,14 +71,14 @@ class Region:
 
     def overlaps(self, other: Region) -> bool:
         """It errs on the side of yes."""
-        if max(self.low, other.low) >= min(self.high, other.high):
-            return False
-        return self is other or not are_apart((self.layout, other.layout), [(0, 1)])
+        if self is other or max(self.low, other.low) >= min(self.high, other.high):
+            return self is other
+        return not are_apart((self.layout, other.layout), [(0, 1)])
 
     def active_type(self) -> DType | None:
         """The type of the values here that may carry gradients, if any may."""
         allocation = self.allocation
-        if max(self.low, allocation.low) >= min(self.high, allocation.high):
+        if self.high <= allocation.low or allocation.high <= self.low or self.low == self.high:
             return None
         if self.layout.dtype in allocation.active:
             return self.layout.dtype
@@ -90,6 +90,8 @@ class Region:
 
     def activate(self) -> None:
         allocation = self.allocation
+        if self in allocation.active.get(self.layout.dtype, ()):
+            return
         allocation.was_active = True
         allocation.active.setdefault(self.layout.dtype, set()).add(self)
         if self.low < self.high:
@@ -132,7 +134,7 @@ class Allocations:
         return self._known.setdefault(memory, Allocation(client, memory))
 
     def region(self, client: ComputeClient, view: BufferView) -> Region | None:
-        allocation = self.of(client, view.memory)
+        allocation = self._known.get(view.memory) or self.of(client, view.memory)
         return None if allocation is None else allocation.region(view)
 
     def known_region(self, view: BufferView) -> Region | None:

@@ -21,7 +21,7 @@ from cubelet.autodiff.regions import Allocations, Region
 from cubelet.autodiff.saving import Saved, Saver
 from cubelet.autodiff.segments import Launch, Segment, is_repeatable
 from cubelet.dtypes import DType
-from cubelet.errors import Location
+from cubelet.errors import GradientError, Location
 from cubelet.runtime import BufferView, ComputeClient
 from cubelet.runtime.arguments.interop import locate
 from cubelet.runtime.contract.client import Dim3, LoadedKernel
@@ -47,6 +47,7 @@ class Tape(Differentiator):
         self.clients: set[ComputeClient] = set()
         """Those that hold values with gradients."""
         self._segments: list[Segment] = []
+        self._last: dict[LoadedKernel, tuple[Any, Adjoint]] = {}
         self._is_launching = False
 
     def differentiate(self, array: DeviceArray) -> Region:
@@ -136,7 +137,10 @@ class Tape(Differentiator):
 
     def _is_captured(self) -> bool:
         """Whether a `cb.capture()` inside the function is recording, so that nothing runs."""
-        return any(w.defers and w is not self and w.thread is self.thread for w in WATCHERS)
+        for watcher in WATCHERS:
+            if watcher.defers and watcher is not self and watcher.thread is self.thread:
+                return True
+        return False
 
     def _closed(self, run: Callable[[], Any]) -> Any:
         self.is_open = False
@@ -207,16 +211,28 @@ class Tape(Differentiator):
     def _differentiate(
         self, client: ComputeClient, node: Node, regions: list[Any], active: frozenset[int]
     ) -> None:
-        kernel, derivative = node.kernel, differentiate(client, node, active)
+        kernel = node.kernel
+        # A simulation repeats each launch on the same arrays, which need no second analysis.
+        key = regions, active, node.cube_count, node.scalars
+        last, like = self._last.get(kernel, (None, None))
+        if like is None or key != last:
+            try:
+                found = differentiate(client, node, active)
+            except GradientError as error:
+                error.location = refusals.from_launch(error.location)
+                raise
+            used = {place: regions[place] for place in found.gradients}
+            like = Adjoint(found, {}, used, [used[k] for k in kernel.written if k in used])
+            if None not in regions and type(node.cube_count) is tuple:
+                self._last[kernel] = key, like
+        derivative = like.derivative
         for place, location in derivative.outputs.items():
             if regions[place] is None or node.arrays[place].memory.exported:
                 name = repr(kernel.arguments[place].name)
                 self._own(client, node.arrays[place], name, location, kernel.name)
         if not derivative.gradients:
             return self._run(client, node, regions, None)
-        used = {place: regions[place] for place in derivative.gradients}
-        written = [used[place] for place in kernel.written if place in used]
-        adjoint = Adjoint(derivative, {}, used, written)
+        adjoint = Adjoint(derivative, {}, like.regions, like.written)
         self._run(client, node, regions, adjoint)
         for place in derivative.outputs:
             self._activate(regions[place])
