@@ -171,6 +171,7 @@ def test_forall_has_no_cube_to_share_it():
 def test_each_processor_gets_a_tile_of_its_own_vectors(target, instruction):
     task = product[1, 1].task(*np.ones((3, 8, 8), np.float32), False)
     code = task.compile(f"cpu:{target}", {"source": "assembly"}).source
-    name, sums = {"haswell": ("6x2", 12), "aarch64": ("6x4", 24)}[target]
+    # Haswell's loop takes four steps at once, and has a second loop for the rest.
+    name, sums = {"haswell": ("6x2", 12 * 5), "aarch64": ("6x4", 24)}[target]
     tile = re.search(rf"tile\.f32\.{name}\S*:.*?\bretq?\b", code, re.DOTALL)[0]
     assert len(re.findall(instruction, tile)) == sums

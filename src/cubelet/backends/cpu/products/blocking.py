@@ -23,6 +23,8 @@ BAND = 8 * HEIGHT
 """How many rows of `a` are packed at once."""
 _STRIP = 11 * BAND
 """How many rows of sums are kept aside at once, if `out` cannot hold them."""
+_MANY_PANELS = 8
+"""Rows of `a` that meet more than these are worth a copy."""
 _NEAR_BYTES = 64 << 10
 """A block that spans no more is as good as packed."""
 
@@ -114,6 +116,9 @@ class Blocking:
             self.copy(b.at(0, last), edge, depth, columns - last)
 
         packs_a = ~((a.across.equals(1) | self.is_near(a.across, depth)) & self.has_our_type(a))
+        # Rows that lie far apart may share their sets in the first-level cache.
+        is_reused = (columns > _MANY_PANELS * width) & (rows > FEW_ROWS)
+        packs_a |= is_reused & ~self.is_near(a.down, r.number(BAND))
         band = self.area("band", DEPTH + 16)
         with r.loop(rows, HEIGHT) as i:
             with r.when(packs_a & (i % BAND).equals(0)):

@@ -77,13 +77,24 @@ class Tiles:
                 r.prefetch(target.skip(first).start)
 
         cells = [r.variable(constant(element, 0, lanes)) for _ in places]
-        with r.loop(depth) as k:
+
+        def step(k: Number) -> None:
             row, along = b.at(k, 0), a.across * k
             ys = [r.load(row.skip(v * lanes).start, element, lanes) for v in range(vectors)]
             for (i, v), cell in zip(places, cells, strict=True):
                 if v == 0:
                     x = r.splat(r.load(lefts[i].skip(along).start, element), lanes)
                 r.store(self.add_product(r, r.load(cell, element, lanes), x, ys[v]), cell)
+
+        # With only 12 sums, the loop's own instructions show.
+        times = 4 if height == HEIGHT and vectors == self.vectors == 2 else 1
+        rest = depth % times
+        with r.loop(depth - rest, times) as k:
+            for offset in range(times):
+                step(k + offset)
+        if times > 1:
+            with r.loop(depth, 1, depth - rest) as k:
+                step(k)
 
         # Every old value is read before any is written, since rows may repeat.
         with r.when(adds):
