@@ -103,6 +103,12 @@ def forgets(x, y):
     return x * y
 
 
+@cb.func
+def lazy(scale):
+    return lambda x: scale * x
+
+
+lazy.defvjp(lambda args, result, cotangent: None)
 reads.defvjp(lambda args, result, cotangent: (None, cotangent))
 writes.defvjp(lambda args, result, cotangent: (None, cotangent))
 peeks.defvjp(lambda args, result, g: (None, g * args[0][1]))
@@ -142,7 +148,12 @@ def rule_reads_what_changes(x, out):
     out[0] = peeks(out, x[1])
 
 
+def rule_returns_a_function(x, out):
+    out[0] = lazy(x[0])(2.0)
+
+
 REFUSED = [
+    (rule_returns_a_function, "lazy(x[0])", "only where it is used", "one element at a time"),
     (bitcast, "cb.bitcast(x[0] * 2", "through a bitcast", "cb.stop_gradient"),
     (compare_and_swap, "cb.atomic_cas(", "compare-and-swap", "cb.atomic_add"),
     (complex_number, "x[0] + 1j", "complex number", "real and imaginary parts"),

@@ -44,7 +44,7 @@ MOST_LOOSE_BYTES = 256 << 20
 """A log that may be mostly unused is this large at most. Past that, its loops go on the heap."""
 FIRST_HEAP_WORDS = 32
 """For each unit, until a launch has shown what it needs."""
-_MOST_DERIVATIVES = 256
+_MOST_DERIVATIVES = 4096
 _EXTRA_FRAMES = 20_000
 
 

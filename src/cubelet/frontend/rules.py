@@ -11,6 +11,7 @@ from typing import Any
 
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.function import Function
+from cubelet.frontend.values import Dynamic
 from cubelet.ir import WRITES, Access, Block, Const, Loop, Value, results_of, walk
 from cubelet.ir.marks import Rule, gradient_type
 from cubelet.language.context import current, emitter
@@ -21,6 +22,7 @@ from cubelet.language.gradients import (
     refuse_gradients,
     stopped,
 )
+from cubelet.language.long import LongArray
 from cubelet.language.operands import Compound, as_number
 from cubelet.language.scalar import Scalar, cast, describe, is_number
 
@@ -48,6 +50,12 @@ def call_with_rule(helper: Function, variables: dict[str, Any], run: Callable[[]
         reason = (
             f"`{helper.name}` has its own rule, which covers only what it returns, but it also "
             "writes to an array.\nReturn the value, and store it outside the helper."
+        )
+        refuse_gradients(floats, reason)
+    if any(isinstance(leaf, (LongArray, Dynamic)) for leaf in _leaves(result)):
+        reason = (
+            f"`{helper.name}` has its own rule, but returns a long array or a function, which is "
+            "computed only where it is used.\nCall it on one element at a time."
         )
         refuse_gradients(floats, reason)
     results = [scalar.value for scalar in _floats(result)]
@@ -124,7 +132,9 @@ def _paired(name: str, argument: Any, cotangent: Any) -> Iterator[tuple[Value, V
 
 
 def _floats(value: Any) -> list[Scalar]:
+    return list(filter(may_carry_gradient, _leaves(value)))
+
+
+def _leaves(value: Any) -> list[Any]:
     parts = parts_of(value)
-    if parts is None:
-        return [value] if may_carry_gradient(value) else []
-    return [scalar for part in parts for scalar in _floats(part)]
+    return [value] if parts is None else [leaf for part in parts for leaf in _leaves(part)]
