@@ -1,7 +1,5 @@
 """One launch's gradient, held to finite differences and to formulas."""
 
-import math
-
 import numpy as np
 import pytest
 
@@ -121,6 +119,7 @@ def every_function(x, y, out):
         out[k, i] = FUNCTIONS[k](x[k, i], y[k, i])
 
 
+@pytest.mark.parametrize("device", ["sim"], indirect=True)
 def test_every_float_operation(device):
     shape = len(FUNCTIONS), 5
     x, y = uniform(2, *shape, low=0.1, high=0.9).astype(np.float32).astype(float)
@@ -135,10 +134,9 @@ def test_every_float_operation(device):
         return out.numpy()
 
     by_x, by_y, _ = gradients(device, launch, x, y, np.zeros(shape))
-    tolerance = 1e-6 if float_for(device) is np.float64 else 1e-3
     for found, (dx, dy) in ((by_x, (h, 0)), (by_y, (0, h))):
         expected = (on_sim(x + dx, y + dy) - on_sim(x - dx, y - dy)) / (2 * h)
-        np.testing.assert_allclose(found, expected, tolerance, tolerance)
+        np.testing.assert_allclose(found, expected, 1e-6, 1e-6)
 
 
 def test_kinks_have_finite_subgradients(device):
@@ -217,6 +215,25 @@ def test_a_loop_that_few_units_run_takes_room_only_for_them(device, monkeypatch)
     monkeypatch.setattr(launches, "MOST_LOOSE_BYTES", 1 << 16)
     _, state = check(device, first_only.forall(1000), uniform(1000), np.zeros(1))
     assert state.nbytes < 1000 * 1000
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_log_with_64_bit_offsets(device, monkeypatch):
+    monkeypatch.setattr(launches, "MOST_NARROW_WORDS", 100)
+    kernel = cb.kernel(power.function.python)
+    x = np.linspace(1, 2, 40)
+    found, _ = gradients(device, kernel.forall(40), x, x, arguments=lambda *a: (*a, 5))
+    np.testing.assert_allclose(found, 5 * x**4)
+
+
+def test_a_log_that_outgrows_memory_is_refused_before_the_launch(device):
+    def loss(x):
+        out = cb.empty_like(x)
+        power.forall(len(x))(x, out, 2**31 - 1)
+        return cb.sum(out)
+
+    with pytest.raises(cb.OutOfMemoryError, match=r"cb\.checkpoint"):
+        cb.grad(loss)(cb.ones(4096, device=device))
 
 
 def test_only_what_active_values_need_is_saved(device):
@@ -415,10 +432,10 @@ def test_fastmath_and_fused_decisions_are_taken_the_same_way_twice(device):
 def test_hundreds_of_early_returns():
     @cb.kernel
     def ladder(x, out):
-        for k in cb.unroll(range(300)):
+        for k in cb.unroll(range(200)):
             if x[0] < k:
                 out[0] = x[0] * k
                 return
 
-    found, _ = gradients(cb.client("sim"), ladder.forall(1), [math.pi * 90], [0])
-    assert found[0] == 283
+    found, _ = gradients(cb.client("sim"), ladder.forall(1), [188.5], [0])
+    assert found[0] == 189

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet.array import DeviceArray
+from cubelet.autodiff.saving import Saver
 from cubelet.autodiff.transform.grid import CUBE_COUNTS, Numbers, number_of
 from cubelet.autodiff.transform.programs import Case, Prepared, Transformed
 from cubelet.dtypes import AddressType
@@ -44,6 +45,8 @@ MOST_LOOSE_BYTES = 256 << 20
 """A log that may be mostly unused is this large at most. Past that, its loops go on the heap."""
 FIRST_HEAP_WORDS = 32
 """For each unit, until a launch has shown what it needs."""
+MOST_NARROW_WORDS = AddressType.U32.limit
+"""A longer log needs 64-bit offsets."""
 _MOST_DERIVATIVES = 4096
 _EXTRA_FRAMES = 20_000
 
@@ -265,6 +268,7 @@ class Derivative:
                 f"the gradient of kernel {node.kernel.name!r} needs {size:,} bytes of saved values "
                 f"in one array, which is more than {client.device} allows"
             )
+        Saver().spend(client, size)  # Before the kernel touches more than the host has.
         view = BufferView(client.reserve(size), 0, log.word, (length,), (1,))
         scalars = [*node.scalars, length, *self._layout]
         client.launch(
@@ -273,7 +277,7 @@ class Derivative:
         return [view], scalars
 
     def _kernel(self, is_adjoint: bool, scalars: Sequence[Any]) -> LoadedKernel:
-        is_wide = self._transformed.log is not None and scalars[-4] > AddressType.U32.limit
+        is_wide = self._transformed.log is not None and scalars[-4] > MOST_NARROW_WORDS
         kernel = self._kernels.get((is_adjoint, is_wide))
         if kernel is None:
             case = self._case._replace(is_wide=is_wide)

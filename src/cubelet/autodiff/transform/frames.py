@@ -230,7 +230,10 @@ class Log:
     def write(self, program: Program) -> None:
         b = Builder(program, [])
         self._write(b, program.root.body, self._enter(b))
-        program.root.body = b.block
+        program.root.body, own = b.block, len(program.arguments)
+        program.parameters = [*program.parameters, *self.parameters]
+        program.buffers += [self.buffer, *([self.usage] if self.has_heap else [])]
+        program.apart |= {(j, k) for k in range(own, len(program.arguments)) for j in range(k + 1)}
 
     def _write(self, b: Builder, block: Block, at: _Address, entry: Sequence[Value] = ()) -> None:
         def save(values: Sequence[Value]) -> None:
@@ -315,7 +318,7 @@ class Log:
                 b.block.append(s)
 
         visit(adjoint.root.body, self._enter(b))
-        adjoint.root.body = b.block
+        adjoint.root.body, adjoint.parameters = b.block, [*adjoint.parameters, *self.parameters]
         substitute(b.block, loaded)
 
     def _read_loop(

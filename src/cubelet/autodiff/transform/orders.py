@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from cubelet.autodiff.transform.activity import Activity
 from cubelet.autodiff.transform.exits import exit_test
-from cubelet.ir import WRITES, Access, Buffer, Inst, Loop, Op, Program, results_of, walk
+from cubelet.ir import WRITES, Access, Buffer, Inst, Loop, Op, Product, Program, results_of, walk
 from cubelet.passes.polynomials import Polynomials
 
 
@@ -41,6 +41,8 @@ class Orders:
         others = [s for s in statements if isinstance(s, Access) and s.buffer in aliases]
         loops = [s for s in statements if isinstance(s, Loop) and store in walk(s.body)]
         if any(s is not store and (s.op in WRITES or s.results) for s in others):
+            return False
+        if any(isinstance(s, Product) and not aliases.isdisjoint(s.buffers) for s in statements):
             return False
         return not loops or (len(loops) == 1 and self._move_on([store], loops[0]))
 

@@ -23,7 +23,6 @@ from cubelet.autodiff.transform.products import keep_tiles
 from cubelet.autodiff.transform.reverse import Reverser
 from cubelet.dtypes import AddressType, ExecutionMode
 from cubelet.ir import (
-    ATOMICS,
     WRITES,
     Access,
     Buffer,
@@ -113,33 +112,18 @@ class Transformed:
         program.buffers = prepared.buffers[:]
         if case.is_wide:
             program.address_type = AddressType.U64
-        arguments = program.arguments
-        places = {buffer: place for place, buffer in enumerate(arguments)}
-        inputs = [arguments[place] for place in case.active]
-        overlaps = [(arguments[a], arguments[b]) for a, b in case.overlaps]
-        activity = Activity(program, inputs, overlaps)
-        products = [s for s in program.statements() if isinstance(s, Product)]
-        if any(m in activity.changing and m in places for s in products for m in s.buffers[:2]):
-            # An argument that changes has no copy to be read from, so each load is saved.
-            program = with_single_exits(simplify(lower_products(program)))
-        owned, stored_once = _owned(program, case, activity)
-        atomics = {a.buffer for a in _accesses(program) if a.op in ATOMICS and a.buffer in activity}
-        kept = keep_tiles(make_plain(program, atomics & owned), activity.__contains__)
-        activity = Activity(program, inputs, overlaps)
-        self.outputs = {places[buffer]: line for buffer, line in activity.outputs().items()}
-
-        adjoint = replace(program, name=f"{program.name} (adjoint)", root=Scope(), marks=[])
-        adjoint.sites, adjoint.buffers = program.sites[:], program.buffers[:]
-        if not any(isinstance(mark, Rule) for mark in program.marks):
-            adjoint.mode = ExecutionMode.UNCHECKED  # It reaches only what the kernel has reached.
-        grid = Grid(program)
+        activity, owned, stored_once, kept = _adapt(program, case)
+        arguments, grid = program.arguments, Grid(program)
+        self.outputs = {arguments.index(a): line for a, line in activity.outputs().items()}
         loops = [s for s in program.statements() if isinstance(s, Loop)]
         bounds = {loop: bound for loop in loops if (bound := grid.bound(loop))}
-        b, primal = Builder(adjoint), Primals(program, activity.changing, target.strict_floats)
         orders = Orders(program, activity, grid.polynomials)
-        fresh = stored_once.difference(inputs, *(s.buffers for s in products))
+        fresh = stored_once - {arguments[place] for place in case.active}
         stores = [a for a in _accesses(program) if a.op is Op.STORE and a.buffer in fresh]
         sharing = Sharing(owned, stored_once, kept, set(filter(orders.is_only_write, stores)))
+
+        adjoint = _empty_adjoint(program)
+        b, primal = Builder(adjoint), Primals(program, activity.changing, target.strict_floats)
         memory = Memory(b, primal, program, activity, sharing, target)
         reverser = Reverser(b, program, activity, primal, memory, bounds, orders)
         memory.clear_shadows()
@@ -152,61 +136,71 @@ class Transformed:
         if log is not None:
             log.read(adjoint, primal.requests, reverser.reversals)
             log.write(program)
-            program.buffers += [log.buffer, *([log.usage] if log.has_heap else [])]
-            added = range(len(arguments), len(program.arguments))
-            program.apart |= {(a, b) for b in added for a in range(b + 1)}
-            for each in (program, adjoint):
-                each.parameters = [
-                    *program.parameters[: len(prepared.program.parameters)],
-                    *log.parameters,
-                ]
         is_changed = log is not None or prepared.is_settled
         self.forward = _finished(strip_marks(program)) if is_changed else None
         """None if the kernel itself will do."""
+        self._bind(adjoint, arguments, memory, case.overlaps)
+        self.adjoint = _finished(adjoint)
 
+    def _bind(
+        self, adjoint: Program, arguments: list[Buffer], memory: Memory, overlaps: Pairs
+    ) -> None:
+        """Declare the memory that the adjoint has turned out to use."""
         used = dict.fromkeys(buffer for s in adjoint.statements() for buffer in buffers_of(s))
-        self.reads, self.gradients, self.witnessed = (
-            tuple(place for buffer, place in places.items() if buffers.get(buffer) in used)
-            for buffers in (
-                dict(zip(arguments, arguments, strict=True)),
-                memory.shadows,
-                memory.witnesses,
-            )
+        self.reads = tuple(k for k, a in enumerate(arguments) if a in used)
+        self.gradients = tuple(k for k, a in enumerate(arguments) if memory.shadows.get(a) in used)
+        self.witnessed = tuple(
+            k for k, a in enumerate(arguments) if memory.witnesses.get(a) in used
         )
         adjoint.buffers = [
             *(arguments[place] for place in self.reads),
             *(memory.shadows[arguments[place]] for place in self.gradients),
             *(memory.witnesses[arguments[place]] for place in self.witnessed),
-            *([log.buffer] if log else []),
+            *([self.log.buffer] if self.log else []),
             *(buffer for buffer in used if buffer.space is not Space.GLOBAL),
         ]
         shadowed = dict(enumerate(self.gradients, len(self.reads)))
+        adjoint.updated = frozenset(shadowed)
         adjoint.apart = frozenset(
             (a, b)
             for a, b in combinations_with_replacement(range(len(adjoint.arguments)), 2)
             if (a in shadowed or b in shadowed)
-            and (shadowed.get(a), shadowed.get(b)) not in case.overlaps
+            and (shadowed.get(a), shadowed.get(b)) not in overlaps
         )
-        adjoint.updated, adjoint.shared, adjoint.separate = frozenset(shadowed), False, {}
-        self.adjoint = _finished(adjoint)
+
+
+def _adapt(
+    program: Program, case: Case
+) -> tuple[Activity, frozenset[Buffer], frozenset[Buffer], set[Access]]:
+    """Change the program as the case needs. Gives its activity, and three parts of `Sharing`."""
+    arguments, written = program.arguments, program.written()
+    inputs = [arguments[place] for place in case.active]
+    overlaps = [(arguments[a], arguments[b]) for a, b in case.overlaps]
+    activity = Activity(program, inputs, overlaps)
+    aliases, repeating = activity.aliases, {a for a, b in overlaps if a is b}
+    owned = {arguments[k] for k in case.owned if len(aliases[arguments[k]]) == 1} - repeating
+    once = {arguments[k] for k in case.stored_once if len(aliases[arguments[k]] & written) == 1}
+
+    operands = {m for s in program.statements() if isinstance(s, Product) for m in s.buffers[:2]}
+    if not activity.changing.isdisjoint(operands.intersection(arguments)):
+        # An argument that changes has no copy to be read from, so each load is saved.
+        with_single_exits(simplify(lower_products(program)))
+    make_plain(program, set(filter(activity.__contains__, owned)))
+    kept = keep_tiles(program, activity.__contains__)
+    return Activity(program, inputs, overlaps), frozenset(owned), frozenset(once - repeating), kept
+
+
+def _empty_adjoint(program: Program) -> Program:
+    adjoint = replace(program, name=f"{program.name} (adjoint)", root=Scope(), marks=[])
+    adjoint.sites, adjoint.buffers = program.sites[:], program.buffers[:]
+    adjoint.shared, adjoint.separate = False, {}
+    if not any(isinstance(mark, Rule) for mark in program.marks):
+        adjoint.mode = ExecutionMode.UNCHECKED  # It reaches only what the kernel has reached.
+    return adjoint
 
 
 def _accesses(program: Program) -> list[Access]:
     return [s for s in program.statements() if isinstance(s, Access)]
-
-
-def _owned(
-    program: Program, case: Case, activity: Activity
-) -> tuple[frozenset[Buffer], frozenset[Buffer]]:
-    """What the proofs of `Case` come to, given the overlaps."""
-    arguments, written = program.arguments, program.written()
-    repeating = {arguments[a] for a, b in case.overlaps if a == b}
-    owned = {arguments[place] for place in case.owned} - repeating
-    once = {arguments[place] for place in case.stored_once} - repeating
-    return (
-        frozenset(buffer for buffer in owned if len(activity.aliases[buffer]) == 1),
-        frozenset(buffer for buffer in once if len(activity.aliases[buffer] & written) == 1),
-    )
 
 
 def _finished(program: Program) -> Program:
