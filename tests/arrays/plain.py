@@ -19,7 +19,7 @@ def flatten(value):
     return [] if value is None else [value]
 
 
-@cb.kernel
+@cb.kernel(checked=False)  # Hundreds of checks would take most of the time to compile.
 def on_rows(functions, stacks, out):
     """Each function has its own copy of each array, and all copies of one are one argument."""
     i, start = cb.ABSOLUTE_POS, 0

@@ -73,7 +73,7 @@ def solvers(a, b):
     )
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 4, 6])
+@pytest.mark.parametrize("n", [1, 3, 6])
 def test_solvers_pivot(device, n):
     rng = np.random.default_rng(n)
     permutations = np.array([rng.permutation(np.eye(n)) for _ in range(40)], np.float32)

@@ -52,7 +52,6 @@ def test_long_views_follow_numpy(device):
     assert_as_numpy(device, functions, X, Y, W, N, atol=1e-4)
 
 
-@pytest.mark.core
 def test_any_layout_gives_the_same(device):
     assert_as_numpy(device, (stores,), X, Y, W, N, order="F")
 

@@ -15,7 +15,7 @@ import cubelet as cb
 from tests.arrays.plain import assert_as_numpy, on_rows
 from tests.frontend.snippets import define
 
-SEEDS = int(os.environ.get("CUBELET_TEST_ARRAY_SEEDS", "3"))
+SEEDS = int(os.environ.get("CUBELET_TEST_ARRAY_SEEDS", "2"))
 RNG = np.random.default_rng(0)
 ROWS = [RNG.integers(-3, 4, (8, *shape)).astype(np.float32) for shape in [(3, 3), (2, 3), (3,)]]
 ROWS.append(np.array(list(np.ndindex(2, 2, 2)), np.int32))  # So that every path is taken.

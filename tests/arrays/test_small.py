@@ -184,16 +184,16 @@ def returns_and_lists(m, v, n):
     return early(a, n[0]), a, total
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "functions",
     [
-        (operators, integers, products, maths),
-        (folds, norms, makers, shapes),
-        (from_python, run_time_indices, views_and_aliases, overlapping_stores),
-        (branches, loops, returns_and_lists),
+        pytest.param((operators, integers, products, maths), id="arithmetic"),
+        pytest.param((folds, norms, makers, shapes), id="functions"),
+        pytest.param(
+            (from_python, run_time_indices, views_and_aliases, overlapping_stores), id="views"
+        ),
+        pytest.param((branches, loops, returns_and_lists), id="control", marks=pytest.mark.core),
     ],
-    ids=["arithmetic", "functions", "views", "control"],
 )
 def test_small_arrays_follow_numpy(device, functions):
     assert_as_numpy(device, functions, M, V, N)
