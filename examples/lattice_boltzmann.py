@@ -41,9 +41,9 @@ def channel(height: int, width: int) -> tuple[np.ndarray, np.ndarray, float]:
     y, x = np.ogrid[:height, :width]
     radius = height / 10
     solid = np.hypot(y - 0.52 * height, x - width / 5) < radius
-    f = np.tile(np.float32(equilibrium(1, np.array(INFLOW)))[:, None, None], (1, height, width))
+    f = np.tile(equilibrium(1, np.array(INFLOW))[:, None, None], (1, height, width))
     viscosity = max(INFLOW[0] * 2 * radius / REYNOLDS, 0.015)  # Any less is unstable.
-    return f, solid, 1 / (3 * viscosity + 0.5)
+    return f.astype(np.float32), solid, 1 / (3 * viscosity + 0.5)
 
 
 def flow(

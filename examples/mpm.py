@@ -15,7 +15,7 @@ import cubelet as cb
 YOUNG, POISSON, HARDENING, STRETCH = 1000.0, 0.2, 10.0, (1 - 2.5e-2, 1 + 7.5e-3)
 MU, LAMBDA = YOUNG / (2 * (1 + POISSON)), YOUNG * POISSON / ((1 + POISSON) * (1 - 2 * POISSON))
 GRAVITY, DT, WALL = (0.0, -9.8, 0.0), 1e-4, 3
-AXES = (0, 1, 2)
+AXES, OFFSETS = (0, 1, 2), np.array(list(np.ndindex(3, 3, 3)), np.int32)
 
 
 class Snow(NamedTuple):
@@ -53,7 +53,7 @@ def to_grid(snow: Snow, momentum: cb.Array, mass: cb.Array) -> None:
     stress = hardness * (2 * MU * (F[p] - U @ Vt) @ F[p].T + LAMBDA * J * (J - 1) * np.eye(3))
     affine = C[p] / n - 4 * DT * n * stress
     base, d, w = stencil(x[p], n)
-    for offset in np.ndindex(3, 3, 3):
+    for offset in OFFSETS:
         node, weight = tuple(base + offset), w[offset, AXES].prod()
         momentum[node] += weight * (v[p] + affine @ (offset - d))
         mass[node] += weight

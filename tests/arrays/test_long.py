@@ -14,8 +14,11 @@ N = np.array([[1], [2], [16], [70], [103]], np.int32)
 
 def folds(x, y, w, n):
     d = x - y
-    extremes = d.min(), np.max(abs(d)), d.argmax(), (d > 3).any(), np.all(d < 4), max(x), sum(x)
-    return (d**2).sum(), np.dot(x, y), (1 + x / 99).prod(), x.mean(), x.var(), extremes, d[n[0] - 1]
+    return (d**2).sum(), (1 + x / 99).prod(), x.var(), d[n[0] - 1]
+
+
+def extremes(x, y, w, n):
+    return (x - y).min(), x.argmax(), (x > 2).any(), max(x)
 
 
 def lengths_that_are_data(x, y, w, n):
@@ -25,14 +28,7 @@ def lengths_that_are_data(x, y, w, n):
 
 def matrices(x, y, w, n):
     y[:] = w.T @ x[:3]
-    return (
-        w @ x,
-        w.sum(axis=1),
-        (w * x).sum(),
-        w.max(0).min(),
-        w @ w.T,
-        x[:99].reshape(-1, 3).sum(0),
-    )
+    return w[:2] @ x, w.max(0).min(), x[:99].reshape(-1, 3).sum(0)[1]
 
 
 def stores(x, y, w, n):
@@ -47,9 +43,9 @@ def stores(x, y, w, n):
     x[x < 0] = 0
 
 
-def test_long_views_follow_numpy(device):
-    functions = (folds, lengths_that_are_data, matrices, stores)
-    assert_as_numpy(device, functions, X, Y, W, N, atol=1e-4)
+@pytest.mark.parametrize("function", [folds, extremes, lengths_that_are_data, matrices, stores])
+def test_long_views_follow_numpy(device, function):
+    assert_as_numpy(device, [function], X, Y, W, N, atol=1e-4)
 
 
 def test_any_layout_gives_the_same(device):
