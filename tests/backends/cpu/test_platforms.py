@@ -99,7 +99,7 @@ def test_a_kernel_for_a_mac_links_and_runs(monkeypatch):
 
     client = cb.client("cpu", shared=False)
     monkeypatch.setattr(client.server.compiler, "machine", mac)
-    monkeypatch.setattr("cubelet.backends.cpu.variants.Library", MachO)
+    monkeypatch.setattr("cubelet.backends.cpu.mapping.variants.Library", MachO)
     x = np.linspace(0, 5, 1001)
     np.testing.assert_allclose(run(client, decay.forall(x.size), x.copy()), np.exp(-x), 1e-14)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.backends.cpu import copies
+from cubelet.backends.cpu.scatter import copies
 
 COUNT = 400_000
 

@@ -15,7 +15,7 @@ from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDe
 from cubelet.runtime.threads import thread_count
 
 if TYPE_CHECKING:
-    from cubelet.backends.cpu.ranking import Ranking
+    from cubelet.backends.cpu.mapping.ranking import Ranking
 
 _TARGET = TargetProperties(planes_run_in_turn=True, load_bytes=0)
 _STAGES = {
@@ -104,7 +104,7 @@ class CpuCompiler(Compiler):
         return run_passes(settled, remove_dead_code, reroll)
 
     def _rank(self, settled: Program) -> Ranking:
-        from cubelet.backends.cpu.ranking import rank_mappings
+        from cubelet.backends.cpu.mapping.ranking import rank_mappings
 
         threads = thread_count()
         is_typical = situation_of(settled, threads).is_typical

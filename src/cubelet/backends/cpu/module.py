@@ -13,14 +13,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cubelet.backends.cpu import abi, scatter
-from cubelet.backends.cpu.claims import meet
 from cubelet.backends.cpu.compiler import CpuCompiler
-from cubelet.backends.cpu.contest import Contest
-from cubelet.backends.cpu.copies import Copies, Merge, merge_program
 from cubelet.backends.cpu.mapping import Mapping
+from cubelet.backends.cpu.mapping.contest import Contest
+from cubelet.backends.cpu.mapping.variants import Variant, Variants
 from cubelet.backends.cpu.pool import MAX_THREADS, PRINTER, Code, Pool
 from cubelet.backends.cpu.rows import Row, RowFormat
-from cubelet.backends.cpu.variants import Variant, Variants
+from cubelet.backends.cpu.scatter.claims import meet
+from cubelet.backends.cpu.scatter.copies import Copies, Merge, merge_program
 from cubelet.dtypes import AddressType, DType
 from cubelet.errors import OutOfMemoryError
 from cubelet.ir import Op, Program
@@ -102,8 +102,7 @@ class Module:
             size = sum(high - low for low, high in row.spans(self._scattered))
             name += (row.units.bit_length(), size.bit_length() // 2)
         if name not in self._contests:
-            is_sized_anew = bool(self._scattered and self._contests)
-            self._contests[name] = Contest(self._variants, self._program, name, is_sized_anew)
+            self._contests[name] = Contest(self._variants, self._program, name)
         return self._contests[name]
 
     def _decide(self, address: int, cubes: int, size_class: int) -> None:

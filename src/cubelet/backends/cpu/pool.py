@@ -18,8 +18,8 @@ from typing import Any
 
 from cubelet import config
 from cubelet.backends.cpu import abi, float_mode, native, openmp
-from cubelet.backends.cpu.claims import Claims
 from cubelet.backends.cpu.machine import find_machine
+from cubelet.backends.cpu.scatter.claims import Claims
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.threads import thread_count
 
@@ -107,7 +107,7 @@ class _Worker(ctypes.Structure):
 
 
 class _State(ctypes.Structure):
-    """`claims` counts the launches with atomics that are under way: see `claims.py`."""
+    """`claims` counts the launches with atomics that are under way: see `scatter/claims.py`."""
 
     _fields_ = (
         *native.words("busy threads main_thread claims"),

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from cubelet.backends.cpu import abi
-from cubelet.backends.cpu.claims import Span
+from cubelet.backends.cpu.scatter.claims import Span
 from cubelet.dtypes import bf16
 from cubelet.ir import Const, Program, Value
 

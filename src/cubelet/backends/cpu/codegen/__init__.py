@@ -11,10 +11,11 @@ from cubelet.backends.cpu.codegen.entry import emit_kernel, emit_plan
 from cubelet.backends.cpu.codegen.plane import Plane
 from cubelet.backends.cpu.codegen.text import Assembler
 from cubelet.backends.cpu.mapping import Mapping
+from cubelet.backends.cpu.passes.assumptions import RowEnd
 from cubelet.backends.cpu.passes.coalescing import Pair, coalesce_accesses
 from cubelet.backends.cpu.passes.example import Example, length
 from cubelet.backends.cpu.passes.local_layout import interleave_local_memory
-from cubelet.backends.cpu.passes.partition import RowEnd, partition_loops
+from cubelet.backends.cpu.passes.partition import partition_loops
 from cubelet.backends.cpu.passes.plan import plan_program
 from cubelet.backends.cpu.passes.plane_loops import loop_over_planes
 from cubelet.backends.cpu.passes.steps import loop_over_steps

@@ -21,7 +21,7 @@ class Mapping:
     axis: int | None = None
     """The axis of a `forall` that the lanes follow. With None, units stay in their cubes."""
     locked: bool = True
-    """Whether atomics on arguments are locked instructions. See `scatter.py` for the other way."""
+    """Whether atomics on arguments are locked instructions. See `scatter/` for the other way."""
     short_rows: bool = False
     """Whether the steady loop takes planes that are not full too, since most are so."""
     overlapping: bool = False

@@ -15,8 +15,9 @@ from dataclasses import dataclass, field
 
 from cubelet import config
 from cubelet.backends.cpu.mapping import MANY_PER_THREAD, Mapping, situation_of
+from cubelet.backends.cpu.mapping.variants import Variant, Variants
 from cubelet.backends.cpu.rows import Row
-from cubelet.backends.cpu.variants import Variant, Variants
+from cubelet.backends.cpu.scatter import atomics_of
 from cubelet.ir import Program
 from cubelet.runtime.cache.disk import keep_note, read_note
 from cubelet.runtime.threads import thread_count
@@ -44,14 +45,8 @@ class _Trial:
 class Contest:
     """Times are in seconds. A race between threads can only spoil a measurement."""
 
-    def __init__(
-        self, variants: Variants, first: Program, name: object, is_sized_anew: bool
-    ) -> None:
-        """`first` is the program as it was first compiled. `name` tells this class from others.
-
-        `is_sized_anew` says that the arrays which it scatters to are not as they were then.
-        """
-        self._is_sized_anew = is_sized_anew
+    def __init__(self, variants: Variants, first: Program, name: object) -> None:
+        """`first` is the program as it was first compiled. `name` tells this class from others."""
         self._variants, self._first = variants, first
         self._key = "mapping", variants.metadata["digest"], repr(name)
         self.variant = variants.first
@@ -112,9 +107,8 @@ class Contest:
             self._due *= 10  # The data may differ, so it is measured again, but seldom.
             self._adopt(Mapping(**note["mapping"]), launch, note["reason"])
             return
-        if self._is_sized_anew or situation_of(launch, threads) != situation_of(
-            self._first, threads
-        ):
+        is_like_first = situation_of(launch, threads) == situation_of(self._first, threads)
+        if atomics_of(launch) or not is_like_first:  # No situation has the sizes of arrays.
             estimates = self._variants.compiler.rank(launch).estimates
             times = {estimate.mapping: estimate.nanoseconds for estimate in estimates}
             best = estimates[0]
@@ -128,10 +122,8 @@ class Contest:
             self._due = FOREVER
             return
         if self._rivals is None:
-            self._rivals = _rivals(
-                [e.mapping for e in self._variants.compiler.rank(launch).estimates],
-                self.variant.mapping,
-            )
+            ranked = [e.mapping for e in self._variants.compiler.rank(launch).estimates]
+            self._rivals = _rivals(ranked, self.variant.mapping)
         rival = self._rivals[self._turns % len(self._rivals)] if self._rivals else None
         self._turns += 1
         if rival is None:
@@ -176,7 +168,4 @@ def _rivals(ranked: list[Mapping], held: Mapping) -> list[Mapping]:
 
     others = [mapping for mapping in ranked if mapping != held]
     unlike = [mapping for mapping in others if kind(mapping) != kind(held)]
-    return sorted(
-        {*others[:1], *unlike[:1]} if unlike[:1] != others[:1] else others[:_RIVALS],
-        key=ranked.index,
-    )
+    return list(dict.fromkeys([*others[:1], *unlike[:1], *others]))[:_RIVALS]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from cubelet.backends.cpu import scatter
 from cubelet.backends.cpu.abi import Features
-from cubelet.backends.cpu.cycles import Cycles
 from cubelet.backends.cpu.mapping import FEWEST_TO_SHAPE, Mapping
+from cubelet.backends.cpu.mapping.cycles import Cycles
 from cubelet.backends.cpu.passes.example import Example
 from cubelet.backends.cpu.passes.steps import Rows
 from cubelet.errors import Location
