@@ -26,6 +26,7 @@ MODULES = [
     "kmeans",
     "reductions",
     "products",
+    "sorting",
     "latency",
     "calls",
     "ufuncs",

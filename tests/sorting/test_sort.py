@@ -140,7 +140,8 @@ def test_searchsorted_compares_in_the_common_type(first, rng):
 
 def test_searchsorted_takes_numbers_and_a_sorter(device):
     a, sorter = np.float32([0.3, 0.1, 0.2]), np.int32([1, 2, 0])
-    for value in (0.15, 0.25, 1, 0.1, np.float32(0.2)):
+    # As an `f64`, 0.1 is below the element that is written so.
+    for value in (0.15, 0.25, 1, np.float32(0.2), *[0.1] * has(device, np.float64)):
         found = cb.searchsorted(put(a, device), value, "right", put(sorter, device))
         assert found.item() == np.searchsorted(a, value, "right", sorter)
     with pytest.raises(ValueError, match="Sorter index out of range"):
