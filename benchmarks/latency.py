@@ -42,6 +42,16 @@ print(time.perf_counter() - start)
 x = x.astype(np.float64)
 np.testing.assert_allclose(result, np.{call}, rtol=1e-3)
 """
+FIRST_TOPK = """
+import time
+import numpy as np
+import cubelet as cb
+x = np.random.default_rng().random((2048, 2048))
+start = time.perf_counter()
+values, _ = cb.topk(x, 100)
+print(time.perf_counter() - start)
+assert (values == np.sort(x)[:, :-101:-1]).all()
+"""
 ONE_LAUNCH = """
 import numpy as np
 import cubelet as cb
@@ -180,6 +190,12 @@ ROWS = [
             LEVEL,
         )
         for name, (dtype, call) in REDUCTIONS.items()
+    ),
+    Row(
+        "first_topk",
+        "First `topk(x, 100)` of 2048x2048 `float64`, beside Numba's Mandelbrot",
+        beside_numba(FIRST_TOPK),
+        LEVEL,
     ),
     Row(
         "start_up",

@@ -166,3 +166,18 @@ def test_searchsorted_refuses_what_numpy_does(arguments):
     with pytest.raises(expected.type) as found:
         cb.searchsorted(*arguments)
     assert str(found.value) == str(expected.value)
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("cpu", (300, 1500)), ("threads", (8, 150))])
+def test_topk_of_many_rows_is_the_start_of_a_sort(kind, shape, rng):
+    device, k = posing_sim(kind) if kind == "threads" else kind, 16
+    x = rng.normal(size=shape).astype(np.float32)
+    x[0], x[1], x[2], x[3, ::3] = 1, np.sort(x[1]), np.nan, np.nan
+    x[4] = rng.choice([-0.0, 0.0, -1], shape[1])
+    # The best recur at the period of the groups, and keep rising, so the collection overflows.
+    x[5] = np.where(np.arange(shape[1]) % 37 < 15, np.arange(shape[1]), 0)
+    for length in (shape[1], 40, k) if kind == "cpu" else shape[1:]:
+        values, indices = cb.topk(put(x[:, :length], device), k)
+        order = stable_order(x[:, :length], 1, True)[:, :k]
+        np.testing.assert_array_equal(indices.numpy(), order)
+        assert values.numpy().tobytes() == np.take_along_axis(x, order, 1).tobytes()

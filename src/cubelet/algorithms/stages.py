@@ -109,7 +109,7 @@ class Stages:
 
     def add_threads(self, body: Any, count: int, *arguments: Any) -> None:
         """Launch cubes of one unit, each of which is an ordinary loop on one thread."""
-        self.builder.add(kernel_of(body, f32, False)[count, 1], *arguments)
+        self.builder.add(kernel_of(body, f32, False, lanes=1)[count, 1], *arguments)
 
     def evaluated(self, source: Source, dtype: DType) -> BufferView:
         """The source's elements, in a temporary in C order."""

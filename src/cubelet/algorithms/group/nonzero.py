@@ -17,6 +17,8 @@ from cubelet.runtime.graph.dispatch import Call
 
 _BLOCK_OF_A_THREAD = 1 << 14
 _BLOCK_OF_A_UNIT = 32
+_STRETCH = 128
+"""One with nothing in it is skipped, after a test that can be vectorised."""
 
 
 def flatnonzero(a: Any) -> Any:
@@ -55,11 +57,20 @@ def _run(name: str, x: Any, schedule: Any) -> Any:
     return call(name, (), x, None, schedule) if result is None else result
 
 
+def _is_set(elements: Elements, extents: Any, i: Any) -> Any:
+    return elements.load((0, *unravel(i, extents))) != 0
+
+
+def _count(elements: Elements, extents: Any, start: Any, stop: Any) -> Any:
+    count = cb.i32(0)
+    for i in range(start, stop):
+        count += cb.i32(_is_set(elements, extents, i))
+    return count
+
+
 def count_blocks(elements: Elements, extents: Any, block: Any, length: Any, counts: Any) -> None:
-    start, count = cb.ABSOLUTE_POS * block, cb.i32(0)
-    for i in range(start, start + min(block, length - start)):
-        count += cb.i32(elements.load((0, *unravel(i, extents))) != 0)
-    counts[cb.ABSOLUTE_POS] = count
+    start = cb.ABSOLUTE_POS * block
+    counts[cb.ABSOLUTE_POS] = _count(elements, extents, start, start + min(block, length - start))
 
 
 def write_indices(
@@ -68,11 +79,15 @@ def write_indices(
     """Each index is written, and kept only by moving on, since a branch would be mispredicted."""
     unit = cb.ABSOLUTE_POS
     at, end = cb.isize(ends[unit - 1]) if unit else 0, cb.isize(ends[unit])
-    for i in range(unit * block, unit * block + min(block, length - unit * block)):
-        if at >= end:
-            break
-        indices[at] = i
-        at += cb.isize(elements.load((0, *unravel(i, extents))) != 0)
+    stop = unit * block + min(block, length - unit * block)
+    for first in range(unit * block, stop, _STRETCH):
+        last = first + min(_STRETCH, stop - first)
+        if _count(elements, extents, first, last):
+            for i in range(first, last):
+                if at >= end:
+                    return
+                indices[at] = i
+                at += cb.isize(_is_set(elements, extents, i))
 
 
 def _block_of(source: Source) -> int:

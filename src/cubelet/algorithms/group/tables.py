@@ -6,7 +6,7 @@ No atomic is needed, so this serves any reduction, and the order of every `combi
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cubelet import language as cb
@@ -103,6 +103,9 @@ def schedule_tables(grouper: Grouper) -> None:
         fewest = greatest(_ROWS_PER_GROUP * size, -(-_ELEMENTS_PER_THREAD // math.prod(inner)))
         parts = greatest(least(length // fewest, _MOST_THREAD_PARTS), 1)
         span = -(-length // parts)
+    scheduler = Scheduler(grouper.builder, grouper.recipe)
+    if not grouper.recipe.accumulation.hints.reads_count:  # A narrower table misses the cache less.
+        grouper = replace(grouper, recipe=grouper.recipe.for_parts_of(span or _ROWS_PER_UNIT))
     tables, partials = _allocate(grouper, (parts, *outer), inner)
     units = (parts, *outer, *([-(-columns[0] // columns[1])] if columns else []))
     launch = grouper.kernel(fill_tables, lanes=1).forall(units)
@@ -117,7 +120,7 @@ def schedule_tables(grouper: Grouper) -> None:
     merge = Problem(
         tuple(inputs), tuple(outputs), index_view(shape, [0] * len(shape)), len(shape) - 1
     )
-    Scheduler(grouper.builder, grouper.recipe).reduce(merge, ReduceArgs(reads_accumulators=True))
+    scheduler.reduce(merge, ReduceArgs(reads_accumulators=True))
 
 
 def _allocate(

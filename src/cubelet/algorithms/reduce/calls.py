@@ -16,8 +16,9 @@ from cubelet.algorithms.graphs import GraphBuilder, repeat
 from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.execution import deliver, make
 from cubelet.algorithms.reduce.operations import OPERATIONS, ReduceOperationConfig
-from cubelet.algorithms.reduce.requests import Reduce, Scan, TopFew, TopMany
+from cubelet.algorithms.reduce.requests import Reduce, Scan, TopFew, TopMany, TopOfRows
 from cubelet.algorithms.topk.ranking import MOST_IN_REGISTERS
+from cubelet.algorithms.topk.rows import suits_rows
 from cubelet.algorithms.topk.selection import usual_capacity
 from cubelet.runtime.contract.watchers import WATCHERS, is_deferred, taping
 from cubelet.runtime.graph.dispatch import Call
@@ -158,7 +159,9 @@ def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any, capacity: int 
         length = source.shape[along]
         config = ReduceOperationConfig("topk", k=checks.k_of(k, length), largest=bool(largest))
         request, room = TopFew(config, (along,)), length
-        if not _keeps_best_in_registers(source, along, config.k, strategy):
+        if strategy is None and suits_rows(source, length, config.k):
+            request = TopOfRows(config, (along,))
+        elif not _keeps_best_in_registers(source, along, config.k, strategy):
             room = least(greatest(usual_capacity(config.k, length), capacity), length)
             room = int(room) if strategy == "autotune" else room
             request = TopMany(config, (along,), capacity=room)

@@ -17,6 +17,7 @@ from cubelet.algorithms.reduce.operations import ReduceOperationConfig
 from cubelet.algorithms.reduce.recipe import Recipe, recipe_for, widest_index
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
 from cubelet.algorithms.scan import schedule_scan
+from cubelet.algorithms.topk.rows import schedule_rows
 from cubelet.algorithms.topk.selection import Selection
 from cubelet.dtypes import DType, f32, f64, i32
 from cubelet.runtime import BufferView
@@ -133,6 +134,17 @@ class TopFew(Request):
             for rank in range(self.config.k)
         ]
         scheduler.reduce(self.problem(source, ranks), ReduceArgs(), strategy)
+
+
+@dataclass(frozen=True)
+class TopOfRows(TopFew):
+    """`topk` by threads that each take whole rows."""
+
+    def schedule(
+        self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
+    ) -> None:
+        views = [restrided(view, source.shape, view.strides) for view in outputs]
+        schedule_rows(scheduler, self.problem(source, views))
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ _MOST_BUCKETS = 1024
 _SAMPLES_PER_BUCKET = 16
 _BINS_PER_BUCKET = 64
 _TASKS_PER_THREAD = 8
+_FEWEST_IN_A_TASK = 2048
 _BATCH = 256
 """So many keys are made at once, in a loop that can be vectorised."""
 
@@ -146,8 +147,8 @@ def schedule_buckets(sorter: Sorter, problem: Problem) -> None:
     threads = sorter.client.properties.processors
     source, target = sorter.input_items(problem), sorter.output_items(problem)
     if length < 4 * BUCKET_LENGTH or (length <= LONGEST_WHOLE_ROW and rows >= threads):
-        tasks = greatest(least(rows, threads * _TASKS_PER_THREAD, rows * length // 2048), 1)
-        scratch = _scratch(sorter, length, tasks)
+        tasks = tasks_for(sorter, rows, length)
+        scratch = allocate_scratch(sorter, length, tasks, length)
         sorter.add_threads(sort_rows, tasks, scratch, source, target, problem.kept, rows, length)
         return
     tasks = -(-threads * _TASKS_PER_THREAD // rows)
@@ -168,12 +169,20 @@ def schedule_buckets(sorter: Sorter, problem: Problem) -> None:
     sorter.add_threads(count_buckets, rows * tasks, deal)
     sorter.add_threads(place_buckets, rows, deal.cursors, deal.bounds)
     sorter.add_threads(fill_buckets, rows * tasks, deal, dealt)
-    arguments = _scratch(sorter, length, rows), dealt, target, problem.kept, deal.bounds, tasks
+    scratch = allocate_scratch(sorter, length, rows, length)
+    arguments = scratch, dealt, target, problem.kept, deal.bounds, tasks
     sorter.add_threads(sort_buckets, rows * tasks, *arguments)
 
 
-def _scratch(sorter: Sorter, length: int, rows: int) -> Scratch:
-    counter_type, shape = u32 if length <= u32.max else i64, (2 * length * rows,)
+def tasks_for(sorter: Sorter, rows: int, length: int) -> int:
+    """How many cubes share out whole rows."""
+    most = sorter.client.properties.processors * _TASKS_PER_THREAD
+    return greatest(least(rows, most, rows * length // _FEWEST_IN_A_TASK), 1)
+
+
+def allocate_scratch(sorter: Sorter, length: int, segments: int, row_length: int) -> Scratch:
+    """Room to sort several segments of `length` at once."""
+    counter_type, shape = u32 if row_length < 1 << 31 else i64, (2 * length * segments,)
     indices = sorter.temporary(counter_type, shape) if sorter.gives_indices else None
     keys = sorter.temporary(sorter.order.key_type, shape)
     return Scratch(sorter.order, counter_type, keys, indices)

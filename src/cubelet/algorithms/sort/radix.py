@@ -60,7 +60,7 @@ def sort_segment(
         value = source.value(place, start + i)
         scratch.store(base + i, (order.key(value), source.index(place, start + i)))
         changed |= order.key(value) ^ order.exact_key(value)
-    _sort_keys(scratch, base, base + length, length)
+    sort_keys(scratch, base, base + length, length)
     if target.values is not None and order.dtype.is_float and changed != 0:
         _restore_zeros_and_nans(scratch, base, source, place, start, stop)
     for i in range(length):
@@ -89,7 +89,7 @@ def _restore_zeros_and_nans(
             nans += 1
 
 
-def _sort_keys(scratch: Scratch, start: Any, stop: Any, spare: Any) -> None:
+def sort_keys(scratch: Scratch, start: Any, stop: Any, spare: Any) -> None:
     """The range that lies `spare` further on is free."""
     bounds, lows = cb.local(cb.isize, (_DEEPEST, 3)), cb.local(scratch.order.key_type, _DEEPEST)
     depth = 0

@@ -154,14 +154,14 @@ def _emit(
             output.store((*place, i), element[part])
 
 
-def _groups(k: int) -> int:
+def group_count(k: int) -> int:
     """With no small factor, so that data with a short period are spread over all of them."""
     return next(n for n in itertools.count(max(2 * k, 31)) if math.gcd(n, 210) == 1)
 
 
 def usual_capacity(k: int, length: int) -> int:
     """Enough for shuffled, sorted or constant rows. If it is `length`, rows are sorted whole."""
-    return _groups(k) + k + 32 if length >= 3 * _groups(k) else length
+    return group_count(k) + k + 32 if length >= 3 * group_count(k) else length
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ class Selection:
         bar: tuple[Any, ...] = ()
         free = 0
         if self.capacity < problem.count:
-            groups = _groups(k)
+            groups = group_count(k)
             self._find_leaders(problem, groups, buffers[0])
             self._sweep(_number, rows, groups, entries(0, groups), groups, counts, sizes)
             held = self._sort(rows, groups, entries, 0, sizes)
