@@ -125,7 +125,8 @@ def run_script(source: str, directory: str) -> str:
     """Run `source` in a new process that keeps its cache in `directory`."""
     path = Path(directory, "script.py")
     path.write_text(source)
-    environment = os.environ | {"CUBELET_CACHE_DIR": directory, "PYTHONPATH": str(ROOT)}
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"CUBELET_CACHE_DIR": directory, "PYTHONPATH": paths}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     command = [sys.executable, str(path)]
     return subprocess.run(

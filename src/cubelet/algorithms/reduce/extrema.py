@@ -8,20 +8,29 @@ from typing import Any
 from cubelet import language as cb
 from cubelet.algorithms.reduce.reduction import HintedReduction, Hints
 from cubelet.dtypes import DType, integer_type
+from cubelet.language.context import current
 
 _EXACT = Hints(reads_index=False, rounds=False)
 ALL_NAN = -1
 """The index that an arg form which skips NaN gives if there is nothing else."""
 
 
+def _compares_nan() -> bool:
+    """WebGPU leaves a comparison with NaN undefined."""
+    return current().target.strict_floats
+
+
 def _beats(b: Any, a: Any, largest: bool, skip_nan: bool) -> Any:
-    """Whether `b` is strictly better. No comparison with NaN is relied on: WebGPU defines none."""
+    """Whether `b` is strictly better."""
     further = b > a if largest else b < a
     if not b.dtype.is_float:
         return further
-    if skip_nan:
-        return ~cb.isnan(b) & (cb.isnan(a) | further)
-    return ~cb.isnan(a) & (cb.isnan(b) | further)
+    # A NaN in `b` wins, or if NaN is skipped, one in `a` loses. The other must be a number.
+    nan, number = (a, b) if skip_nan else (b, a)
+    if _compares_nan():
+        # With a third comparison, AVX2 code packs and unpacks each mask.
+        return ~cb.isnan(number) & ~(b <= a if largest else b >= a)
+    return ~cb.isnan(number) & (cb.isnan(nan) | further)
 
 
 def _worst(largest: bool, skip_nan: bool) -> float:
