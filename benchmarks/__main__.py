@@ -38,6 +38,7 @@ MODULES = [
     "dask_arrays",
     "webgpu",
     "gpu",
+    "gpu_sorting",
 ]
 ROUNDS = 9
 THREAD_VARIABLES = (

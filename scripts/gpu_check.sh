@@ -3,7 +3,7 @@
 #
 #   scripts/gpu_check.sh [REPORT_DIRECTORY]
 #
-# Each stage has a time limit, and together they come to under 9 minutes. The report is report.md,
+# Each stage has a time limit, and together they come to under 10 minutes. The report is report.md,
 # beside each stage's log. PYTHON names the interpreter. DEVICE=emulated-cuda rehearses the script
 # with no GPU, and ONLY='test_planes or test_atomics' narrows the tests as pytest's -k does.
 # LIMIT gives every stage that many seconds.
@@ -64,7 +64,7 @@ import cubelet
 assert cubelet.full(1, 7, device='cuda').item() == 7" || return
     for tool in memcheck racecheck synccheck; do
         stage "$tool" 180 "${sanitizer[@]}" --tool "$tool" "${pytest[@]}" --device "$device" \
-            -m core -k "$on_device" tests/cooperation tests/products tests/backends/cuda &
+            -m core -k "$on_device" tests/{cooperation,products,sorting,backends/cuda} &
     done
     wait
 }
@@ -76,13 +76,14 @@ import cubelet
 name = cubelet.client('wgpu').name
 assert '$device' != 'cuda' or 'software' not in name, f'{name} is not the GPU'" || return
     stage webgpu 180 "${pytest[@]}" -n 2 --device wgpu -k "wgpu$only" \
-        tests/backends/wgpu tests/cooperation tests/stdlib tests/reductions
+        tests/backends/wgpu tests/cooperation tests/stdlib tests/reductions tests/sorting
 }
 
 checks() {
     local own=("${pytest[@]}" --device "$device") backend=tests/backends/cuda
     stage suite 195 "${own[@]}" -n "$workers" --continue-on-collection-errors \
-        -k "$on_device and not test_fuzz$only" --ignore "$backend" --ignore tests/products tests &
+        -k "$on_device and not test_fuzz$only" --ignore "$backend" \
+        --ignore tests/products --ignore tests/sorting tests &
     stage fuzzer 195 "$python" -m tests.fuzz --device "$device" --count "${KERNELS:-150}" \
         --shrink 10 --out "$out" &
     stage backend 195 "${own[@]}" -k "$on_device and not test_libraries$only" \
@@ -92,6 +93,7 @@ checks() {
     # Besides the products on the device, this finds tensor cores in the code for sm_80 and sm_90.
     stage products 195 "${own[@]}" -k "($on_device or sm_80 or sm_90)$only" \
         tests/products "$backend/test_tensor_cores.py" tests/examples/test_attention.py &
+    stage sorting 195 "${own[@]}" -k "$on_device$only" tests/sorting &
     webgpu &
     if [[ $device == cuda ]]; then sanitizers; else skip compute-sanitizer "it needs a GPU"; fi
     wait
@@ -104,8 +106,12 @@ checks() {
             --json "$out/benchmarks.json"
         stage product-times 45 "$python" -m benchmarks gpu-products --quick \
             --json "$out/products.json"
+        stage sorting-times 40 "$python" -m benchmarks gpu-sorting --quick \
+            --json "$out/sorting.json"
     else
-        for name in streams graphs driver benchmarks product-times; do skip "$name" "it needs a GPU"; done
+        for name in streams graphs driver benchmarks {product,sorting}-times; do
+            skip "$name" "it needs a GPU"
+        done
     fi
 }
 
@@ -126,7 +132,7 @@ print(client.name, client.runtime.autotune_driver_fingerprint(client))
     cat "$scratch/rows"
     echo
     grep -hE '^(FAILED|ERROR) ' "$out"/*.log | sed 's/^/- /'
-    grep -q '^| benchmarks | not run' "$scratch/rows" || cat "$out"/{benchmarks,product-times}.log 2>/dev/null
+    grep -q '^| benchmarks | not run' "$scratch/rows" || cat "$out"/{benchmarks,*-times}.log 2>/dev/null
 } >"$out/report.md"
 echo "Wrote $out/report.md after $SECONDS s"
 ! grep -qF '**failed**' "$scratch/rows"

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks import best, everyday, harness, products, report, textbook, ufuncs
+from benchmarks import best, everyday, harness, products, report, sorting, textbook, ufuncs
 from benchmarks.best import native
 from benchmarks.gradients import in_cubelet, problems
 
@@ -33,6 +33,12 @@ def test_a_timed_gradient_is_right(name):
     found = getattr(in_cubelet, name)(data, True)()
     for part, expected in zip(found, data.value_and_gradient(), strict=True):
         np.testing.assert_allclose(part, expected, atol=1e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", sorting.GROWING)
+def test_a_timed_sort_or_grouping_is_right(name):
+    case = sorting.GROWING[name](np.random.default_rng(0), 60)
+    case.check(case.contenders[0].prepare()())
 
 
 def test_a_missing_or_wrong_peer_is_named_under_the_table(monkeypatch, tmp_path):
