@@ -308,11 +308,11 @@ def _inline(flow: Flow, callee: Function | Closure, args: Args, kwargs: Keywords
         what = f"The result of `{name}`"
         return conform(usable(result, what), annotations.get("return", _ANY), what)
 
-    is_decorated = callee is function and function.python not in flow.helpers
-    may_have_rule = is_decorated and flow.expansion.keeps_marks and is_users(function.__module__)
-    if may_have_rule and flow.captures.attribute(function.gradient, "rule") is not None:
-        return call_with_rule(function, variables, run)
-    return run()
+    if callee is not function or function.python in flow.helpers or not flow.expansion.keeps_marks:
+        return run()
+    if is_users(function.__module__):  # It may be given a rule later.
+        flow.captures.attribute(function.gradient, "rule")
+    return call_with_rule(function, variables, run) if function.gradient.rule else run()
 
 
 def _inline_for_each(flow: Flow, callee: Function, args: Args, kwargs: Keywords) -> Any:

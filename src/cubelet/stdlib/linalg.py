@@ -1,7 +1,7 @@
 """`np.linalg` on small matrices, with no branch, so that every unit does the same work.
 
-`eigh` and `svd` take a fixed number of Jacobi sweeps of plain arithmetic. Their derivatives
-converge with their values, so they can be differentiated as they stand, away from repeated values.
+`eigh` and `svd` take a fixed number of Jacobi sweeps of plain arithmetic. Near repeated values the
+derivatives of those sweeps are noise, so each has its own rule.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ from cubelet.language.shaped import Shaped
 _LARGEST_SOLVED, _LARGEST_DIAGONALISED = 6, 3
 _SWEEPS = {(1, 32): 0, (1, 64): 0, (2, 32): 2, (2, 64): 2, (3, 32): 4, (3, 64): 5}
 """By order and width: enough for the hardest matrices that a search has found."""
+_NARROWEST_GAP = 64
+"""Two values that are closer than this many roundings count as one that is repeated."""
 
 
 class EighResult(NamedTuple):
@@ -76,7 +78,22 @@ def _det(a: Any) -> Any:
     if len(a) == 3:
         return a[0] @ np.cross(a[1], a[2])
     sign = _eliminate(a, np.zeros((len(a), 0), a.dtype))
-    return sign * np.diag(a).prod()
+    return _off_zero_pivots(sign * np.diag(a).prod())
+
+
+@func
+def _off_zero_pivots(determinant: Any) -> Any:
+    """The same number. Its rule refuses the one case in which elimination loses a derivative."""
+    return determinant
+
+
+@_off_zero_pivots.defvjp  # type: ignore[attr-defined, untyped-decorator]
+def _check_pivots(args: Any, determinant: Any, g: Any) -> Any:
+    assert (determinant != 0) | (g == 0), (
+        "the gradient of a determinant larger than 3x3 needs a matrix that is not singular; "
+        "add a small multiple of the identity"
+    )
+    return (g,)
 
 
 @func
@@ -188,6 +205,43 @@ def _svd(a: Any) -> Any:
     for k in cb.unroll(range(1, n)):  # Rounding may have swapped two that are equal.
         s[k] = min(s[k - 1], s[k])
     return SVDResult(u * signs, s, vh)
+
+
+@func
+def _over_gap(values: Any, i: int, j: int, numerator: Any, g: Any) -> Any:
+    """`numerator / (values[j] - values[i])`. The rows of `g` are the cotangents of the vectors."""
+    gap = values[j] - values[i]
+    is_repeated = abs(gap) <= _NARROWEST_GAP * values.dtype.eps * abs(values).max()
+    assert not is_repeated or not ((g[i] != 0).any() or (g[j] != 0).any()), (
+        "the vectors of a repeated eigenvalue or singular value have no gradient; "
+        "use only the values, or perturb the matrix so that they differ"
+    )
+    return cb.where(is_repeated, 0, numerator / gap)
+
+
+@_eigh.defvjp  # type: ignore[attr-defined, untyped-decorator]
+def _pull_eigh(args: Any, result: Any, cotangent: Any) -> Any:
+    (values, vectors), (by_values, by_vectors) = result, cotangent
+    turns, middle = vectors.T @ by_vectors, np.diag(by_values).copy()
+    for i, j in combinations(range(len(values)), 2):
+        middle[i, j] = _over_gap(values, i, j, turns[i, j] - turns[j, i], by_vectors.T)
+    full, lower = vectors @ middle @ vectors.T, np.zeros_like(middle)
+    for k in cb.unroll(range(len(values))):  # Only the lower triangle was read.
+        lower[k, k], lower[k, :k] = full[k, k], full[k, :k] + full[:k, k]
+    return (lower,)
+
+
+@_svd.defvjp  # type: ignore[attr-defined, untyped-decorator]
+def _pull_svd(args: Any, result: Any, cotangent: Any) -> Any:
+    (u, s, vh), (by_u, by_s, by_vh) = result, cotangent
+    left, right, middle = u.T @ by_u, vh @ by_vh.T, np.diag(by_s).copy()
+    used = abs(by_u.T) + abs(by_vh)
+    for i, j in combinations(range(len(s)), 2):
+        first, second = left[i, j] - left[j, i], right[i, j] - right[j, i]
+        alike = _over_gap(s, i, j, (first + second) / 2, used)
+        opposite = cb.where(first == second, 0, (first - second) / (2 * (s[i] + s[j])))
+        middle[i, j], middle[j, i] = alike + opposite, alike - opposite
+    return (u @ middle @ vh,)
 
 
 def _matrices(name: str, largest: int, a: Any, *others: Any) -> list[Any]:
