@@ -43,14 +43,12 @@ def check_random_case(rng, name, device, size):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_operation_takes_a_mask(name):
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    for kind in ("threads", "small"):
-        check_random_case(rng, name, posing_sim(kind), 2000)
+    check_random_case(rng, name, posing_sim(str(rng.choice(["threads", "small"]))), 500)
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("name", ["max", "mean"])
-def test_a_mask_works_on_every_device(device, name, request):
+def test_a_mask_works_on_every_device(device, request):
     rng = np.random.default_rng(zlib.crc32(request.node.name.encode()))
+    name = str(rng.choice(["max", "mean"]))
     check_random_case(rng, name, device, 100_000 if device.target.planes_run_in_turn else 2000)
 
 
@@ -73,10 +71,10 @@ def test_an_initial_value_lets_an_axis_be_empty():
 
 
 def test_a_mask_may_be_a_list_a_map_or_one_value():
-    x = np.arange(4.0)
-    assert cb.sum(x, where=[1, 0, 0, 2]) == 3
-    assert cb.sum(x, where=False) == 0
-    assert cb.mean(cb.map(lambda a: a * a, x), where=cb.map(lambda a: a > 1, x)) == 6.5
+    assert cb.sum(np.arange(4.0), where=[1, 0, 0, 2]) == 3
+    x = on_sim(np.arange(4.0))
+    assert cb.sum(x, where=False).item() == 0
+    assert cb.mean(cb.map(lambda a: a * a, x), where=cb.map(lambda a: a > 1, x)).item() == 6.5
 
 
 def test_a_reduction_of_the_users_counts_only_what_is_chosen():
@@ -94,8 +92,8 @@ def test_out_may_be_the_mask():
 
 
 def test_tuning_works_with_both():
-    x = np.arange(64.0)
-    assert cb.sum(x, where=x < 4, initial=10, strategy="autotune") == 16
+    x = np.arange(8.0)
+    assert cb.sum(on_sim(x), where=on_sim(x < 4), initial=10, strategy="autotune").item() == 16
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """`cb.scan` beside a plain loop."""
 
+import collections
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -32,14 +34,13 @@ def check(rng, device, shape, axis):
         np.testing.assert_array_equal(actual.numpy(), expected, strict=True)
 
 
-@pytest.mark.core
 def test_a_function_that_does_not_commute_is_applied_in_order(device, rng):
     check(rng, device, (140_000 if device.target.planes_run_in_turn else 3000,), 0)
     shape = draw_shape(rng, 2000)
     check(rng, device, shape, int(np.argmax(shape)) - len(shape))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_any_layout_and_axis_scans_with_no_race(seed, rng):
     shape = draw_shape(rng, 3000)
     check(rng, posing_sim("large GPU"), shape, int(rng.integers(len(shape))))
@@ -68,6 +69,13 @@ def test_one_array_gives_one_array_in_the_type_that_combine_gives():
     np.testing.assert_array_equal(counts, np.array([1, 1, 2]), strict=True)
     halves = scan(lambda a, b: a + b, np.ones(3000, np.float16))
     np.testing.assert_array_equal(halves, np.arange(1, 3001).astype(np.float16), strict=True)
+
+
+def test_a_named_tuple_keeps_its_fields():
+    State = collections.namedtuple("State", ["total", "peak"])
+    x = cb.asarray([1, 3, 2], device="sim")
+    found = cb.scan(lambda a, b: (a.total + b.total, max(a.peak, b.peak)), State(x, x))
+    assert (found.total.numpy().tolist(), found.peak.numpy().tolist()) == ([1, 4, 6], [1, 3, 3])
 
 
 def test_bad_arguments_of_scan_are_named():

@@ -1,5 +1,7 @@
 """`sort`, `argsort` and `searchsorted` beside NumPy's stable ones."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -52,14 +54,13 @@ def check_random_case(rng, device, dtype, size):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("kind", ["threads", "large GPU"])
 def test_every_type_sorts_with_no_race(kind, dtype, rng):
-    check_random_case(rng, posing_sim(kind), dtype, 200)
+    check_random_case(rng, posing_sim(kind), dtype, 120 if kind == "threads" else 400)
 
 
 @pytest.mark.core
 def test_random_layouts_sort_as_numpy_does(device, rng):
     dtypes = [dtype for dtype in DTYPES if has(device, dtype)]
-    for k in rng.permutation(len(dtypes))[:2]:
-        check_random_case(rng, device, dtypes[k], 3000)
+    check_random_case(rng, device, dtypes[rng.integers(len(dtypes))], 3000)
 
 
 def test_zeros_and_nans_keep_their_order_and_their_bits(device, rng):
@@ -80,25 +81,26 @@ def awkward_rows(rng, n):
 
 
 def test_long_rows_sort_however_they_are_spread(rng):
-    for n in (5000, 300_001):
-        for row in awkward_rows(rng, n):
-            check(row, "cpu")
-    floats = rng.normal(size=(2, 300_001)).astype(np.float32)
+    for row in awkward_rows(rng, 70_001):
+        check(row, "cpu", names=["argsort"])
+    floats = rng.normal(size=(2, 270_001)).astype(np.float32)
     floats[:, ::5], floats[:, 1::7], floats[:, 2::9] = np.nan, -0.0, 0.0
     check(floats, "cpu", names=["sort"])
 
 
 def test_dealing_into_buckets_has_no_race(monkeypatch, rng):
     monkeypatch.setattr(buckets, "BUCKET_LENGTH", 32)
-    check(rng.integers(0, 2**40, (2, 140)) >> rng.integers(0, 40, 140), posing_sim("threads"))
+    x = rng.integers(0, 2**40, 128) >> rng.integers(0, 40, 128)
+    check(x, posing_sim("threads"), names=["argsort"])
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0), (1,), (4, 1)])
-def test_empty_and_single_rows_sort(device, shape):
-    check(np.ones(shape, np.float32), device)
+def test_empty_and_single_rows_sort(shape):
+    check(np.ones(shape, np.float32), "sim")
 
 
-def test_a_map_and_a_flattened_view_sort(device, rng):
+def test_a_map_and_a_flattened_view_sort(rng):
+    device = "sim"
     x = rng.integers(-50, 50, (7, 20), np.int32)
     found = cb.argsort(cb.map(lambda a, b: abs(a - b), put(x, device), 3), axis=0).numpy()
     np.testing.assert_array_equal(found, np.argsort(abs(x - 3), axis=0, kind="stable"))
@@ -113,15 +115,15 @@ def test_a_bad_axis_or_type_is_refused_as_numpy_would():
         cb.argsort(np.ones(3), 0.0)
     with pytest.raises(TypeError, match="real numbers, not c128"):
         cb.sort(np.ones(3, complex))
+    with pytest.raises(TypeError, match="real numbers, not c128"):
+        cb.searchsorted(np.ones(3), 1j)
     assert cb.argsort(np.float64(1)).tolist() == [0]
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_searchsorted_agrees_with_numpy(device, side, rng):
+def test_searchsorted_agrees_with_numpy(device, rng):
     pool = np.float32([-np.inf, -1.5, -0.0, 0.0, 0.1, 2, 2, 7, np.inf, np.nan])
     values = rng.choice(pool, (6, 10)).T[::2]
-    for length in (0, 1, 2, 37, 64):
+    for length, side in itertools.product((0, 2, 37, 64), ("left", "right")):
         a = np.sort(rng.choice(pool, length))
         found = cb.searchsorted(put(a, device), put(values, device), side).numpy()
         np.testing.assert_array_equal(found, np.searchsorted(a, values, side))

@@ -43,7 +43,7 @@ def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int = 0) -> Any:
         Kernel code that takes an earlier value and a later one. It must be associative, and need
         not be commutative.
     x : array, cb.map, or a tuple of them
-        The items of a tuple broadcast, and `combine` then takes and gives tuples.
+        The items of a tuple broadcast, and `combine` then takes and gives tuples of its class.
     axis : int
         The axis to scan along.
 
@@ -74,6 +74,8 @@ def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int = 0) -> Any:
     if isinstance(x, tuple):
         if not x:
             raise TypeError("cb.scan needs at least one array")
+        if hasattr(x, "_fields"):
+            combine = _OnFields(type(x), combine)
         x = Mapped(_together, tuple(x))
     if (result := repeat("scan", (combine, axis), x, None)) is not None:
         return result
@@ -92,7 +94,8 @@ def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int = 0) -> Any:
         arrays, outputs = zip(*map(builder.allocate, results), strict=True)
         if source.size:
             scanner.schedule(problem_of((along,), source.views, outputs), source.function)
-        return returning(*arrays, container=form.container)
+        container = combine.cls if isinstance(combine, _OnFields) else form.container
+        return returning(*arrays, container=container)
 
     return call("scan", (combine, axis), x, None, schedule)
 
@@ -105,6 +108,17 @@ def scan_counts(stages: Stages, counts: BufferView) -> None:
 
 def _together(*values: Any) -> Any:
     return values
+
+
+@dataclass(frozen=True)
+class _OnFields:
+    """Kernel code that gives `combine` its arguments as the `NamedTuple` that `x` was."""
+
+    cls: type
+    combine: Callable[[Any, Any], Any]
+
+    def __call__(self, a: Any, b: Any) -> Any:
+        return self.combine(self.cls(*a), self.cls(*b))
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 
 
 def _common_type(first: DType, second: DType, client: ComputeClient) -> DType:
+    if second.is_complex:
+        raise TypeError(f"searchsorted takes real numbers, not {second}")
     common = as_dtype(np.result_type(*[(f32 if t is bf16 else t).dtype for t in (first, second)]))
     has_it = common in client.properties.element_types
     return common if has_it else as_dtype(_NARROWER[common.kind])
