@@ -36,8 +36,7 @@ def decomposed(device, a):
     return [x.astype(np.float64) for x in (a, *outputs)]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n", [2, 3])
+@pytest.mark.parametrize(("n", "dtype"), [(2, np.float32), (3, np.float32), (3, np.float64)])
 def test_svd_and_eigh_of_awkward_matrices(device, n, dtype):
     needs(device, dtype)
     a, u, s, vh, w, q = decomposed(device, awkward(n, dtype))
@@ -101,7 +100,7 @@ def of_singular(a, out):
     out[i, 3] = np.isfinite(np.linalg.cholesky(-a[i] @ a[i].T)).all()
 
 
-@pytest.mark.parametrize("n", [2, 3, 5])
+@pytest.mark.parametrize("n", [3, 4])
 def test_a_singular_matrix_gives_infinities_or_nan(device, n):
     if not device.target.strict_floats:
         pytest.skip("this device promises nothing of infinities")

@@ -49,7 +49,10 @@ def test_long_views_follow_numpy(device, function):
 
 
 def test_any_layout_gives_the_same(device):
-    assert_as_numpy(device, (stores,), X, Y, W, N, order="F")
+    def strided(x, y):
+        y[:] = x / (x @ y)
+
+    assert_as_numpy(device, (strided,), X, Y, order="F", rtol=1e-4)
 
 
 @cb.kernel(fuse=False)

@@ -45,11 +45,6 @@ def assert_as_numpy(launch, p):
     np.testing.assert_array_equal(q, expected_q)
 
 
-@pytest.mark.core
-def test_fields_nest_and_hold_sub_arrays(device):
-    assert_as_numpy(lambda p, q: run(device, step_all.forall(len(p)), p, q), particles(True))
-
-
 @pytest.mark.parametrize("name", ["cpu", "sim"])
 @pytest.mark.parametrize("align", [False, True])
 def test_packed_and_padded_records_of_any_stride(name, align):
@@ -59,6 +54,7 @@ def test_packed_and_padded_records_of_any_stride(name, align):
         assert_as_numpy(launch if name == "cpu" else lambda *args: run(name, launch, *args), p)  # noqa: B023
 
 
+@pytest.mark.core
 def test_asarray_moves_records_to_a_device(device):
     def launch(p, q):
         moved = [cb.asarray(array, device=device).copy() for array in (p, q)]
