@@ -49,7 +49,8 @@ def timed(forward, argument):
 @wp.kernel
 def swing_unrolled(first: Floats, rate: Floats, steps: int, loss: Floats):
     i = wp.tid()
-    angle, speed = first[i], float(0)
+    angle = first[i]
+    speed = float(0)
     for _ in range(SWING_STEPS):
         speed = speed - SWING_STEP * (rate[i] * wp.sin(angle) + SWING_DRAG * speed)
         angle = angle + SWING_STEP * speed
@@ -59,7 +60,8 @@ def swing_unrolled(first: Floats, rate: Floats, steps: int, loss: Floats):
 @wp.kernel
 def swing(first: Floats, rate: Floats, steps: int, loss: Floats):
     i = wp.tid()
-    angle, speed = first[i], float(0)
+    angle = first[i]
+    speed = float(0)
     for _ in range(steps):
         speed = speed - SWING_STEP * (rate[i] * wp.sin(angle) + SWING_DRAG * speed)
         angle = angle + SWING_STEP * speed
@@ -74,7 +76,8 @@ def pendulums(data, is_natural=False):
 @wp.kernel
 def pull(x: Points, v: Points, ends: wp.array2d(dtype=int), rest: Floats, stiffness: Floats):
     spring = wp.tid()
-    a, b = ends[spring, 0], ends[spring, 1]
+    a = ends[spring, 0]
+    b = ends[spring, 1]
     gap = x[b] - x[a]
     impulse = CLOTH_STEP * stiffness[spring] * (1.0 - rest[spring] / wp.length(gap)) * gap
     wp.atomic_add(v, a, impulse)
@@ -116,7 +119,8 @@ def cloth(data, is_natural=False):
 
 @wp.kernel
 def weigh(table: Floats, at: wp.array2d(dtype=int), weights: wp.array2d(dtype=float), rows: Floats):
-    i, total = wp.tid(), float(0)
+    i = wp.tid()
+    total = float(0)
     for k in range(at.shape[1]):
         total += weights[i, k] * table[at[i, k]]
     rows[i] = total
