@@ -162,3 +162,28 @@ def test_the_drivers_time_for_a_launch_leaves_out_the_hosts():
         double.forall(1)(x, x)
 
     assert 0 < min(client.server.timed(slow_launch)() for _ in range(100)) < 30e-6
+
+
+def doubled_squares(x):
+    out = cb.empty_like(x)
+    double.forall(len(x))(x * x, out)
+    return out
+
+
+def test_a_pytorch_operator_and_its_gradient_on_a_side_stream(torch):
+    operator = cb.torch_op(doubled_squares)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.full((N,), 3.0, device="cuda", requires_grad=True)
+        result = operator(x)
+        (gradient,) = torch.autograd.grad(result.sum(), x)
+        assert result.is_cuda and (result == 18).all() and (gradient == 12).all()
+
+
+def test_a_jax_operator_and_its_gradient_on_xlas_stream():
+    open_device("cuda")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this build of JAX lacks CUDA")
+    operator = cb.jax_op(doubled_squares)
+    gradient = jax.jit(jax.grad(lambda x: (operator(x + 1) / 2).sum()))(jax.numpy.full(N, 2.0))
+    assert (gradient == 6).all()
