@@ -86,6 +86,12 @@ def test_operators_and_casts(device):
     check(device, program, program, sample(3, 5), sample(5))
 
 
+def test_a_python_float_goes_to_the_device_of_the_other_arguments(device):
+    x = cb.asarray(sample(5), device=device)
+    found = cb.grad(lambda factor, x: (x * factor)[3])(2.0, x)
+    assert type(found) is float and found == sample(5)[3]
+
+
 def test_casts_between_floats_pass_gradients_and_casts_to_integers_do_not():
     def loss(x):
         return cb.sum(x.astype(cb.f32).astype(cb.f64) * x.astype(cb.i32))

@@ -82,7 +82,9 @@ class Recording:
     def _input(self, value: Any, place: int) -> DeviceArray:
         in_kind: Converter
         if isinstance(value, float) and not isinstance(value, np.generic):
-            dtype = f64 if self._client.target.has_f64 else f32
+            # Every unit that reads it adds to its gradient, which takes atomics.
+            target = self._client.target
+            dtype = f64 if target.has_f64 and target.atomic_bits >= 64 else f32
             array, in_kind = asarray(value, dtype, device=self._client).copy(), _as_python
         elif is_array(value) or has_host_values(value) or isinstance(value, np.generic):
             client, view, convert = import_array(value, copy_misaligned=True)
