@@ -20,6 +20,7 @@ class ReduceArgs:
     Examples
     --------
     >>> from dataclasses import dataclass
+    >>> from cubelet.reductions import ReduceArgs
     >>> @dataclass(frozen=True)
     ... class Gather(ReduceArgs):
     ...     table: object
