@@ -14,6 +14,11 @@ LAYOUTS = {
 """What to store, and the view of that which holds the original."""
 
 
+def core(*values):
+    """A case that runs on each device's variants too."""
+    return pytest.param(*values, marks=pytest.mark.core)
+
+
 def laid_out(x, layout, device):
     store, view = layout
     return view(cb.asarray(np.array(store(x), order="C"), device=device))

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from tests.products.operands import LAYOUTS, assert_is_product, laid_out, numbers, require_types
+from tests.products.operands import (
+    LAYOUTS,
+    assert_is_product,
+    core,
+    laid_out,
+    numbers,
+    require_types,
+)
 
 
 @cb.kernel
@@ -29,14 +36,13 @@ def run(device, kernel, units, *arguments, out=2):
     return held[out].numpy()
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     ("left", "right", "result"),
     [
-        (cb.f32, cb.f32, cb.f32),
+        core(cb.f32, cb.f32, cb.f32),
         (cb.f64, cb.f64, cb.f64),
         (cb.f16, cb.f16, cb.f32),
-        (cb.bf16, cb.bf16, cb.bf16),
+        core(cb.bf16, cb.bf16, cb.bf16),
         (cb.i8, cb.i8, cb.i32),
         (cb.u8, cb.f16, cb.f16),
     ],
@@ -57,9 +63,10 @@ def test_any_sizes_and_steps_give_numpys_product(device, left, right, result):
         np.testing.assert_array_equal(found, out)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
-    "dtypes", [(cb.f32,) * 3, (cb.bf16,) * 3, (cb.i16, cb.u32, cb.i64)], ids=["f32", "bf16", "ints"]
+    "dtypes",
+    [core((cb.f32,) * 3), (cb.bf16,) * 3, (cb.i16, cb.u32, cb.i64)],
+    ids=["f32", "bf16", "ints"],
 )
 def test_products_larger_than_every_block(device, dtypes):
     if not cb.client(device).target.planes_run_in_turn:
@@ -77,8 +84,9 @@ def test_products_larger_than_every_block(device, dtypes):
 
 
 def test_subnormal_bfloats_are_not_taken_for_zero(device):
-    if not cb.client(device).target.strict_floats:
-        pytest.skip("the driver may flush subnormals")
+    client = cb.client(device)
+    if not (client.target.planes_run_in_turn or client.properties.matrix_types):
+        pytest.skip("the device has no instruction for products of bf16")
     rng = np.random.default_rng(4)
     for row, column in [(None, None), (50, None), (None, 70)]:
         a, b = numbers(rng, cb.bf16, (101, 288)), numbers(rng, cb.bf16, (288, 150))
@@ -105,8 +113,7 @@ def cubed(x, out):
         out[cb.CUBE_POS, 11 - k // 12, k % 12] += 1
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("units", [1, 20, (8, 9)])
+@pytest.mark.parametrize("units", [1, 20, core((8, 9))])
 def test_it_is_a_barrier_for_shared_and_global_memory(device, units):
     x = np.random.default_rng(3).integers(-3, 4, (3, 12, 12)).astype(np.float32)
     out = cb.empty(x.shape, cb.f32, device=device)

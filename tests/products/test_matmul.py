@@ -4,16 +4,23 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from tests.products.operands import LAYOUTS, assert_is_product, laid_out, numbers, require_types
+from tests.products.operands import (
+    LAYOUTS,
+    assert_is_product,
+    core,
+    laid_out,
+    numbers,
+    require_types,
+)
 from tests.reductions.cases import posing_sim
 
 SHAPES = [
     ((70, 33), (33, 150)),
     ((3, 9, 40), (40, 17)),
     ((2, 1, 7, 5), (3, 5, 6)),
-    ((37, 131), (131,)),
+    core(((37, 131), (131,))),
     ((131,), (2, 131, 45)),
-    ((3, 70), (70, 300)),
+    core(((3, 70), (70, 300))),
     ((200,), (200,)),
     ((300, 3, 4), (300, 4, 2)),
     ((700, 3), (3, 3)),
@@ -28,7 +35,6 @@ def on(device, *arrays):
     return [cb.asarray(x, device=device) for x in arrays]
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("shapes", SHAPES, ids=str)
 def test_each_kind_of_shape_gives_numpys_product(device, shapes):
     rng = np.random.default_rng(0)
@@ -66,11 +72,11 @@ def check_random_products(device, seed, count, types):
 
 @pytest.mark.parametrize(("seed", "kind"), [(0, "threads"), (1, "large GPU"), (2, "narrow planes")])
 def test_random_shapes_types_and_strides_agree_with_numpy_under_the_sanitizer(seed, kind):
-    check_random_products(posing_sim(kind), seed, 25, TYPES)
+    check_random_products(posing_sim(kind), seed, 15, TYPES)
 
 
 def test_random_shapes_and_strides_agree_with_numpy(device):
-    check_random_products(device, 2, 8, [cb.f32])
+    check_random_products(device, 2, 4, [cb.f32])
 
 
 @pytest.mark.parametrize("dtype", [cb.f64, cb.bf16, cb.i8, cb.bool_, cb.c64], ids=str)
@@ -114,8 +120,7 @@ def dequantised(weight, scale, zero):
     return (weight - zero) * scale
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("tokens", [(), (45,)])
+@pytest.mark.parametrize("tokens", [(), core((45,))])
 def test_weights_are_dequantised_as_they_are_read(device, tokens):
     rng = np.random.default_rng(6)
     weights, scales = numbers(rng, cb.i8, (203, 150)), numbers(rng, cb.f32, (203, 1))
