@@ -95,3 +95,7 @@ def test_errors_reach_the_caller():
         cb.jax_op(lambda x: x * x[0].item())(jnp.ones(2))
     with pytest.raises(Exception, match="index 9 is out of bounds for table"):
         ours(jnp.ones(5), INDICES + 5).block_until_ready()
+    # XLA drops the forward call here, since nothing uses its result.
+    gradient = jax.jit(jax.grad(lambda x: ours(x, INDICES + 5).sum()))
+    with pytest.raises(Exception, match="index 9 is out of bounds for table"):
+        gradient(jnp.ones(5)).block_until_ready()

@@ -118,6 +118,9 @@ class Segment:
     def pull(self, gradients: Gradients) -> None:
         try:
             _Replay(self._written).run(self._plan)
+            if self.is_first_run:  # Adjoints check no bounds, so a fault must come first.
+                for client in {allocation.client for allocation in self._written}:
+                    client.sync()
             pull_all(self.entries, gradients, keep=True)
         finally:
             for step, _ in self._plan:
