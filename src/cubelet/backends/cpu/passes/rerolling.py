@@ -106,6 +106,8 @@ class _Roller:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.kinds: dict[Hashable, int] = {}
+        self.accesses: dict[int, int] = {}
+        """How many a statement of each kind holds."""
 
     def kind(self, statement: Statement) -> int:
         """Equal for statements that differ only in their operands. -1 for one that must stay."""
@@ -128,7 +130,9 @@ class _Roller:
                 if buffer.space is Space.LOCAL and buffer.length <= _LARGEST_IN_REGISTERS:
                     return -1
                 parts += [buffer, inner.rank]
-        return self.kinds.setdefault(tuple(parts), len(self.kinds))
+        kind = self.kinds.setdefault(tuple(parts), len(self.kinds))
+        self.accesses[kind] = sum(isinstance(s, Access) for s in walk([statement]))
+        return kind
 
     def block(self, block: Block) -> None:
         if sum(isinstance(s, Access) for s in walk(block)) < _FEWEST_ACCESSES:
@@ -158,9 +162,16 @@ class _Roller:
                 break
             period, run = following - at, _Run([], [], {})
             least = least if attempt else period
-            pattern: list[Hashable] = []
-            if -1 in kinds[at:following] or exits_of(block[at:following]):
+            if -1 in kinds[at:following]:
                 break
+            accesses = sum(self.accesses[kind] for kind in kinds[at:following])
+            fewest = max(_FEWEST_REPEATS, -(-_FEWEST_ACCESSES // accesses))
+            # Comparing kinds is far cheaper than comparing operands, so it comes first.
+            if kinds[at : at + period * fewest] != kinds[at:following] * fewest:
+                continue
+            if exits_of(block[at:following]):
+                break
+            pattern: list[Hashable] = []
             for start in range(at, len(block), period):
                 if kinds[start : start + period] != kinds[at:following]:
                     break
@@ -172,8 +183,7 @@ class _Roller:
                             del run.places[item]
                         run.repeats.pop()
                         break
-            accesses = sum(isinstance(s, Access) for s in walk(block[at:following]))
-            if len(run.repeats) >= max(_FEWEST_REPEATS, _FEWEST_ACCESSES / accesses):
+            if len(run.repeats) >= fewest:
                 return run, 0
         return None, min(least, _PERIODS_TRIED)
 
