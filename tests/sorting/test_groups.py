@@ -144,6 +144,17 @@ def test_bincount_agrees_with_numpy(device, rng):
     np.testing.assert_array_equal(found, np.bincount(labels.astype(int), weights))
 
 
+def test_a_long_bincount_finds_labels_that_its_sample_misses(rng):
+    labels = rng.integers(0, 50, 1 << 20, np.int32)
+    for rare, minlength in ((0, 0), (55, 0), (55, 60), (55, 200), (5000, 0)):
+        labels[12345] = rare
+        found = cb.bincount(labels, minlength=minlength)
+        np.testing.assert_array_equal(found, np.bincount(labels, minlength=minlength), strict=True)
+    labels[12345] = -1
+    with pytest.raises(ValueError, match="no negative elements"):
+        cb.bincount(labels)
+
+
 def test_bincount_takes_booleans_and_an_empty_list():
     assert cb.bincount(np.array([True, False, True])).tolist() == [1, 2]
     assert cb.bincount([], minlength=2).tolist() == [0, 0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from cubelet.algorithms.calls import call, integration_for, waited_for
 from cubelet.algorithms.elementwise import Inputs, Source
 from cubelet.algorithms.graphs import GraphBuilder, Result, repeat, result_like, returning
 from cubelet.algorithms.group.job import Grouper
+from cubelet.algorithms.group.nonzero import flatnonzero
 from cubelet.algorithms.group.ranges import schedule_ranges
 from cubelet.algorithms.group.tables import MOST_GROUPS_IN_LOCKSTEP, schedule_tables
 from cubelet.algorithms.layout import repeated, restrided
@@ -31,6 +33,8 @@ from cubelet.errors import KernelIndexError
 from cubelet.runtime.contract.watchers import WATCHERS, is_deferred, taping
 from cubelet.runtime.graph.dispatch import Call
 
+_FEWEST_TO_SAMPLE = 1 << 20
+_SAMPLES = 1024
 _NAMES = tuple(n for n in OPERATIONS if "arg" not in n and n not in ("cumsum", "topk"))
 
 
@@ -148,9 +152,21 @@ def bincount(labels: Any, weights: Any = None, minlength: int = 0) -> Any:
     array([0, 1, 0, 2])
     """
     size = _checked_length("'minlength'", minlength)
+    if weights is None and type(labels) is np.ndarray and labels.size >= _FEWEST_TO_SAMPLE:
+        # Either a label is past the guess, or the long way will word the error.
+        with contextlib.suppress(ValueError):
+            return _count_in_one_read(labels, size)
     if not (size and is_deferred()):
         size = max(size, _groups_in(labels))
     return count_labels(labels, weights, size)
+
+
+def _count_in_one_read(labels: np.ndarray[Any, Any], minlength: int) -> Any:
+    """Guess the size from a sample, with room to spare, and drop the zeros at the end."""
+    seen = max(_groups_in(labels[:: -max(len(labels) // _SAMPLES, 1)]), 1)
+    counts = count_labels(labels, None, max(seen + seen // 16 + 16, minlength))
+    size = seen + int(flatnonzero(counts[seen - 1 :])[-1])
+    return counts[: max(size, minlength)].copy()
 
 
 def count_labels(labels: Any, weights: Any, size: int) -> Any:
