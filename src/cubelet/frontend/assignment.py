@@ -11,9 +11,9 @@ from cubelet.errors import KernelCompileError
 from cubelet.frontend.aligner import Aligner, Mismatch
 from cubelet.frontend.calls import call, user_method
 from cubelet.frontend.frame import Frame, picked_row
-from cubelet.frontend.iteration import Counted, items
+from cubelet.frontend.iteration import IndexedIterator, items
 from cubelet.frontend.operators import attribute, subscript
-from cubelet.frontend.values import LITERALS, OneShot, conform, is_run_time
+from cubelet.frontend.values import LITERALS, DrainedIterator, conform, is_run_time
 from cubelet.language import elementwise
 from cubelet.language.arithmetic import select
 from cubelet.language.array import Array
@@ -24,7 +24,7 @@ from cubelet.language.promotion import accumulator
 from cubelet.language.records import Records, store
 from cubelet.language.scalar import (
     Constant,
-    Power,
+    IntegerPower,
     Scalar,
     StartingFloat,
     StartingInt,
@@ -39,7 +39,7 @@ from cubelet.language.tables import checked_index
 _PLAIN: dict[type, type] = {StartingInt: int, StartingFloat: float}
 
 
-class Place(NamedTuple):
+class AssignmentTarget(NamedTuple):
     """A target whose own expressions have been evaluated, once."""
 
     read: Callable[[], Any]
@@ -57,7 +57,7 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
         for inner, item in _unpack(frame, target, value):
             assign(frame, inner, item)
     else:
-        place(frame, target).write(value)
+        evaluate_target(frame, target).write(value)
 
 
 def bind_target(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -73,7 +73,7 @@ def bind_target(frame: Frame, target: ast.expr, value: Any) -> None:
 
 
 def set_variable(frame: Frame, name: str, value: Any) -> None:
-    if type(value) is Power and value.is_negated:
+    if type(value) is IntegerPower and value.is_negated:
         value = as_float(value)
     cls = type(value)
     if name in frame.declared:
@@ -89,7 +89,7 @@ def set_variable(frame: Frame, name: str, value: Any) -> None:
         value = named(value, name)
     elif cls in _PLAIN:
         value = _PLAIN[cls](value)
-    elif isinstance(value, (OneShot, Counted)):
+    elif isinstance(value, (DrainedIterator, IndexedIterator)):
         raise KernelCompileError(
             "An iterator cannot be kept in a variable.\n"
             "Loop over it where it is made, or keep its items with tuple(...)."
@@ -113,14 +113,16 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Any) -> list[tupl
     return list(zip(targets, values, strict=True))
 
 
-def place(frame: Frame, target: ast.expr) -> Place:
+def evaluate_target(frame: Frame, target: ast.expr) -> AssignmentTarget:
     if type(target) is ast.Name:
-        return Place(partial(frame.evaluate, target), partial(_rebind, frame, target.id))
+        return AssignmentTarget(partial(frame.evaluate, target), partial(_rebind, frame, target.id))
     if isinstance(target, ast.Attribute):
-        return _attribute_place(frame, target)
+        return _attribute_target(frame, target)
     if not isinstance(target, ast.Subscript):
-        return Place(partial(frame.evaluate, target), partial(_refuse_attribute, frame, target))
-    outer = place(frame, target.value)
+        return AssignmentTarget(
+            partial(frame.evaluate, target), partial(_refuse_attribute, frame, target)
+        )
+    outer = evaluate_target(frame, target.value)
     if outer.view is not None and outer.view.vector_size and not outer.view.ndim:
         base: Any = outer.view.scalars()  # Other units may be writing the other components.
     else:
@@ -128,7 +130,7 @@ def place(frame: Frame, target: ast.expr) -> Place:
     index = as_number(frame.evaluate(target.slice))
     frame.at(target)
     if isinstance(base, (Array, SmallArray, Records)) and not is_advanced(index):
-        return _view_place(frame, target, base, base.locate(index))
+        return _view_target(frame, target, base, base.locate(index))
 
     def read() -> Any:
         frame.at(target)
@@ -144,10 +146,10 @@ def place(frame: Frame, target: ast.expr) -> Place:
         else:
             _set_item(frame, base, index, value)
 
-    return Place(read, write, gives_copy=not isinstance(base, (list, dict)))
+    return AssignmentTarget(read, write, gives_copy=not isinstance(base, (list, dict)))
 
 
-def _view_place(frame: Frame, target: ast.expr, base: Any, view: Any) -> Place:
+def _view_target(frame: Frame, target: ast.expr, base: Any, view: Any) -> AssignmentTarget:
     def read() -> Any:
         frame.at(target)
         return view if view.ndim else view[()]
@@ -157,22 +159,22 @@ def _view_place(frame: Frame, target: ast.expr, base: Any, view: Any) -> Place:
         _refuse_picked(frame, base)
         store(view, value)
 
-    return Place(read, write, view if isinstance(view, Array) else None)
+    return AssignmentTarget(read, write, view if isinstance(view, Array) else None)
 
 
-def _attribute_place(frame: Frame, target: ast.Attribute) -> Place:
+def _attribute_target(frame: Frame, target: ast.Attribute) -> AssignmentTarget:
     owner, name = frame.evaluate(target.value), target.attr
     frame.at(target)
     if isinstance(owner, Records) and name in owner.fields and name not in owner.attributes:
-        return _view_place(frame, target, owner, owner.locate(name))
+        return _view_target(frame, target, owner, owner.locate(name))
     if isinstance(owner, Shaped) and name in ("real", "imag") and owner.dtype.is_complex:
-        return _view_place(frame, target, owner, getattr(owner, name))
+        return _view_target(frame, target, owner, getattr(owner, name))
 
     def read() -> Any:
         frame.at(target)
         return attribute(frame.flow, owner, name)
 
-    return Place(read, partial(_refuse_attribute, frame, target))
+    return AssignmentTarget(read, partial(_refuse_attribute, frame, target))
 
 
 def _refuse_picked(frame: Frame, base: Any) -> None:

@@ -17,16 +17,16 @@ import numpy as np
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
-from cubelet.frontend.effects import draws_random_numbers, note_objects, within
+from cubelet.frontend.custom_gradients import call_with_rule
+from cubelet.frontend.effects import draws_random_numbers, nested_values, note_objects
 from cubelet.frontend.frame import CONTAINERS, MAX_DEPTH, Flow, Frame
 from cubelet.frontend.function import Function
-from cubelet.frontend.joins import Join, leavable, usable
+from cubelet.frontend.joins import Join, usable, with_early_exit
 from cubelet.frontend.mistakes import warn_of_lost_results
 from cubelet.frontend.names import assigned_in
-from cubelet.frontend.python_calls import Args, Keywords, rearrange, refuse_impure, run_python
-from cubelet.frontend.rules import call_with_rule
+from cubelet.frontend.python_calls import Args, Keywords, refuse_impure, run_python, run_structural
 from cubelet.frontend.source import FunctionNode
-from cubelet.frontend.values import Dynamic, conform, is_static, stored_key, widen_to_float
+from cubelet.frontend.values import StandIn, conform, is_static, stored_key, widen_to_float
 from cubelet.language import maths, special
 from cubelet.language.annotations import Annotation, field_annotations, names_dtype, signature_of
 from cubelet.language.complex_numbers import make_complex
@@ -63,7 +63,7 @@ RUN_TIME_TEXT = (
 
 
 @dataclass(eq=False, repr=False)
-class Closure(Dynamic):
+class Closure(StandIn):
     """A `def` or a `lambda` inside a kernel."""
 
     node: FunctionNode
@@ -121,26 +121,26 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
         raise KernelCompileError(
             "A kernel cannot call a kernel.\nMake the one it calls a @cb.func."
         )
-    beneath = _beneath(callee)
+    undecorated = _undecorated(callee)
     method = user_method(flow, callee, "__call__")
-    if method is not None and beneath is None and not isinstance(callee, type):
+    if method is not None and undecorated is None and not isinstance(callee, type):
         return call(flow, method, (callee, *args), kwargs)
     if not callable(callee):
         raise KernelCompileError(f"This is {describe(callee)}, which cannot be called.")
     if is_static(args) and is_static(kwargs) and is_static(callee):
         return run_python(flow, callee, args, kwargs)
-    if beneath is not None:
-        return call(flow, beneath, args, kwargs)
+    if undecorated is not None:
+        return call(flow, undecorated, args, kwargs)
     return _call_library(flow, callee, args, kwargs)
 
 
-def _beneath(callee: Any) -> FunctionType | None:
+def _undecorated(callee: Any) -> FunctionType | None:
     """The function under a decorator that makes it faster, and leaves its meaning alone."""
     if package_of(type(callee).__module__) not in ("functools", "numba"):
         return None
     found = getattr(callee, "__wrapped__", None) or getattr(callee, "py_func", None)
     is_users_function = isinstance(found, FunctionType) and is_users(found.__module__)
-    return found if is_users_function else found and _beneath(found)
+    return found if is_users_function else found and _undecorated(found)
 
 
 def _refuse_host_function(function: FunctionType) -> None:
@@ -178,7 +178,7 @@ def _call_method(flow: Flow, method: MethodType, args: Args, kwargs: Keywords) -
     owner, function = method.__self__, method.__func__
     if getattr(function, "__module__", None) == "collections":  # A NamedTuple's own.
         result = method(*args, **kwargs)
-        return cast_fields(result) if isinstance(result, tuple) else flow.adopt(result)
+        return cast_fields(result) if isinstance(result, tuple) else flow.claim_containers(result)
     return call(flow, function, (owner, *args), kwargs)
 
 
@@ -196,7 +196,7 @@ def _call_library(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     if isinstance(owner, (*CONTAINERS, tuple)) or (
         is_structural and not hasattr(callee, "__wrapped__")
     ):
-        return rearrange(flow, callee, args, kwargs)
+        return run_structural(flow, callee, args, kwargs)
     if is_static(known) and is_static(kwargs):
         return run_python(flow, callee, known, kwargs)
     name = getattr(callee, "__name__", None) or type(callee).__name__
@@ -246,7 +246,7 @@ def _construct(flow: Flow, cls: Any, args: Args, kwargs: Keywords) -> Any:
     if cls.__dataclass_params__.frozen:
         return struct
     # Only the struct is new. What it holds may come from outside, and has to stay guarded.
-    return note_objects(flow, struct, outside=set(map(id, within(values))))
+    return note_objects(flow, struct, outside=set(map(id, nested_values(values))))
 
 
 def _default(flow: Flow, field: dataclasses.Field[Any]) -> Any:
@@ -303,7 +303,7 @@ def _inline(flow: Flow, callee: Function | Closure, args: Args, kwargs: Keywords
         frame.enter(node)
         warn_of_lost_results(frame, node)
         flow.calls.append(node)
-        _, result = leavable(frame, body, variables=False)
+        _, result = with_early_exit(frame, body, variables=False)
         flow.calls.pop()
         what = f"The result of `{name}`"
         return conform(usable(result, what), annotations.get("return", _ANY), what)

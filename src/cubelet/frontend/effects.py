@@ -22,7 +22,7 @@ from cubelet.frontend.frame import CONTAINERS, Flow
 from cubelet.frontend.values import ATOMS, is_static
 from cubelet.language.guards import COLLECTIONS, MISSING, Guard, Read, contents_of, fingerprint
 from cubelet.language.libraries import codes_within
-from cubelet.language.reach import is_opaque, slots_of
+from cubelet.language.reach import is_opaque, slot_names
 from cubelet.language.scalar import Constant
 from cubelet.language.structs import is_struct_type, struct_parts
 
@@ -31,9 +31,9 @@ _FIXED = (type, ModuleType, DType, enum.Enum, np.generic, np.dtype, frozenset, b
 
 def note_objects(flow: Flow, result: Any, outside: Container[int] = ()) -> Any:
     """Note that the kernel has made the objects in `result`, as `Flow.adopt` does containers."""
-    for value in within([result]):
+    for value in nested_values([result]):
         is_object = not isinstance(value, (tuple, *CONTAINERS)) and is_static(value)
-        is_new = id(value) not in flow.births and id(value) not in outside
+        is_new = id(value) not in flow.serials and id(value) not in outside
         if is_object and is_new and _state(value):
             flow.make(value)
     return result
@@ -41,7 +41,9 @@ def note_objects(flow: Flow, result: Any, outside: Container[int] = ()) -> Any:
 
 def made_within(flow: Flow, values: Iterable[Any]) -> list[Any]:
     """The containers and objects that the kernel has made, and a call on `values` can reach."""
-    return [value for value in within(values) if id(value) in flow.births and _is_plain(value)]
+    return [
+        value for value in nested_values(values) if id(value) in flow.serials and _is_plain(value)
+    ]
 
 
 def deep_state(flow: Flow, value: Any) -> list[Any]:
@@ -52,7 +54,7 @@ def deep_state(flow: Flow, value: Any) -> list[Any]:
         parts = _state(pending.pop())
         state += [len(parts), *(id(p) if isinstance(p, CONTAINERS) else p for p in parts)]
         for part in parts:
-            if type(part) not in ATOMS and id(part) not in seen and id(part) not in flow.births:
+            if type(part) not in ATOMS and id(part) not in seen and id(part) not in flow.serials:
                 seen.add(id(part))
                 pending.append(part)
     return state
@@ -84,7 +86,7 @@ def _is_plain(value: Any) -> bool:
     return type(value) in CONTAINERS or is_static(value)
 
 
-def within(values: Iterable[Any], *, structs: bool = True) -> Iterator[Any]:
+def nested_values(values: Iterable[Any], *, structs: bool = True) -> Iterator[Any]:
     """`values`, and what lies in the containers, structs and methods among them."""
     seen: set[int] = set()
     pending = list(values)
@@ -118,7 +120,7 @@ def _state(value: Any) -> list[Any]:
     if isinstance(value, (*COLLECTIONS, np.ndarray)):
         contents = contents_of(value)
     else:
-        contents = [getattr(value, name, MISSING) for name in slots_of(type(value))]
+        contents = [getattr(value, name, MISSING) for name in slot_names(type(value))]
     # A cached property fills itself in, and that changes nothing.
     kept = [
         item

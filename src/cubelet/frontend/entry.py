@@ -12,7 +12,7 @@ from cubelet.dtypes import DType, f32, f64
 from cubelet.errors import KernelCompileError, LocatedError
 from cubelet.frontend import numpy_calls, statements, substitutes  # noqa: F401 - they enter their rules
 from cubelet.frontend.calls import call
-from cubelet.frontend.effects import within
+from cubelet.frontend.effects import nested_values
 from cubelet.frontend.frame import Flow, Frame
 from cubelet.frontend.function import Function
 from cubelet.frontend.mistakes import warn_of_lost_results
@@ -21,7 +21,7 @@ from cubelet.ir import Builder, Forall, Op, TargetProperties, Value
 from cubelet.language.arguments import widen_float_arguments
 from cubelet.language.context import Expansion, current
 from cubelet.language.extents import apply_pins
-from cubelet.language.indexing import compute, to_index
+from cubelet.language.indexing import index_op, to_index
 from cubelet.language.scalar import Scalar, typed
 
 # Helpers and blocks may each nest 64 deep, and every level takes a dozen of Python's frames.
@@ -46,7 +46,9 @@ def expand_kernel(
         node = function.source.node
         frame = Frame(flow, function, assigned_in(node).names)
         frame.variables = dict(arguments)
-        expansion.identities.arguments = {id(part): part for part in within(arguments.values())}
+        expansion.identities.arguments = {
+            id(part): part for part in nested_values(arguments.values())
+        }
         frame.enter(node)
         warn_of_lost_results(frame, node)
         frame.at(node)
@@ -77,7 +79,7 @@ def _enter_forall(expansion: Expansion, shape: Sequence[GridAxis]) -> None:
 def _value_on_axis(axis: GridAxis, index: Value) -> Scalar:
     if axis.start is None:
         return Scalar(index)
-    return Scalar(compute(Op.ADD, compute(Op.MUL, index, to_index(axis.step)), axis.start.value))
+    return Scalar(index_op(Op.ADD, index_op(Op.MUL, index, to_index(axis.step)), axis.start.value))
 
 
 def _warn_of_unread_ranges(expansion: Expansion, shape: Sequence[GridAxis]) -> None:

@@ -15,21 +15,21 @@ from cubelet.frontend.calls import Closure, call
 from cubelet.frontend.frame import Frame, rule
 from cubelet.frontend.iteration import items
 from cubelet.frontend.joins import branch, usable
+from cubelet.frontend.lazy_iterators import (
+    Lazy,
+    LazyIterator,
+    counted_as_unrolled,
+    drained,
+    extend,
+    make_iterator,
+    makes_iterator,
+    walk_lazily,
+)
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.operators import attribute, binary, compare, negate, subscript, truth, unary
 from cubelet.frontend.printing import Piece, join_pieces, pieces_of
-from cubelet.frontend.python_calls import compute
+from cubelet.frontend.python_calls import run_operator
 from cubelet.frontend.source import FunctionNode
-from cubelet.frontend.streams import (
-    Lazy,
-    Stream,
-    counting,
-    drawn,
-    extend,
-    makes_stream,
-    stream_of,
-    walk_lazily,
-)
 from cubelet.frontend.values import Unusable, is_static
 from cubelet.language.annotations import Annotation, parse_annotation
 from cubelet.language.operands import as_number
@@ -155,11 +155,11 @@ def _comparison(frame: Frame, node: ast.Compare) -> Any:
     def link(left: Any, k: int) -> Any:
         right, kind = lazily(frame, node.comparators[k]), type(node.ops[k])
         frame.at(node)
-        if isinstance(right, Stream) and kind in (ast.In, ast.NotIn):
+        if isinstance(right, LazyIterator) and kind in (ast.In, ast.NotIn):
             found = _search(frame, node, right, partial(compare, frame.flow, ast.Eq, left), True)
             result = found if kind is ast.In else negate(found)
         else:
-            result = compare(frame.flow, kind, left, right := drawn(frame.flow, right))
+            result = compare(frame.flow, kind, left, right := drained(frame.flow, right))
         if k + 1 == len(node.ops):
             return result
         return _short_circuit(frame, node, False, [lambda: result, lambda: link(right, k + 1)])
@@ -168,14 +168,14 @@ def _comparison(frame: Frame, node: ast.Compare) -> Any:
 
 
 def _search(
-    frame: Frame, node: ast.expr, stream: Stream, asked: Callable[[Any], Any], stop_at: bool
+    frame: Frame, node: ast.expr, iterator: LazyIterator, asked: Callable[[Any], Any], stop_at: bool
 ) -> Any:
     """Draw items until the truth of what is `asked` of one is `stop_at`."""
 
     def answer(step: Lazy) -> Any:
         return truth(frame.flow, asked(step()))
 
-    tests = (partial(answer, step) for step in counting(frame.flow, stream.steps))
+    tests = (partial(answer, step) for step in counted_as_unrolled(frame.flow, iterator.steps))
     return _short_circuit(frame, node, stop_at, itertools.chain([lambda: not stop_at], tests))
 
 
@@ -222,7 +222,7 @@ def _unpacked(frame: Frame, mapping: Any) -> dict[Any, Any]:
     """What `**mapping` gives."""
     if isinstance(mapping, dict):
         return {**mapping}
-    unpacked: dict[Any, Any] = compute(frame.flow, dict, mapping)
+    unpacked: dict[Any, Any] = run_operator(frame.flow, dict, mapping)
     return unpacked
 
 
@@ -244,7 +244,7 @@ def _unrolled(frame: Frame, node: Comprehension) -> tuple[Frame, Iterable[None]]
         clause = node.generators[k]
         iterable = lazily(inner if k else frame, clause.iter)
         frame.at(clause.iter)
-        for value in counting(frame.flow, walk_lazily(frame.flow, iterable)):
+        for value in counted_as_unrolled(frame.flow, walk_lazily(frame.flow, iterable)):
             bind_target(inner, clause.target, value)
             if all(map(passes, clause.ifs)):
                 yield from walk(k + 1) if k + 1 < len(node.generators) else [None]
@@ -255,7 +255,7 @@ def _unrolled(frame: Frame, node: Comprehension) -> tuple[Frame, Iterable[None]]
 @rule(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 def _comprehension(frame: Frame, node: Comprehension) -> Any:
     if isinstance(node, ast.GeneratorExp):
-        return drawn(frame.flow, lazily(frame, node))
+        return drained(frame.flow, lazily(frame, node))
     inner, steps = _unrolled(frame, node)
     if isinstance(node, ast.DictComp):
         return frame.flow.make(
@@ -287,14 +287,14 @@ def _f_string(frame: Frame, node: ast.JoinedStr) -> Any:
 
 @rule(ast.Call)
 def _call(frame: Frame, node: ast.Call) -> Any:
-    return drawn(frame.flow, lazily(frame, node))
+    return drained(frame.flow, lazily(frame, node))
 
 
 def lazily(frame: Frame, node: ast.expr) -> Any:
-    """An expression's value, which is a `Stream` if it makes an iterator."""
+    """An expression's value, which is a `LazyIterator` if it makes an iterator."""
     if isinstance(node, ast.GeneratorExp):
         inner, steps = _unrolled(frame, node)
-        return Stream((partial(inner.evaluate, node.elt) for _ in steps), is_generator=True)
+        return LazyIterator((partial(inner.evaluate, node.elt) for _ in steps), is_generator=True)
     if not isinstance(node, ast.Call):
         return frame.evaluate(node)
     callee = frame.evaluate(node.func)
@@ -305,9 +305,9 @@ def lazily(frame: Frame, node: ast.expr) -> Any:
         (iterable,) = _spread(frame, node.args, partial(lazily, frame))
         frame.at(node)
         return extend(frame.flow, owner, iterable)
-    is_lazy = makes_stream(callee)
-    takes_streams = is_lazy or callee is reduce
-    args = _spread(frame, node.args, partial(lazily, frame) if takes_streams else frame.evaluate)
+    is_lazy = makes_iterator(callee)
+    takes_iterators = is_lazy or callee is reduce
+    args = _spread(frame, node.args, partial(lazily, frame) if takes_iterators else frame.evaluate)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = frame.evaluate(keyword.value)
@@ -315,7 +315,7 @@ def lazily(frame: Frame, node: ast.expr) -> Any:
         more = {keyword.arg: value} if keyword.arg else _unpacked(frame, value)
         kwargs = dict(**kwargs, **more)
     frame.at(node)
-    return (stream_of if is_lazy else call)(frame.flow, callee, args, kwargs)
+    return (make_iterator if is_lazy else call)(frame.flow, callee, args, kwargs)
 
 
 def _quantify(frame: Frame, node: ast.Call, callee: Any) -> Any:
@@ -327,7 +327,7 @@ def _quantify(frame: Frame, node: ast.Call, callee: Any) -> Any:
         return _short_circuit(frame, node, stop_at, itertools.chain([lambda: not stop_at], tests))
     (iterable,) = _spread(frame, node.args, partial(lazily, frame))
     frame.at(node)
-    if isinstance(iterable, Stream):
+    if isinstance(iterable, LazyIterator):
         return _search(frame, node, iterable, lambda item: item, stop_at)
     return call(frame.flow, callee, [iterable], {})
 

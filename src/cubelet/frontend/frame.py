@@ -34,7 +34,7 @@ from cubelet.language.unrolling import MAX_UNROLLED, too_many_iterations
 
 if TYPE_CHECKING:
     from cubelet.frontend.joins import Join
-    from cubelet.frontend.loops import Trials
+    from cubelet.frontend.loops import TypeInference
 
 MAX_DEPTH = 64
 CONTAINERS = (list, dict, set)
@@ -54,7 +54,7 @@ def rule(*kinds: type[ast.AST]) -> Callable[[R], R]:
     return enter
 
 
-class Pick(NamedTuple):
+class PickedCopy(NamedTuple):
     """In Python it would be one of `sources` itself, and so would follow their changes."""
 
     copy: Any
@@ -84,14 +84,14 @@ class Flow:
         self.unrolled = 0
         self.has_returned = False
         """Some units may have left the kernel."""
-        self.trials: Trials | None = None
+        self.inference: TypeInference | None = None
         self.made: list[Any] = []
         """The containers, objects and closures that the kernel has made, in order."""
-        self.births: dict[int, int] = {}
+        self.serials: dict[int, int] = {}
         """Each one's place in `made`, by `id`."""
         self.frozen: set[int] = set()
         """The places of lists that were copied where paths met, and so must not change."""
-        self.picks: dict[int, Pick] = {}
+        self.picks: dict[int, PickedCopy] = {}
         """By `id`, the copies of the kernel's lists that a run-time index has made."""
         self.walked: dict[int, tuple[Any, Block]] = {}
         """By `id`, each iterator that has been walked, and where."""
@@ -112,28 +112,30 @@ class Flow:
 
     def make(self, value: Any) -> Any:
         """Note that the kernel has made `value`, and so may change it."""
-        self.births[id(value)] = len(self.made)
+        self.serials[id(value)] = len(self.made)
         self.made.append(value)
         if isinstance(value, CONTAINERS) or is_opaque(value):
             self.captures.own(value)
         return value
 
-    def adopt(self, value: Any) -> Any:
+    def claim_containers(self, value: Any) -> Any:
         """`make` each container that is new within a result of Python's."""
         if isinstance(value, CONTAINERS):
-            if id(value) in self.births or self.captures.holds(value):
+            if id(value) in self.serials or self.captures.holds(value):
                 return value
             self.make(value)
         if isinstance(value, (tuple, list, dict)):
             for item in value.values() if isinstance(value, dict) else value:
                 if type(item) not in ATOMS:
-                    self.adopt(item)
+                    self.claim_containers(item)
         return value
 
     def from_outside(self, values: Iterable[Any]) -> Iterator[Any]:
         """The Python objects among `values`, or in the tuples and the kernel's own containers."""
         for value in values:
-            if type(value) is tuple or (isinstance(value, CONTAINERS) and id(value) in self.births):
+            if type(value) is tuple or (
+                isinstance(value, CONTAINERS) and id(value) in self.serials
+            ):
                 inside = [*value, *value.values()] if isinstance(value, dict) else value
                 yield from self.from_outside(inside)
             elif not is_atom(value) and is_static(value):
@@ -148,16 +150,16 @@ class Flow:
         if id(container) in self.picks:
             for source, _ in self.picks[id(container)].sources:
                 self.freeze(source)
-        if id(container) in self.births:
-            self.frozen.add(self.births[id(container)])
+        if id(container) in self.serials:
+            self.frozen.add(self.serials[id(container)])
 
     def changing(self, container: Any, contents: Iterable[Any]) -> None:
         """Allow a change to a container that held `contents`, and have the joins ahead merge it."""
-        name, birth = type(container).__name__, self.births.get(id(container))
+        name, serial = type(container).__name__, self.serials.get(id(container))
         if id(container) in self.picks:
             raise picked_row()
         self.expansion.writes.append(container)
-        if birth is None or birth in self.frozen:
+        if serial is None or serial in self.frozen:
             outside = self.captures.holds(container)
             why = "it comes from outside the kernel" if outside else "it was chosen at run time"
             raise KernelCompileError(
@@ -165,16 +167,16 @@ class Flow:
                 f"Change a copy made with {name}(...), or use an array."
             )
         for join in self.joins:
-            if birth < join.born:
+            if serial < join.first_serial:
                 if isinstance(container, list):
-                    join.lists.setdefault(birth, tuple(contents))
+                    join.lists.setdefault(serial, tuple(contents))
                 elif join.is_run_time:
                     raise KernelCompileError(
                         f"This {name} cannot be changed in a run-time branch or loop.\n"
                         "Use variables, a list, or cb.local."
                     )
-            elif join.arrivals and birth < join.arrivals[-1].made:
-                join.outdated.add(birth)
+            elif join.arrivals and serial < join.arrivals[-1].made:
+                join.outdated.add(serial)
 
     def latest(self, value: Any) -> Any:
         """`value`; or if it is a copy of one of several lists, and one has changed, a new copy."""

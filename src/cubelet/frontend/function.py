@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
-from cubelet.frontend.carried import find_by_name, texts_around, unpack_texts
+from cubelet.frontend.pickling import find_by_name, texts_around, unpack_texts
 from cubelet.frontend.reloading import follow_autoreload
 from cubelet.frontend.source import Texts, source_of
 from cubelet.language.annotations import (

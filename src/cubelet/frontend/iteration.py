@@ -11,12 +11,18 @@ from typing import Any
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.lookups import pick
-from cubelet.frontend.values import Dynamic, Generated, OneShot, as_scalar, is_run_time
+from cubelet.frontend.values import (
+    DrainedGenerator,
+    DrainedIterator,
+    StandIn,
+    as_scalar,
+    is_run_time,
+)
 from cubelet.ir import Value
 from cubelet.language.arithmetic import nonzero
 from cubelet.language.context import index_type
 from cubelet.language.extents import small_shape
-from cubelet.language.indexing import number, require, to_index, to_step, wide_range_length
+from cubelet.language.indexing import index_const, require, to_index, to_step, wide_range_length
 from cubelet.language.maths import minimum, where
 from cubelet.language.operands import as_number
 from cubelet.language.scalar import Constant, Scalar, describe
@@ -28,7 +34,7 @@ _TOO_WIDE = "an end of this range does not fit isize; count with a smaller range
 
 
 @dataclass(eq=False, repr=False)
-class Span(Dynamic):
+class RunTimeRange(StandIn):
     """A `range` with a run-time argument."""
 
     values: tuple[Value, Value, Value]
@@ -40,7 +46,7 @@ class Span(Dynamic):
 
 
 @dataclass(eq=False, repr=False)
-class Counted(Dynamic):
+class IndexedIterator(StandIn):
     """`item(k)` for each `k` below `length`: what `enumerate`, `zip` and `reversed` give."""
 
     length: int | Scalar
@@ -61,12 +67,14 @@ class Counted(Dynamic):
 
 
 def runs_at_run_time(iterable: Any) -> bool:
-    if isinstance(iterable, Counted):
+    if isinstance(iterable, IndexedIterator):
         return not iterable.unrolled
-    return isinstance(iterable, (range, Span, Shaped)) and not isinstance(iterable, SmallArray)
+    return isinstance(iterable, (range, RunTimeRange, Shaped)) and not isinstance(
+        iterable, SmallArray
+    )
 
 
-def make_range(*args: Any) -> range | Span:
+def make_range(*args: Any) -> range | RunTimeRange:
     if not 1 <= len(args) <= 3:
         raise KernelCompileError(f"range takes 1 to 3 arguments, not {len(args)}.")
     args = tuple(map(as_number, args))
@@ -78,10 +86,10 @@ def make_range(*args: Any) -> range | Span:
     start_fits, stop_fits = _fits(start), _fits(stop)
     if not all(isinstance(fits, Constant) and fits for fits in (start_fits, stop_fits)):
         first, last, stride = map(as_scalar, values)
-        is_endless = abs(last // stride - first // stride) >= _endless()
+        is_endless = abs(last // stride - first // stride) >= _unreachable_count()
         is_empty = where(stride > 0, first > last, first < last)
         require((is_empty | (start_fits & (stop_fits | is_endless))).value, _TOO_WIDE)
-    return Span(values, stop_fits.value)
+    return RunTimeRange(values, stop_fits.value)
 
 
 def _fits(end: Any) -> Scalar:
@@ -97,7 +105,7 @@ def _fits(end: Any) -> Scalar:
     return fits
 
 
-def _endless() -> int:
+def _unreachable_count() -> int:
     """More iterations than any loop gets through."""
     return 1 << (40 if index_type().bits == 64 else 30)
 
@@ -108,7 +116,7 @@ def _clamped(span: range) -> range:
     fitted = range(
         *(min(max(n, limits.min), limits.max) for n in (span.start, span.stop, span.step))
     )
-    if fitted[: _endless()] != span[: _endless()]:
+    if fitted[: _unreachable_count()] != span[: _unreachable_count()]:
         raise KernelCompileError(
             f"The items of {span} do not fit isize, which has {limits.bits} bits here.\n"
             "Count with a smaller range, and compute each value in a wider type."
@@ -116,18 +124,22 @@ def _clamped(span: range) -> range:
     return fitted
 
 
-def counted(flow: Flow, iterable: Any) -> Counted:
-    if isinstance(iterable, Counted):
+def indexed(flow: Flow, iterable: Any) -> IndexedIterator:
+    if isinstance(iterable, IndexedIterator):
         _note_walk(flow, iterable)
         return iterable
     if isinstance(iterable, Shaped):
-        return Counted(iterable.length(), iterable.__getitem__, isinstance(iterable, SmallArray))
+        return IndexedIterator(
+            iterable.length(), iterable.__getitem__, isinstance(iterable, SmallArray)
+        )
     if isinstance(iterable, range):
-        return Counted(len(iterable), lambda k: iterable.start + k * iterable.step)
-    if isinstance(iterable, Span):
+        return IndexedIterator(len(iterable), lambda k: iterable.start + k * iterable.step)
+    if isinstance(iterable, RunTimeRange):
         start, _, step = map(Scalar, iterable.values)
         require(iterable.stop_fits, _TOO_WIDE)
-        return Counted(Scalar(wide_range_length(*iterable.values)), lambda k: start + k * step)
+        return IndexedIterator(
+            Scalar(wide_range_length(*iterable.values)), lambda k: start + k * step
+        )
     # Python reads a list as it goes, and so sees what earlier iterations assigned.
     known = iterable if type(iterable) is list else items(flow, iterable)
     is_live = isinstance(iterable, (MappingView, deque))
@@ -136,7 +148,7 @@ def counted(flow: Flow, iterable: Any) -> Counted:
         now = list(iterable) if is_live else flow.latest(known)
         return pick(flow, now, k) if is_run_time(k) else flow.admit(now[k])
 
-    return Counted(len(known), item, unrolled=True, sources=(iterable,))
+    return IndexedIterator(len(known), item, unrolled=True, sources=(iterable,))
 
 
 def loop_span(flow: Flow, iterable: Any) -> tuple[Sequence[Value], Callable[[Any], Any]]:
@@ -144,29 +156,29 @@ def loop_span(flow: Flow, iterable: Any) -> tuple[Sequence[Value], Callable[[Any
     if isinstance(iterable, range):
         fitted = _clamped(iterable)
         return [
-            number(n) for n in (fitted.start, fitted.stop, fitted.step)
+            index_const(n) for n in (fitted.start, fitted.stop, fitted.step)
         ], lambda counter: counter
-    if isinstance(iterable, Span):
+    if isinstance(iterable, RunTimeRange):
         return iterable.values, lambda counter: counter
-    sequence = counted(flow, iterable)
-    return (number(0), to_index(sequence.length), number(1)), sequence.item
+    sequence = indexed(flow, iterable)
+    return (index_const(0), to_index(sequence.length), index_const(1)), sequence.item
 
 
 def items(flow: Flow, iterable: Any) -> Sequence[Any]:
     """Each item, now."""
     iterable = flow.latest(iterable)
-    if isinstance(iterable, OneShot):
+    if isinstance(iterable, DrainedIterator):
         _note_walk(flow, iterable)
     if type(iterable) is tuple:
         return [flow.admit(item) for item in iterable]
-    if isinstance(iterable, (Shaped, Counted)):
-        iterable = counted(flow, iterable)
+    if isinstance(iterable, (Shaped, IndexedIterator)):
+        iterable = indexed(flow, iterable)
     elif isinstance(iterable, Iterator):
         raise KernelCompileError(
             "An iterator from outside the kernel would be used up by compiling it.\n"
             "Make it a tuple."
         )
-    elif not isinstance(iterable, (tuple, list, dict, range, Dynamic)):
+    elif not isinstance(iterable, (tuple, list, dict, range, StandIn)):
         if isinstance(iterable, Scalar) or not hasattr(iterable, "__iter__"):
             raise KernelCompileError(
                 f"A sequence is needed here, but this is {describe(iterable)}.\n"
@@ -187,36 +199,36 @@ def _note_walk(flow: Flow, iterator: Any) -> None:
             "starts again.\nMake it a tuple."
         )
     flow.walked[id(iterator)] = iterator, block
-    if isinstance(iterator, Generated) and iterator.is_too_early and iterator.is_too_early():
+    if isinstance(iterator, DrainedGenerator) and iterator.is_too_early and iterator.is_too_early():
         flow.expansion.warn(
             "This generator's items were all computed where it was made, but Python would compute "
             "each as it is drawn, and the order matters here.\nMake it a list, or write a loop."
         )
 
 
-def enumerated(flow: Flow, iterable: Any, start: Any = 0) -> Counted:
-    sequence = counted(flow, iterable)
+def enumerated(flow: Flow, iterable: Any, start: Any = 0) -> IndexedIterator:
+    sequence = indexed(flow, iterable)
     return replace(sequence, item=lambda k: (start + k, sequence.item(k)))
 
 
-def backwards(flow: Flow, iterable: Any) -> Counted:
-    if isinstance(iterable, (OneShot, Counted)):
+def backwards(flow: Flow, iterable: Any) -> IndexedIterator:
+    if isinstance(iterable, (DrainedIterator, IndexedIterator)):
         raise KernelCompileError("An iterator cannot be reversed.\nReverse what it is made from.")
-    sequence = counted(flow, iterable)
+    sequence = indexed(flow, iterable)
     last = sequence.length - 1
     return replace(sequence, item=lambda k: sequence.item(last - k))
 
 
-def zipped(flow: Flow, *iterables: Any, strict: bool = False) -> Counted:
+def zipped(flow: Flow, *iterables: Any, strict: bool = False) -> IndexedIterator:
     """It is unrolled if it takes a tuple or a list, and every length is known."""
-    parts = [counted(flow, iterable) for iterable in iterables]
+    parts = [indexed(flow, iterable) for iterable in iterables]
     for part in parts[1:] if strict else ():
         equal, message = parts[0].length == part.length, "the arguments of zip differ in length"
         if equal is False:
             raise KernelCompileError(f"With strict=True, {message}.")
         require(nonzero(equal).value, message)
     length = reduce(minimum, [part.length for part in parts] or [0])
-    return Counted(
+    return IndexedIterator(
         length,
         lambda k: tuple([part.item(k) for part in parts]),
         unrolled=not is_run_time(length) and (not parts or any(part.unrolled for part in parts)),

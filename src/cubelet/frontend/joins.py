@@ -17,7 +17,7 @@ from cubelet.frontend.aligner import Aligner, Mismatch
 from cubelet.frontend.frame import UNSET, Frame
 from cubelet.frontend.values import Path, Unusable, is_static, same_number
 from cubelet.ir import Block, Construct, If, Label, Loop, Scope, Value, results_of, walk
-from cubelet.language.scalar import Scalar, carried, joined
+from cubelet.language.scalar import Scalar, joined, jump_argument
 from cubelet.language.small import SmallArray
 
 
@@ -29,7 +29,7 @@ class Arrival:
     location: Location | None
     variables: dict[str, Any]
     lists: dict[int, tuple[Any, ...]]
-    """What each list that has changed holds now, by its birth."""
+    """What each list that has changed holds now, by its serial."""
     value: Any
     made: int
     """How many things the kernel had made by then."""
@@ -43,10 +43,10 @@ class Join:
         self.frame = frame
         self.flow = frame.flow
         self.conditional = conditional
-        self.born = len(self.flow.made)
+        self.first_serial = len(self.flow.made)
         self.entry = frame.variables.copy()
         self.lists: dict[int, tuple[Any, ...]] = {}
-        """What each list that has changed held on entry, by its birth."""
+        """What each list that has changed held on entry, by its serial."""
         self.arrivals: list[Arrival] = []
         self.outdated: set[int] = set()
         """The lists made since entry that have changed after some path arrived."""
@@ -59,7 +59,7 @@ class Join:
     def arrive(self, value: Any = None) -> bool:
         """End the current path here. Gives false, as any statement that does not complete."""
         builder, made = self.flow.builder, self.flow.made
-        lists = {birth: tuple(made[birth]) for birth in self.lists}
+        lists = {serial: tuple(made[serial]) for serial in self.lists}
         variables = self.frame.variables.copy()
         cells = cells_now(self.frame)
         arrival = Arrival(
@@ -70,8 +70,8 @@ class Join:
 
     def copy(self, container: Any) -> None:
         """Allow a list to be merged by its items, as they are now."""
-        birth = self.flow.births.get(id(container))
-        if birth in self.outdated or birth in self.lists:
+        serial = self.flow.serials.get(id(container))
+        if serial in self.outdated or serial in self.lists:
             raise Mismatch(
                 "is a list that is both changed and chosen at run time.\nMake it a tuple first."
             )
@@ -80,27 +80,27 @@ class Join:
     def rewind(self, to: Arrival | None = None) -> None:
         """Put the variables and lists back as they were on entry, or at an arrival."""
         self.frame.variables = (to.variables if to else self.entry).copy()
-        for birth, contents in self.lists.items():
-            self.flow.made[birth][:] = to.lists.get(birth, contents) if to else contents
+        for serial, contents in self.lists.items():
+            self.flow.made[serial][:] = to.lists.get(serial, contents) if to else contents
 
-    def contents(self, birth: int, arrival: Arrival) -> tuple[Any, ...]:
-        return arrival.lists.get(birth, self.lists[birth])
+    def contents(self, serial: int, arrival: Arrival) -> tuple[Any, ...]:
+        return arrival.lists.get(serial, self.lists[serial])
 
     def close(self, construct: Construct, *, variables: bool = True) -> Any:
         """Merge the paths at the end of `construct`. Gives the merge of their values."""
-        merger = Merger(self, construct, self.arrivals)
+        merger = PhiBuilder(self, construct, self.arrivals)
         if variables:
             self.frame.variables = merger.variables()
-        for birth in self.lists:
-            contents = merger.merge([self.contents(birth, a) for a in self.arrivals])
-            self.flow.made[birth][:] = usable_list(contents)
+        for serial in self.lists:
+            contents = merger.merge([self.contents(serial, a) for a in self.arrivals])
+            self.flow.made[serial][:] = usable_list(contents)
         value = merger.merge([arrival.value for arrival in self.arrivals])
         construct.end.values += merger.values
-        finish(self.frame, self.arrivals, construct.end)
+        emit_jumps(self.frame, self.arrivals, construct.end)
         return value
 
 
-class Merger:
+class PhiBuilder:
     """Gives each of `arrivals` the arguments for `values`, which are to be a label's."""
 
     def __init__(self, join: Join, construct: Construct, arrivals: Sequence[Arrival]) -> None:
@@ -134,7 +134,7 @@ class Merger:
         for value, numbers in self._pending:
             self.values.append(value)
             for arrival, number in zip(self.arrivals, numbers, strict=True):
-                hand_over(self.join.frame, arrival, number, value.type)
+                add_jump_argument(self.join.frame, arrival, number, value.type)
         return merged
 
     def _on_path(self, k: int) -> AbstractContextManager[None]:
@@ -165,9 +165,9 @@ class Merger:
         if isinstance(value, SmallArray):
             is_visible = isinstance(self.construct, If) or value.choices[0].condition is None
             return is_visible and self._keeps(value.cells)
-        birth = self.join.flow.births.get(id(value))
-        if birth is not None:
-            return birth < self.join.born
+        serial = self.join.flow.serials.get(id(value))
+        if serial is not None:
+            return serial < self.join.first_serial
         return isinstance(self.construct, If) or self.join.flow.captures.holds(value)
 
     def _predates(self, value: Any) -> bool:
@@ -199,15 +199,15 @@ def on_path(frame: Frame, block: Block, cells: dict[int, tuple[Any, ...]]) -> It
         expansion.earlier_cells = None
 
 
-def hand_over(frame: Frame, arrival: Arrival, number: Any, dtype: DType) -> None:
+def add_jump_argument(frame: Frame, arrival: Arrival, number: Any, dtype: DType) -> None:
     """Add `number` to the arguments of a path's jump."""
     builder = frame.builder
     block, builder.block = builder.block, arrival.block
-    arrival.args.append(carried(number, dtype))
+    arrival.args.append(jump_argument(number, dtype))
     builder.block = block
 
 
-def finish(frame: Frame, arrivals: Sequence[Arrival], label: Label) -> None:
+def emit_jumps(frame: Frame, arrivals: Sequence[Arrival], label: Label) -> None:
     builder = frame.builder
     block, location = builder.block, builder.location
     for arrival in arrivals:
@@ -264,12 +264,14 @@ def branch(
     (only,) = join.arrivals
     outer += only.block
     only.block.clear()
-    finish(frame, [only], construct.end)
+    emit_jumps(frame, [only], construct.end)
     join.rewind(only)
     return True, only.value
 
 
-def leavable(frame: Frame, body: Callable[[Join], bool], *, variables: bool = True) -> PathResult:
+def with_early_exit(
+    frame: Frame, body: Callable[[Join], bool], *, variables: bool = True
+) -> PathResult:
     """Expand `body`, which may leave early by the join it is given, in a `Scope` if need be."""
     flow, builder = frame.flow, frame.builder
     outer, start, location = builder.block, len(builder.block), builder.location

@@ -7,15 +7,23 @@ from typing import Any
 
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.aligner import Aligner, Mismatch
-from cubelet.frontend.effects import within
-from cubelet.frontend.frame import Flow, Pick
+from cubelet.frontend.effects import nested_values
+from cubelet.frontend.frame import Flow, PickedCopy
 from cubelet.frontend.values import Path, is_run_time, same_number
 from cubelet.ir import Space
 from cubelet.language.arithmetic import select
 from cubelet.language.array import Array
 from cubelet.language.context import index_type
 from cubelet.language.memory import dense
-from cubelet.language.scalar import Scalar, carried, cast, common_type, is_number, joined, kind_of
+from cubelet.language.scalar import (
+    Scalar,
+    cast,
+    common_type,
+    is_number,
+    joined,
+    jump_argument,
+    kind_of,
+)
 from cubelet.language.structs import is_struct_type, struct_parts
 from cubelet.language.tables import checked_index, constant_buffer
 
@@ -24,7 +32,9 @@ def pick(flow: Flow, choices: Sequence[Any], index: Scalar) -> Any:
     """`choices[index]`. A list within it is a copy, which is made again once it is out of date."""
     choices = tuple(choices)
     result = _choose(choices, index)
-    lists = [part for part in within(choices) if type(part) is list and id(part) in flow.births]
+    lists = [
+        part for part in nested_values(choices) if type(part) is list and id(part) in flow.serials
+    ]
     if isinstance(result, Array) and result.buffer.space is Space.CONSTANT:
         flow.expansion.identities.note_copy(result)
     if lists:
@@ -52,7 +62,7 @@ def part_of(flow: Flow, table: Array, index: Any) -> Any:
 def _follow(flow: Flow, value: Any, sources: Any, again: Callable[[], Any]) -> None:
     if is_number(value):
         return
-    flow.picks[id(value)] = Pick(value, sources, again)
+    flow.picks[id(value)] = PickedCopy(value, sources, again)
     for k, part in enumerate(_parts(value)):
         _follow(flow, part, sources, lambda k=k: _parts(again())[k])  # type: ignore[misc]
 
@@ -86,7 +96,7 @@ def _choose(choices: Sequence[Any], index: Scalar) -> Any:
         dtype, wrap = joined(column)
         chosen = cast(0, dtype)
         for k, number in enumerate(column):
-            chosen = select(position == k, Scalar(carried(number, dtype)), chosen)
+            chosen = select(position == k, Scalar(jump_argument(number, dtype)), chosen)
         return wrap(chosen.value)
 
     try:

@@ -13,15 +13,15 @@ from cubelet.errors import KernelCompileError
 from cubelet.frontend.calls import RUN_TIME_TEXT, call, user_method
 from cubelet.frontend.frame import CONTAINERS, UNSET, Flow
 from cubelet.frontend.identity import is_same_object
-from cubelet.frontend.iteration import Counted, Span, counted, items, loop_span
+from cubelet.frontend.iteration import IndexedIterator, RunTimeRange, indexed, items, loop_span
 from cubelet.frontend.joins import usable
 from cubelet.frontend.lookups import part_of, pick
 from cubelet.frontend.printing import Text
-from cubelet.frontend.python_calls import compute
+from cubelet.frontend.python_calls import run_operator
 from cubelet.frontend.values import (
     ATOMS,
-    Dynamic,
-    OneShot,
+    DrainedIterator,
+    StandIn,
     Unusable,
     as_scalar,
     is_run_time,
@@ -76,7 +76,7 @@ BINARY: dict[type, tuple[str, Op | None, str]] = {
 }
 _PLAIN: tuple[type[Any], ...] = (tuple, *CONTAINERS)
 """Their items are guarded from when they are first read."""
-_ITERATORS = (OneShot, Counted, Span)
+_ITERATORS = (DrainedIterator, IndexedIterator, RunTimeRange)
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _UNARY: dict[type, tuple[str, Op | None]] = {
     ast.USub: ("neg", Op.NEG),
@@ -119,7 +119,7 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
     if op is Op.MUL:
         _count_repeat(flow, a, b)
     try:
-        return compute(flow, getattr(operator, f"__{name}__"), a, b)
+        return run_operator(flow, getattr(operator, f"__{name}__"), a, b)
     except TypeError:
         advice = "\nUse v.dot(w), or a loop." if op is None else ""
         raise KernelCompileError(
@@ -187,9 +187,9 @@ def _contains(flow: Flow, container: Any, item: Any) -> Any:
     if method is not None:
         return truth(flow, call(flow, method, (container, item), {}))
     if is_static(item) and (is_static(container) or isinstance(container, dict)):
-        return compute(flow, operator.contains, container, stored_key(container, item))
+        return run_operator(flow, operator.contains, container, stored_key(container, item))
     is_integer = type(item) is int or (is_run_time(item) and item.dtype.is_integer)
-    if isinstance(container, (range, Span)) and is_integer:
+    if isinstance(container, (range, RunTimeRange)) and is_integer:
         start, stop, step = map(as_scalar, loop_span(flow, container)[0])
         inside = select(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
         return inside & (item % step == start % step)
@@ -207,15 +207,15 @@ def unary(flow: Flow, kind: type, value: Any) -> Any:
         return value.astype(value.dtype)
     if isinstance(value, Operand) or (is_number(value) and not is_literal(value)):
         return value if op is None else apply(op, value)
-    return special(flow, value, name, getattr(operator, name))
+    return call_special_method(flow, value, name, getattr(operator, name))
 
 
-def special(flow: Flow, value: Any, name: str, fallback: Callable[[Any], Any]) -> Any:
+def call_special_method(flow: Flow, value: Any, name: str, fallback: Callable[[Any], Any]) -> Any:
     """Call `value`'s own `__name__` method if it has one to inline, and else `fallback`."""
     method = user_method(flow, value, f"__{name}__")
     if method is not None:
         return call(flow, method, (value,), {})
-    return fallback(value) if isinstance(value, _PLAIN) else compute(flow, fallback, value)
+    return fallback(value) if isinstance(value, _PLAIN) else run_operator(flow, fallback, value)
 
 
 def truth(flow: Flow, value: Any) -> Any:
@@ -225,14 +225,14 @@ def truth(flow: Flow, value: Any) -> Any:
         return bool(value)
     if isinstance(value, (Scalar, Complex)):
         return nonzero(value)
-    if isinstance(value, Span):
+    if isinstance(value, RunTimeRange):
         return length(flow, value) != 0
-    if isinstance(value, (OneShot, Counted)):
+    if isinstance(value, (DrainedIterator, IndexedIterator)):
         return True
     method = user_method(flow, value, "__bool__") or user_method(flow, value, "__len__")
     if method is not None:
         return truth(flow, call(flow, method, (value,), {}))
-    return bool(value) if isinstance(value, _PLAIN) else compute(flow, bool, value)
+    return bool(value) if isinstance(value, _PLAIN) else run_operator(flow, bool, value)
 
 
 def negate(condition: Any) -> Any:
@@ -240,18 +240,18 @@ def negate(condition: Any) -> Any:
 
 
 def length(flow: Flow, value: Any) -> Any:
-    if isinstance(value, (Shaped, Span)):
-        return counted(flow, value).length
-    if isinstance(value, (Scalar, OneShot, Counted)):
+    if isinstance(value, (Shaped, RunTimeRange)):
+        return indexed(flow, value).length
+    if isinstance(value, (Scalar, DrainedIterator, IndexedIterator)):
         raise KernelCompileError(f"This is {describe(value)}, which has no length.")
-    return special(flow, value, "len", len)
+    return call_special_method(flow, value, "len", len)
 
 
 def attribute(flow: Flow, owner: Any, name: str) -> Any:
     cls = type(owner)
     if isinstance(owner, Records) and name in owner.fields and name not in owner.attributes:
         return owner[name]
-    if isinstance(owner, (Operand, Dynamic)):
+    if isinstance(owner, (Operand, StandIn)):
         return _own_attribute(owner, name)
     member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
     if isinstance(member, property) and cls is not DType:
@@ -286,7 +286,7 @@ def subscript(flow: Flow, base: Any, index: Any) -> Any:
     method = user_method(flow, base, "__getitem__")
     if method is not None:
         return call(flow, method, (base, index), {})
-    if isinstance(base, (Operand, OneShot, Dynamic)) or base is None:
+    if isinstance(base, (Operand, DrainedIterator, StandIn)) or base is None:
         raise KernelCompileError(f"This is {describe(base)}, which cannot be indexed.")
     if is_run_time(index):
         if not isinstance(base, (tuple, list, range)):
@@ -297,7 +297,11 @@ def subscript(flow: Flow, base: Any, index: Any) -> Any:
         return pick(flow, items(flow, base), index)
     index = index.known() if type(index) is Constant else index
     if not isinstance(base, _PLAIN):
-        return flow.admit(compute(flow, operator.getitem, base, stored_key(base, index)))
+        return flow.admit(run_operator(flow, operator.getitem, base, stored_key(base, index)))
     flow.expose(index)
     result = base[stored_key(base, index)]
-    return flow.adopt(result) if isinstance(index, slice) else flow.admit(flow.latest(result))
+    return (
+        flow.claim_containers(result)
+        if isinstance(index, slice)
+        else flow.admit(flow.latest(result))
+    )

@@ -8,12 +8,12 @@ from typing import Any
 
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.frame import Flow
-from cubelet.frontend.values import Dynamic, is_static
+from cubelet.frontend.values import StandIn, is_static
 from cubelet.ir import Op, Site
 from cubelet.language.extents import small_shape
-from cubelet.language.long import settled
+from cubelet.language.long import array_from
 from cubelet.language.operands import Compound, as_number
-from cubelet.language.scalar import Power, Scalar, as_float, describe
+from cubelet.language.scalar import IntegerPower, Scalar, as_float, describe
 from cubelet.language.shaped import Shaped
 from cubelet.language.structs import is_struct_type, struct_fields, struct_values
 
@@ -22,7 +22,7 @@ Piece = str | tuple[Scalar, str]
 
 
 @dataclass(eq=False, repr=False)
-class Text(Dynamic):
+class Text(StandIn):
     """An f-string that holds run-time numbers."""
 
     pieces: tuple[Piece, ...]
@@ -40,7 +40,7 @@ def pieces_of(value: Any, spec: str = "", *, nested: bool = False) -> Iterator[P
         yield repr(value) if nested else format(value, spec)
     elif isinstance(value, Scalar):
         format(0.0 if value.dtype.is_float else 0, spec)  # A bad spec fails here, at its line.
-        exact = as_float(value) if type(value) is Power and value.is_negated else value
+        exact = as_float(value) if type(value) is IntegerPower and value.is_negated else value
         yield Scalar(exact.stored), spec
     elif spec:
         raise KernelCompileError(f"A format applies to a number, not to {describe(value)}.")
@@ -50,7 +50,7 @@ def pieces_of(value: Any, spec: str = "", *, nested: bool = False) -> Iterator[P
         for piece in value.text():
             yield from pieces_of(*piece) if isinstance(piece, tuple) else pieces_of(piece)
     elif isinstance(value, Shaped) and small_shape(value.lengths) is not None:
-        yield from pieces_of(settled(value.source()))
+        yield from pieces_of(array_from(value.source()))
     elif isinstance(value, list):
         yield from _bracketed("[", [("", item) for item in value], "]")
     elif type(value) is tuple:

@@ -17,9 +17,15 @@ from typing import Any
 import numpy as np
 
 from cubelet.errors import KernelCompileError
-from cubelet.frontend.effects import deep_state, made_within, note_objects, numbers_in, within
+from cubelet.frontend.effects import (
+    deep_state,
+    made_within,
+    nested_values,
+    note_objects,
+    numbers_in,
+)
 from cubelet.frontend.frame import CONTAINERS, Flow
-from cubelet.frontend.values import ATOMS, OneShot, is_static
+from cubelet.frontend.values import ATOMS, DrainedIterator, is_static
 from cubelet.language.captures import Exposure
 from cubelet.language.extents import MOST_ELEMENTS
 from cubelet.language.guards import Guard, fingerprint, same
@@ -36,7 +42,7 @@ _MOST_REPEATS, _REPEAT_SECONDS = 24, 2e-3
 
 
 @dataclass(eq=False)
-class _Call:
+class _PythonCall:
     callee: Any
     args: Args
     kwargs: Keywords
@@ -44,7 +50,7 @@ class _Call:
     def __call__(self) -> Any:
         with np.errstate(all="ignore"):
             result = self.callee(*self.args, **self.kwargs)
-            return OneShot(unroll(result)) if isinstance(result, Iterator) else result
+            return DrainedIterator(unroll(result)) if isinstance(result, Iterator) else result
 
     @property
     def name(self) -> str:
@@ -56,7 +62,7 @@ class _Call:
         owner = self.callee.__self__ if isinstance(self.callee, BuiltinMethodType) else None
         return [*self.args, *self.kwargs.values(), None if isinstance(owner, ModuleType) else owner]
 
-    def on_copies(self, made: Container[int]) -> tuple[_Call, set[int]]:
+    def on_copies(self, made: Container[int]) -> tuple[_PythonCall, set[int]]:
         """The same call on copies of the containers with these ids, and the ids of the copies."""
         copies: dict[int, Any] = {}
 
@@ -74,28 +80,34 @@ class _Call:
         callee = self.callee
         if isinstance(callee, BuiltinMethodType) and type(callee.__self__) in CONTAINERS:
             callee = getattr(copy(callee.__self__), callee.__name__)
-        call = _Call(callee, copy(tuple(self.args)), {k: copy(v) for k, v in self.kwargs.items()})
+        call = _PythonCall(
+            callee, copy(tuple(self.args)), {k: copy(v) for k, v in self.kwargs.items()}
+        )
         return call, set(map(id, copies.values()))
 
 
 def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     """Have Python make a call whose arguments are all compile-time values."""
     refuse_impure(callee)
-    call, expansion = _Call(callee, args, kwargs), flow.expansion
+    call, expansion = _PythonCall(callee, args, kwargs), flow.expansion
     owner = getattr(callee, "__self__", None)
     is_containers = isinstance(callee, BuiltinMethodType) and type(owner) in CONTAINERS
     roots = [type(owner) if is_containers else callee, *flow.from_outside(call.given)]
     exposure = flow.captures.exposure(roots, flow.builder.location)
     outer, expansion.run_by_python = expansion.run_by_python, call.name
     try:
-        (repeat, copies), known = call.on_copies(flow.births), exposure.reach.objects
-        result, is_repeatable = _watched(flow, call)
-        again = _confirm(flow, exposure, call, result, repeat if is_repeatable else None, copies)
+        (repeat, copies), known = call.on_copies(flow.serials), exposure.reach.objects
+        result, is_repeatable = _call_and_track_changes(flow, call)
+        again = _check_repeatable(
+            flow, exposure, call, result, repeat if is_repeatable else None, copies
+        )
     finally:
         expansion.run_by_python = outer
     # What existed before, was kept by the call, or comes back twice is not the kernel's to change.
-    known = known | exposure.reach.objects | {id(value): value for value in within([again])}
-    outside = {id(v): v for v in within([result]) if id(v) in known and id(v) not in flow.births}
+    known = known | exposure.reach.objects | {id(value): value for value in nested_values([again])}
+    outside = {
+        id(v): v for v in nested_values([result]) if id(v) in known and id(v) not in flow.serials
+    }
     if type(result) is tuple and any(type(value) is np.ndarray for value in result):
         parts = enumerate(result)
         result = tuple(
@@ -107,7 +119,7 @@ def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     for value in result if isinstance(result, tuple) else [result]:
         flow.admit(value)
     flow.captures.watch(tuple(outside.values()))
-    return note_objects(flow, flow.adopt(result), outside)
+    return note_objects(flow, flow.claim_containers(result), outside)
 
 
 def _own_array(value: Any, others: Iterable[Any]) -> Any:
@@ -124,18 +136,20 @@ def _own_array(value: Any, others: Iterable[Any]) -> Any:
     )
 
 
-def compute(flow: Flow, function: Any, *operands: Any) -> Any:
+def run_operator(flow: Flow, function: Any, *operands: Any) -> Any:
     """One of Python's operators, on values that may come from outside the kernel."""
     if is_static(operands) and any(type(v) not in CONTAINERS for v in flow.from_outside(operands)):
         return run_python(flow, function, operands, {})
     flow.expose(*operands)
-    return flow.adopt(function(*operands))
+    return flow.claim_containers(function(*operands))
 
 
-def rearrange(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
+def run_structural(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     """Call a function that only moves its arguments about, some of which are run-time values."""
     flow.expose(*args, *kwargs.values())
-    return flow.adopt(_watched(flow, _Call(callee, args, kwargs))[0])
+    return flow.claim_containers(
+        _call_and_track_changes(flow, _PythonCall(callee, args, kwargs))[0]
+    )
 
 
 def refuse_impure(callee: Any) -> None:
@@ -151,7 +165,7 @@ def refuse_impure(callee: Any) -> None:
         raise KernelCompileError("A kernel has no clock.\nTime the launch, with client.profile().")
 
 
-def _watched(flow: Flow, call: _Call) -> tuple[Any, bool]:
+def _call_and_track_changes(flow: Flow, call: _PythonCall) -> tuple[Any, bool]:
     """Make a call, and account for what it does to the containers and objects that it is given.
 
     Gives its result, and whether it can be made again without harm to the kernel's objects.
@@ -162,7 +176,7 @@ def _watched(flow: Flow, call: _Call) -> tuple[Any, bool]:
     objects = [(value, deep_state(flow, value)) for value in made if type(value) not in CONTAINERS]
     result = call()
     is_repeatable = not any(is_opaque(v) and fingerprint(v) is None for v, _ in objects)
-    copied = {id(value) for value in within(given, structs=False)}
+    copied = {id(value) for value in nested_values(given, structs=False)}
     for container, old in before.values():
         if not (container == old if isinstance(old, set) else same(container, old)):
             is_repeatable &= id(container) in copied
@@ -179,8 +193,13 @@ def _watched(flow: Flow, call: _Call) -> tuple[Any, bool]:
     return result, is_repeatable
 
 
-def _confirm(
-    flow: Flow, exposure: Exposure, call: _Call, result: Any, repeat: _Call | None, copies: set[int]
+def _check_repeatable(
+    flow: Flow,
+    exposure: Exposure,
+    call: _PythonCall,
+    result: Any,
+    repeat: _PythonCall | None,
+    copies: set[int],
 ) -> Any:
     """Make a call again if that is harmless, and object if it differs. Gives the second result."""
     reach, is_first = exposure.reach, exposure.calls == []
@@ -189,7 +208,7 @@ def _confirm(
         reach.retrace()
     has_changed_copies = repeat is not None and not same(call.given, repeat.given)
 
-    def outcome(made: _Call, value: Any) -> list[Any]:
+    def outcome(made: _PythonCall, value: Any) -> list[Any]:
         return numbers_in([value, *(made.given if has_changed_copies else ())], reach.objects)
 
     first = outcome(call, result)
@@ -197,7 +216,7 @@ def _confirm(
     if repeat is None or not is_harmless or (result is None and not (first or changed)):
         exposure.add(None)
         return None
-    again, drifting = None, []
+    again, mutated = None, []
     deadline = time.perf_counter() + _REPEAT_SECONDS
     for _ in range(_MOST_REPEATS if is_first and not changed and not reach.opaque else 1):
         trial, _ = repeat.on_copies(copies)
@@ -207,18 +226,18 @@ def _confirm(
             exposure.add(None)
             return None
         finally:
-            drifting = _changes(flow, reach)
-            for guard in filter(reach.can_restore, drifting):
+            mutated = _changes(flow, reach)
+            for guard in filter(reach.can_restore, mutated):
                 reach.restore(guard)
         second = outcome(trial, again)
         if not same(first, second):
-            _object(flow, call.name, first, second, keeps_state=bool(changed))
+            _report_varying_result(flow, call.name, first, second, keeps_state=bool(changed))
             exposure.add(None)
             return again
         if time.perf_counter() > deadline:
             break
-    flow.captures.drift(reach, drifting, call.name, flow.builder.location)
-    exposure.add(None if drifting or has_changed_copies else repeat, again)
+    flow.captures.note_mutations(reach, mutated, call.name, flow.builder.location)
+    exposure.add(None if mutated or has_changed_copies else repeat, again)
     return again
 
 
@@ -226,10 +245,12 @@ def _changes(flow: Flow, reach: Reach) -> list[Guard]:
     """The guards that no longer hold, less those on the kernel's own containers."""
     if reach.unchanged():
         return []
-    return [g for g in reach.guards.values() if not g.holds() and id(g.holder) not in flow.births]
+    return [g for g in reach.guards.values() if not g.holds() and id(g.holder) not in flow.serials]
 
 
-def _object(flow: Flow, name: str, first: list[Any], second: list[Any], keeps_state: bool) -> None:
+def _report_varying_result(
+    flow: Flow, name: str, first: list[Any], second: list[Any], keeps_state: bool
+) -> None:
     problem = (
         f"`{name}` gives a different result at each call. Its arguments are compile-time values, "
         "so Python runs it once, and every unit of every launch would get that one result.\n"

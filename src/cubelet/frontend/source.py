@@ -23,17 +23,17 @@ from cubelet.language.libraries import codes_within, package_of
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 Texts = dict[bytes, tuple[str, Sequence[str], bool]]
-"""By a function's `digest_of`, the file, the lines and the `suspect` of its `Source`."""
+"""By a function's `digest_of`, the file, the lines and the `suspect` of its `SourceFile`."""
 
 _BY_VALUE = "<dynamic-code>"
 """What cloudpickle puts in place of a file's name."""
 _IMPORTED_AT = time.time()
 # By `id`, since code objects compare equal even if their annotations and files differ.
-_SOURCES: dict[int, Source] = {}
+_SOURCES: dict[int, SourceFile] = {}
 _RECEIVED: Texts = {}
 
 
-class Source:
+class SourceFile:
     """The file that a function came from, as it was when the function was first seen."""
 
     def __init__(
@@ -119,17 +119,17 @@ class Source:
         return None
 
 
-def source_of(function: FunctionType) -> Source:
+def source_of(function: FunctionType) -> SourceFile:
     return source_of_code(function.__code__, function.__globals__)
 
 
-def source_of_code(code: CodeType, scope: dict[str, Any]) -> Source:
+def source_of_code(code: CodeType, scope: dict[str, Any]) -> SourceFile:
     """`scope` is the globals that the code runs in."""
     source = _SOURCES.get(id(code))
     # The source of a pickled function may have arrived since it was last looked for.
     if source is not None and not (source._was_pickled and source.suspect):
         return source
-    file, found = code.co_filename, partial(Source, code, scope)
+    file, found = code.co_filename, partial(SourceFile, code, scope)
     if _was_pickled(code, scope):
         if text := _RECEIVED.get(digest_of(code, scope)):
             return found(*text)
@@ -179,7 +179,7 @@ def adopt_source(function: FunctionType, texts: Texts) -> None:
     """Give a function that came from another process the lines that came with it."""
     code, scope = function.__code__, function.__globals__
     if id(code) not in _SOURCES and (text := texts.get(digest_of(code, scope))):
-        Source(code, scope, *text)
+        SourceFile(code, scope, *text)
 
 
 def _trees(lines: Sequence[str], code: CodeType) -> Iterator[ast.AST]:

@@ -9,18 +9,18 @@ from typing import Any
 
 from cubelet.dtypes import bool_
 from cubelet.errors import KernelAssertionError, KernelCompileError
-from cubelet.frontend.assignment import assign, bind_target, place, set_variable
+from cubelet.frontend.assignment import assign, bind_target, evaluate_target, set_variable
 from cubelet.frontend.calls import call, user_method
 from cubelet.frontend.expressions import annotation_of, lazily, make_closure, test
 from cubelet.frontend.frame import Frame, rule
 from cubelet.frontend.function import func
-from cubelet.frontend.iteration import Counted, counted, loop_span, runs_at_run_time
-from cubelet.frontend.joins import Join, branch, leavable
+from cubelet.frontend.iteration import IndexedIterator, indexed, loop_span, runs_at_run_time
+from cubelet.frontend.joins import Join, branch, with_early_exit
+from cubelet.frontend.lazy_iterators import LazyIterator, counted_as_unrolled, extend
 from cubelet.frontend.loops import run_time_loop
 from cubelet.frontend.names import assigned_in
 from cubelet.frontend.operators import BINARY, binary
-from cubelet.frontend.streams import Stream, counting, extend
-from cubelet.frontend.values import Generated, conform, is_static, widen_to_float
+from cubelet.frontend.values import DrainedGenerator, conform, is_static, widen_to_float
 from cubelet.ir import Op
 from cubelet.language import elementwise
 from cubelet.language.indexing import require
@@ -89,7 +89,7 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> bool:
 @rule(ast.AugAssign)
 def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     flow, kind = frame.flow, type(node.op)
-    target = place(frame, node.target)
+    target = evaluate_target(frame, node.target)
     old = target.read()
     update = begin_update(target.view, BINARY[kind][1])
     is_extension = type(old) is list and kind is ast.Add
@@ -216,7 +216,7 @@ def _with_else(frame: Frame, node: ast.For | ast.While, loop: Callable[[Any], bo
     """`loop` is told where `break` goes, if that is beyond an `else`."""
     if not node.orelse:
         return loop(None)
-    return leavable(frame, lambda breaks: loop(breaks) and frame.execute(node.orelse))[0]
+    return with_early_exit(frame, lambda breaks: loop(breaks) and frame.execute(node.orelse))[0]
 
 
 @rule(ast.While)
@@ -233,17 +233,17 @@ def _while(frame: Frame, node: ast.While) -> bool:
 def _for(frame: Frame, node: ast.For) -> bool:
     iterable = lazily(frame, node.iter)
     frame.at(node.iter)
-    sources = iterable.sources if isinstance(iterable, Counted) else [iterable]
-    is_stream = isinstance(iterable, Stream)
-    if (is_stream and iterable.is_generator) or any(isinstance(s, Generated) for s in sources):
+    sources = iterable.sources if isinstance(iterable, IndexedIterator) else [iterable]
+    is_lazy = isinstance(iterable, LazyIterator)
+    if (is_lazy and iterable.is_generator) or any(isinstance(s, DrainedGenerator) for s in sources):
         raise KernelCompileError(
             "A generator's items would all be computed before this loop, and not as it goes.\n"
             "If that is what you mean, make them a list."
         )
-    if is_stream:
-        return _unrolled_for(frame, node, counting(frame.flow, iterable))
+    if is_lazy:
+        return _unrolled_for(frame, node, counted_as_unrolled(frame.flow, iterable))
     if not runs_at_run_time(iterable):
-        return _unrolled_for(frame, node, _forecast(frame, counted(frame.flow, iterable)))
+        return _unrolled_for(frame, node, _items_within_limit(frame, indexed(frame.flow, iterable)))
     span, item = loop_span(frame.flow, iterable)
 
     def body(breaks: Join | None, counter: Scalar | None, exits: Join, repeats: Join) -> bool:
@@ -259,15 +259,15 @@ def _unrolled_for(frame: Frame, node: ast.For, values: Iterator[Any]) -> bool:
         for value in values:
             frame.at(node.iter)
             bind_target(frame, node.target, value)
-            if not leavable(frame, partial(_iteration, frame, node, breaks))[0]:
+            if not with_early_exit(frame, partial(_iteration, frame, node, breaks))[0]:
                 return False
             frame.at(node.iter)
         return frame.execute(node.orelse)
 
-    return leavable(frame, loop)[0]
+    return with_early_exit(frame, loop)[0]
 
 
-def _forecast(frame: Frame, sequence: Counted) -> Iterator[Any]:
+def _items_within_limit(frame: Frame, sequence: IndexedIterator) -> Iterator[Any]:
     """The items. A nest that has cost the same at each of many turns is refused early."""
     flow, count = frame.flow, int(sequence.length)
     flow.unroll(count)

@@ -20,22 +20,22 @@ from cubelet.frontend import iteration
 from cubelet.frontend.calls import MATHS_FUNCTIONS, SUBSTITUTES, call
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.iteration import items
+from cubelet.frontend.lazy_iterators import walk_lazily
 from cubelet.frontend.operators import (
     BINARY,
     attribute,
     binary,
+    call_special_method,
     compare,
     length,
     negate,
-    special,
     subscript,
     truth,
     unary,
 )
 from cubelet.frontend.printing import emit_print
 from cubelet.frontend.python_calls import run_python
-from cubelet.frontend.streams import walk_lazily
-from cubelet.frontend.values import Generated, is_static
+from cubelet.frontend.values import DrainedGenerator, is_static
 from cubelet.ir import Op
 from cubelet.language import folds, maths
 from cubelet.language import special as more_maths
@@ -48,13 +48,13 @@ from cubelet.language.extents import small_shape
 from cubelet.language.guards import MISSING
 from cubelet.language.libraries import package_of
 from cubelet.language.operands import Operand, as_number, by_component
-from cubelet.language.reach import slots_of
+from cubelet.language.reach import slot_names
 from cubelet.language.scalar import (
     Constant,
-    Exact,
+    ExactInteger,
+    IntegerPower,
     Numeric,
-    Power,
-    Rounded,
+    RoundedInteger,
     Scalar,
     Weak,
     as_float,
@@ -132,9 +132,9 @@ def _as_float(value: Any) -> Any:
 @_on_run_time(int)
 def _int(flow: Flow, value: Any) -> Any:
     if not isinstance(value, Numeric) or isinstance(value, Constant):
-        return special(flow, value, "int", int)
+        return call_special_method(flow, value, "int", int)
     if type(value) is Weak:
-        return Exact(cast(value, index_type()).value, False)
+        return ExactInteger(cast(value, index_type()).value, False)
     holds = value.dtype.is_integer and value.dtype.max > index_type().max
     return cast(value, value.dtype if holds else index_type())
 
@@ -142,7 +142,7 @@ def _int(flow: Flow, value: Any) -> Any:
 @_on_run_time(float)
 def _float(flow: Flow, value: Any) -> Any:
     if not isinstance(value, Numeric) or isinstance(value, Constant):
-        return special(flow, value, "float", float)
+        return call_special_method(flow, value, "float", float)
     return as_float(value)
 
 
@@ -155,7 +155,7 @@ def _bool(flow: Flow, value: Any = False) -> Any:
 def _abs(flow: Flow, value: Any) -> Any:
     if isinstance(value, Operand) or (is_number(value) and not is_literal(value)):
         return apply(Op.ABS, value)
-    return special(flow, value, "abs", abs)
+    return call_special_method(flow, value, "abs", abs)
 
 
 _ROUNDINGS: dict[Op, Callable[[Any], int]] = {
@@ -172,11 +172,11 @@ def _whole(op: Op, value: Any) -> Any:
     kind_of(value)  # Refuses what is not a number.
     if isinstance(value, Constant):
         return _ROUNDINGS[op](value.known())
-    if type(value) is Power:
+    if type(value) is IntegerPower:
         return cast(apply(op, value), value.dtype)
     if not value.dtype.is_float:
         return cast(value, index_type()) if value.dtype.is_bool else value
-    return Rounded(apply(op, cast(value, f32) if value.dtype.is_half else value))
+    return RoundedInteger(apply(op, cast(value, f32) if value.dtype.is_half else value))
 
 
 @_on_run_time(round)
@@ -342,7 +342,7 @@ def _sort_key(flow: Flow, function: Any) -> Callable[[Any], Any]:
 @_replaces(map)
 def _map(flow: Flow, function: Any, *iterables: Any) -> Any:
     rows = items(flow, iteration.zipped(flow, *iterables))
-    return Generated([call(flow, function, row, {}) for row in rows])
+    return DrainedGenerator([call(flow, function, row, {}) for row in rows])
 
 
 @_replaces(functools.reduce)
@@ -417,7 +417,7 @@ def _getattr(flow: Flow, owner: Any, name: str, *default: Any) -> Any:
 
 @_replaces(hasattr)
 def _hasattr(flow: Flow, owner: Any, name: str) -> bool:
-    if hasattr(type(owner), name) and name not in slots_of(type(owner)):
+    if hasattr(type(owner), name) and name not in slot_names(type(owner)):
         flow.captures.look_up(type(owner), name)
         return True
     return flow.captures.attribute(owner, name, MISSING) is not MISSING

@@ -24,8 +24,8 @@ from cubelet.language.scalar import (
     StartingFloat,
     StartingInt,
     Weak,
-    adopt,
     as_float,
+    checked_cast,
     describe,
     is_literal,
     is_number,
@@ -44,15 +44,15 @@ ATOMS = frozenset({int, float, bool, str, type(None)})
 LITERALS = frozenset({int, float, StartingInt, StartingFloat})
 
 
-class Dynamic:
+class StandIn:
     """The base of the front end's own values, which may hold run-time ones."""
 
 
-class OneShot(tuple[Any, ...]):
+class DrainedIterator(tuple[Any, ...]):
     """The items of an iterator, drawn at once. Python could walk it only one time."""
 
 
-class Generated(OneShot):
+class DrainedGenerator(DrainedIterator):
     """Those of a generator or a `map`, which Python would have computed only as they were drawn."""
 
     is_too_early: Callable[[], bool] | None = None
@@ -70,7 +70,7 @@ def is_static(value: Any) -> bool:
     """Whether `value` is plain Python data, with nothing of the kernel's inside."""
     if type(value) in ATOMS:
         return True
-    if isinstance(value, (Operand, Dynamic)):
+    if isinstance(value, (Operand, StandIn)):
         return False
     if type(value) is tuple or isinstance(value, list):
         return all(map(is_static, value))
@@ -156,7 +156,7 @@ def conform(value: Any, annotation: Annotation, what: str) -> Any:
         return Vector.__class_getitem__((dtype, size))(value)
     if not is_numeric(value):
         raise KernelCompileError(f"{what} is annotated {dtype}, but is given {describe(value)}.")
-    return adopt(value, dtype)
+    return checked_cast(value, dtype)
 
 
 def widen_to_float(value: Any, annotation: Annotation) -> Any:
@@ -164,6 +164,6 @@ def widen_to_float(value: Any, annotation: Annotation) -> Any:
     if annotation.kind == "scalar" and annotation.number is float:
         if is_literal(value):
             return float(value)
-        if isinstance(value, Scalar) and not value.dtype.is_float and value.probe is None:
+        if isinstance(value, Scalar) and not value.dtype.is_float and value.trial is None:
             return as_float(value)
     return value

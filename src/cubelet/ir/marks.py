@@ -29,7 +29,7 @@ class Refusal:
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class CustomGradient:
     """The results are a helper's, and `body` computes the cotangents of its arguments."""
 
     name: str
@@ -45,4 +45,4 @@ class Rule:
     """The memory that it declares."""
 
 
-Mark = Stop | Refusal | Rule
+Mark = Stop | Refusal | CustomGradient

@@ -40,7 +40,7 @@ class Form(enum.Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Signature:
+class OpSignature:
     form: Form
     arity: int
     types: frozenset[DType] = ANY
@@ -48,28 +48,28 @@ class Signature:
     """The result depends on which other units take part, so it must stay where it is."""
 
 
-def _map(arity: int, types: frozenset[DType]) -> Signature:
-    return Signature(Form.MAP, arity, types)
+def _map(arity: int, types: frozenset[DType]) -> OpSignature:
+    return OpSignature(Form.MAP, arity, types)
 
 
-def _test(arity: int, types: frozenset[DType]) -> Signature:
-    return Signature(Form.TEST, arity, types)
+def _test(arity: int, types: frozenset[DType]) -> OpSignature:
+    return OpSignature(Form.TEST, arity, types)
 
 
-def _position() -> Signature:
-    return Signature(Form.POSITION, 0)
+def _position() -> OpSignature:
+    return OpSignature(Form.POSITION, 0)
 
 
-def _plane(types: frozenset[DType]) -> Signature:
-    return Signature(Form.MAP, 1, types, collective=True)
+def _plane(types: frozenset[DType]) -> OpSignature:
+    return OpSignature(Form.MAP, 1, types, collective=True)
 
 
-def _shuffle() -> Signature:
-    return Signature(Form.SHUFFLE, 2, NUMBER | BOOL, collective=True)
+def _shuffle() -> OpSignature:
+    return OpSignature(Form.SHUFFLE, 2, NUMBER | BOOL, collective=True)
 
 
-def _atomic(arity: int, types: frozenset[DType] = WORD) -> Signature:
-    return Signature(Form.ACCESS, arity, types)
+def _atomic(arity: int, types: frozenset[DType] = WORD) -> OpSignature:
+    return OpSignature(Form.ACCESS, arity, types)
 
 
 class Op(enum.Enum):
@@ -109,12 +109,12 @@ class Op(enum.Enum):
     IS_NAN = _test(1, FLOAT)
     IS_INF = _test(1, FLOAT)
     IS_FINITE = _test(1, FLOAT)
-    SELECT = Signature(Form.SELECT, 3)
+    SELECT = OpSignature(Form.SELECT, 3)
 
     # Integers wrap; a float truncates and saturates to an integer, NaN giving 0; anything rounds
     # to the nearest float, ties to even (to bf16 by way of f32, as ml_dtypes does); bool is != 0.
-    CAST = Signature(Form.CONVERT, 1)
-    BITCAST = Signature(Form.CONVERT, 1, ANY - BOOL)  # between types of one width
+    CAST = OpSignature(Form.CONVERT, 1)
+    BITCAST = OpSignature(Form.CONVERT, 1, ANY - BOOL)  # between types of one width
 
     FMA = _map(3, FLOAT)  # rounded once
     COPYSIGN = _map(2, FLOAT)
@@ -161,7 +161,7 @@ class Op(enum.Enum):
     REM = _map(2, INTEGER)  # the remainder of QUOT
     RAW_SHL = _map(2, INTEGER)  # 0 <= count < width
     RAW_SHR = _map(2, INTEGER)
-    RAW_CAST = Signature(Form.CONVERT, 1, FLOAT)  # to an integer type that holds the truncation
+    RAW_CAST = OpSignature(Form.CONVERT, 1, FLOAT)  # to an integer type that holds the truncation
     MUL_ADD = _map(3, FLOAT)  # FMA where that is fast, else rounded twice; never regrouped
 
     # X varies fastest in the flat forms. The language derives the other positions from these.
@@ -189,8 +189,8 @@ class Op(enum.Enum):
     PLANE_EXCLUSIVE_SUM = _plane(NUMBER)
     PLANE_INCLUSIVE_PROD = _plane(NUMBER)
     PLANE_EXCLUSIVE_PROD = _plane(NUMBER)
-    PLANE_ELECT = Signature(Form.ELECT, 0, collective=True)  # true in the lowest active lane
-    PLANE_BALLOT = Signature(Form.BALLOT, 1, BOOL, collective=True)
+    PLANE_ELECT = OpSignature(Form.ELECT, 0, collective=True)  # true in the lowest active lane
+    PLANE_BALLOT = OpSignature(Form.BALLOT, 1, BOOL, collective=True)
     # Reading an inactive lane, or one outside the plane, gives some value of the type...
     PLANE_BROADCAST = _shuffle()  # every active lane names the same lane
     PLANE_SHUFFLE = _shuffle()
@@ -199,19 +199,19 @@ class Op(enum.Enum):
     PLANE_SHUFFLE_UP = _shuffle()  # from lane - delta
     PLANE_SHUFFLE_DOWN = _shuffle()  # from lane + delta
 
-    SYNC_CUBE = Signature(Form.EFFECT, 0, collective=True)
-    SYNC_PLANE = Signature(Form.EFFECT, 0, collective=True)
-    CUBE_MATMUL = Signature(Form.EFFECT, 13, INTEGER, collective=True)  # see `nodes.Product`
-    ASSERT = Signature(Form.EFFECT, 1, BOOL)  # faults at its site unless the operand is true
+    SYNC_CUBE = OpSignature(Form.EFFECT, 0, collective=True)
+    SYNC_PLANE = OpSignature(Form.EFFECT, 0, collective=True)
+    CUBE_MATMUL = OpSignature(Form.EFFECT, 13, INTEGER, collective=True)  # see `nodes.Product`
+    ASSERT = OpSignature(Form.EFFECT, 1, BOOL)  # faults at its site unless the operand is true
     # Unless it is true in every lane, the innermost `is_layout` loop ends as if before this
     # iteration. Only the CPU compiler emits it, where nothing has been written that would show.
-    SPECULATE = Signature(Form.EFFECT, 1, BOOL)
-    PRINT = Signature(Form.EFFECT, -1)  # one line for each unit, formatted by its site
-    MARK = Signature(Form.MARK, -1)  # see `marks.py`; no back end meets one
+    SPECULATE = OpSignature(Form.EFFECT, 1, BOOL)
+    PRINT = OpSignature(Form.EFFECT, -1)  # one line for each unit, formatted by its site
+    MARK = OpSignature(Form.MARK, -1)  # see `marks.py`; no back end meets one
 
-    CHECK = Signature(Form.ACCESS, 0)  # tests the bounds and touches nothing
-    LOAD = Signature(Form.ACCESS, 0)  # one result for each of 1 to 16 consecutive elements
-    STORE = Signature(Form.ACCESS, -1)  # one operand for each; of racing units, any may win
+    CHECK = OpSignature(Form.ACCESS, 0)  # tests the bounds and touches nothing
+    LOAD = OpSignature(Form.ACCESS, 0)  # one result for each of 1 to 16 consecutive elements
+    STORE = OpSignature(Form.ACCESS, -1)  # one operand for each; of racing units, any may win
     # Relaxed, on global and shared memory. All but ATOMIC_STORE give the old value.
     ATOMIC_LOAD = _atomic(0)
     ATOMIC_STORE = _atomic(1)
@@ -225,7 +225,7 @@ class Op(enum.Enum):
     ATOMIC_EXCHANGE = _atomic(1)
     ATOMIC_CAS = _atomic(2, ANY)  # (expected, value), comparing bits
 
-    def __init__(self, signature: Signature) -> None:
+    def __init__(self, signature: OpSignature) -> None:
         self.form = signature.form
         self.arity = signature.arity
         """The number of operands, or -1 for any number."""

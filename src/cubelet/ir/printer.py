@@ -25,10 +25,10 @@ from cubelet.ir.program import Program
 
 
 def format_program(program: Program) -> str:
-    return _Printer(program).text()
+    return _IrPrinter(program).text()
 
 
-class _Printer:
+class _IrPrinter:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.numbers: dict[Value, int] = {}

@@ -24,10 +24,10 @@ from cubelet.ir.nodes import (
 )
 from cubelet.ir.program import Program
 
-Rule = Callable[[Builder, Statement], Sequence[Value] | None]
+RewriteRule = Callable[[Builder, Statement], Sequence[Value] | None]
 
 
-def rewrite(program: Program, rule: Rule) -> Program:
+def rewrite(program: Program, rule: RewriteRule) -> Program:
     """Offer each statement to `rule`, in place and in order, a construct after its inside.
 
     The rule may emit statements, which go before the one offered. It returns the values that

@@ -37,20 +37,20 @@ _VIEW = (
 
 
 @dataclass(eq=False)
-class Storage:
+class ArrayStorage:
     """The registers of one small array, or what a long expression means to read of a view."""
 
-    born: int
+    created_at: int
     """The length of the log when it was made."""
     serial: int
-    sources: list[Storage | Buffer | None] = field(default_factory=list)
+    sources: list[ArrayStorage | Buffer | None] = field(default_factory=list)
     """If it is a copy, what it stands for on each path."""
     join: object = None
     """The same for all the copies that were made where those paths meet."""
     views: list[Any] = field(default_factory=list)
     """The views of memory among its sources."""
     is_deferred: bool = False
-    on_entry: Storage | None = None
+    on_entry: ArrayStorage | None = None
     """For the copy at a loop's head, itself as it was before the first iteration."""
 
 
@@ -58,7 +58,7 @@ class Event(NamedTuple):
     kind: Literal["read", "write", "enter", "leave"]
     subject: Any
     location: Location | None
-    other: Storage | None = None
+    other: ArrayStorage | None = None
     """For a read, the copy that it fills. For a write, a copy that it cannot make out of date."""
 
 
@@ -66,25 +66,25 @@ class Aliasing:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.log: list[Event] = []
-        self.exempt: Storage | None = None
+        self.exempt: ArrayStorage | None = None
         """What is being stored back into the view that it may be."""
         self._serials = itertools.count()
         self._unrelated: set[tuple[Any, Any]] = set()
 
-    def new(self) -> Storage:
-        return Storage(len(self.log), next(self._serials))
+    def new(self) -> ArrayStorage:
+        return ArrayStorage(len(self.log), next(self._serials))
 
-    def read(self, storage: Storage, into: Storage | None = None) -> None:
+    def read(self, storage: ArrayStorage, into: ArrayStorage | None = None) -> None:
         self.log.append(Event("read", storage, self.builder.location, into))
 
-    def write(self, subject: Storage | Buffer) -> None:
+    def write(self, subject: ArrayStorage | Buffer) -> None:
         self.log.append(Event("write", subject, self.builder.location, self.exempt))
 
-    def enter_loop(self, carried: Sequence[Storage]) -> None:
+    def enter_loop(self, carried: Sequence[ArrayStorage]) -> None:
         """`carried` are the copies at its head, which each iteration makes anew."""
         self.log.append(Event("enter", None, None))
         for storage in carried:
-            storage.born, storage.on_entry = len(self.log), self.new()
+            storage.created_at, storage.on_entry = len(self.log), self.new()
             self.read(storage, into=storage.on_entry)
 
     def leave_loop(self) -> None:
@@ -99,8 +99,8 @@ class Aliasing:
             program.separate[first, second] = may_coincide, at
 
     def check(self) -> None:
-        reads: defaultdict[Storage, list[int]] = defaultdict(list)
-        writes: defaultdict[Storage | Buffer, list[int]] = defaultdict(list)
+        reads: defaultdict[ArrayStorage, list[int]] = defaultdict(list)
+        writes: defaultdict[ArrayStorage | Buffer, list[int]] = defaultdict(list)
         for time, event in enumerate(self.log):
             if event.subject is not None:
                 (reads if event.kind == "read" else writes)[event.subject].append(time)
@@ -111,11 +111,11 @@ class Aliasing:
         written = [s for s in writes if s in related or isinstance(s, Buffer)]
         for storage in written:
             memory = [s for s in _ancestors([storage]) if isinstance(s, Buffer)]
-            if isinstance(storage, Storage) and memory:
+            if isinstance(storage, ArrayStorage) and memory:
                 at = self.log[writes[storage][0]].location
                 raise KernelCompileError(_VIEW.format(memory[0].name), at)
         loops = _loops(self.log)
-        stale: defaultdict[Storage, list[tuple[Event, Buffer | None]]] = defaultdict(list)
+        stale: defaultdict[ArrayStorage, list[tuple[Event, Buffer | None]]] = defaultdict(list)
         misses: list[tuple[Event, Event, Buffer | None]] = []
         for storage, other in itertools.product([s for s in reads if s in related], written):
             behind = [s for s in _ancestors([storage]) if _may_overlap(s, other)]
@@ -131,12 +131,14 @@ class Aliasing:
                 misses += [(self.log[time], write, buffer) for time in reads.get(read.other, ())]
 
     def _conflicts(
-        self, storage: Storage, reads: list[int], writes: list[int], loops: list[range]
+        self, storage: ArrayStorage, reads: list[int], writes: list[int], loops: list[range]
     ) -> Iterator[tuple[Event, Event]]:
         """Each read of `storage` that may follow one of these writes, with that write."""
-        later = [t for t in writes if t >= storage.born and self.log[t].other is not storage]
+        later = [t for t in writes if t >= storage.created_at and self.log[t].other is not storage]
         for time in reads if later else ():
-            around = [loop.stop for loop in loops if time in loop and loop.start >= storage.born]
+            around = [
+                loop.stop for loop in loops if time in loop and loop.start >= storage.created_at
+            ]
             if later[0] < max([time, *around]):
                 yield self.log[time], self.log[later[0]]
 
@@ -148,7 +150,7 @@ class Aliasing:
         name = getattr(write.subject, "name", None)
         raise KernelCompileError(message.format(write.location, name=name), read.location)
 
-    def _may_alias(self, first: Storage, second: Storage | Buffer) -> bool:
+    def _may_alias(self, first: ArrayStorage, second: ArrayStorage | Buffer) -> bool:
         """Whether NumPy could have one array for both. Copies of one join go path by path."""
         pending: list[tuple[Any, Any]] = [(first, second)]
         seen = set(pending)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from cubelet.dtypes import DType, f64, isize
 from cubelet.ir import Inst, Op, Value
 from cubelet.language.context import current
-from cubelet.language.scalar import Exact, Scalar, Weak, as_element
+from cubelet.language.scalar import ExactInteger, Scalar, Weak, as_element
 
 
 def number_argument(parameter: Value, dtype: DType | None) -> Scalar:
     """The scalar for a parameter that was declared as `dtype`, or as the working float if None."""
     if dtype is not None:
-        return Exact(parameter, False) if dtype is isize else as_element(parameter)
+        return ExactInteger(parameter, False) if dtype is isize else as_element(parameter)
     expansion = current()
     if not expansion.has_weak_floats:
         return Scalar(parameter)

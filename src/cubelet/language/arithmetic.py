@@ -12,34 +12,34 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Form, Op, Value
 from cubelet.language.context import current, emitter, index_type
 from cubelet.language.folding import fold
-from cubelet.language.operands import by_component, leader
+from cubelet.language.operands import by_component, dispatch_class
 from cubelet.language.promotion import (
     WeakFloat,
     accumulator,
+    dtype_for,
     holding,
-    settle,
 )
 from cubelet.language.scalar import (
     Constant,
-    Exact,
-    Power,
+    ExactInteger,
+    IntegerPower,
     Scalar,
     StartingFloat,
     StartingInt,
     Weak,
-    adopt,
     are_weak,
     cast,
+    checked_cast,
     common_kind,
     has_data,
     is_literal,
     joined,
     kind_of,
     literal_integers,
-    probe_of,
+    provisional_trial,
+    require_whole,
     stays_exact,
     typed,
-    whole,
 )
 
 _KEEPS_INTEGERS = {Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT}
@@ -49,12 +49,16 @@ _SYMBOLS = {Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.NOT: "~", Op.SHL: "<<", Op.
 
 def apply(op: Op, *args: Any) -> Any:
     """Promote the operands to one type that `op` takes, and emit it."""
-    if (cls := leader(args)) is not None:
+    if (cls := dispatch_class(args)) is not None:
         return cls.compute(op, args)
     kind = common_kind(args)
-    if any(type(arg) is Power for arg in args) and isinstance(kind, DType) and kind.is_integer:
+    if (
+        any(type(arg) is IntegerPower for arg in args)
+        and isinstance(kind, DType)
+        and kind.is_integer
+    ):
         if f32 not in op.types:
-            args = tuple(map(whole, args))
+            args = tuple(map(require_whole, args))
         elif u8 in op.types or op in _KEEPS_INTEGERS:
             return _on_powers(lambda *row: apply(op, *row), args)
     if isinstance(kind, DType):
@@ -77,7 +81,7 @@ def apply(op: Op, *args: Any) -> Any:
         if negative_power or (f32 in op.types and u8 not in op.types):
             is_weak = are_weak(args) or (has_data(args) and current().has_weak_floats)
             kind = WeakFloat if is_weak and op in (Op.DIV, Op.POW) else float
-    dtype = f64 if kind is WeakFloat else settle(kind, literal_integers(args))
+    dtype = f64 if kind is WeakFloat else dtype_for(kind, literal_integers(args))
     computed = f32 if dtype.is_half else dtype
     if computed is bool_ and bool_ not in op.types:
         dtype = computed = index_type()
@@ -90,18 +94,20 @@ def apply(op: Op, *args: Any) -> Any:
         return cast(cast(arg, dtype) if op.form is Form.TEST else arg, computed)
 
     if op is Op.POW and is_literal(args[1]) and _multiplies(args[1], computed):
-        result = _small_power(adopt(args[0], computed), args[1])
+        result = _small_power(checked_cast(args[0], computed), args[1])
     else:
-        result = emit(op, [operand(arg) if dtype.is_half else adopt(arg, dtype) for arg in args])
+        result = emit(
+            op, [operand(arg) if dtype.is_half else checked_cast(arg, dtype) for arg in args]
+        )
     if op.form is Form.TEST or kind is WeakFloat:
         return result if op.form is Form.TEST else Weak(result.value)
-    probe = None if isinstance(result, Constant) else probe_of(kind, args)
-    if probe is not None:
-        return Scalar(result.value, probe)
+    trial = None if isinstance(result, Constant) else provisional_trial(kind, args)
+    if trial is not None:
+        return Scalar(result.value, trial)
     if op is Op.POW and dtype.is_integer and _may_be_fraction(*args):
         return _power(result, *args)
     if not isinstance(result, Constant) and stays_exact(dtype, args):
-        return Exact(result.value, has_data(args))
+        return ExactInteger(result.value, has_data(args))
     return cast(result, dtype)
 
 
@@ -113,13 +119,13 @@ def _may_be_fraction(base: Any, exponent: Any) -> bool:
     return not (is_literal(base) and abs(base) == 1)
 
 
-def _power(result: Scalar, base: Any, exponent: Any) -> Power:
+def _power(result: Scalar, base: Any, exponent: Any) -> IntegerPower:
     base, exponent, real = typed(base), typed(exponent), current().working_float
     is_whole = (exponent >= 0) | (abs(base) == 1)
     # Rounding makes up for the error of `pow`, so that `10 ** -2` is 0.01 to the last bit.
     size = apply(Op.RINT, apply(Op.POW, cast(base, real), abs(cast(exponent, real))))
     fraction = select(exponent >= 0, size, 1 / size)
-    return Power(result.value, is_whole, fraction, _is_negated(exponent.value), True)
+    return IntegerPower(result.value, is_whole, fraction, _is_negated(exponent.value), True)
 
 
 def _is_negated(value: Value) -> bool:
@@ -133,22 +139,26 @@ def _is_negated(value: Value) -> bool:
 
 def _on_powers(function: Callable[..., Scalar], args: Sequence[Any]) -> Scalar:
     """`function` of integers and powers: both as integers, and as the floats that they may be."""
-    powers = [arg for arg in args if type(arg) is Power]
-    result = function(*[Scalar(arg.value) if type(arg) is Power else arg for arg in args])
-    real = function(*[cast(arg, arg.real.dtype) if type(arg) is Power else arg for arg in args])
+    powers = [arg for arg in args if type(arg) is IntegerPower]
+    result = function(*[Scalar(arg.value) if type(arg) is IntegerPower else arg for arg in args])
+    real = function(
+        *[cast(arg, arg.real.dtype) if type(arg) is IntegerPower else arg for arg in args]
+    )
     flags = [power.is_whole for power in powers]
-    if type(result) is Power:
+    if type(result) is IntegerPower:
         flags.append(result.is_whole)
     is_whole = functools.reduce(operator.and_, flags)
     if not result.dtype.is_integer:
         chosen: Scalar = select(is_whole, result, real)
         return chosen
-    return Power(result.value, is_whole, real, any(power.is_negated for power in powers), False)
+    return IntegerPower(
+        result.value, is_whole, real, any(power.is_negated for power in powers), False
+    )
 
 
 def _accumulates(operand: Any, other: DType) -> bool:
     """Whether this is a variable that starts as a literal, and will be too wide for `other`."""
-    if isinstance(operand, Scalar) and operand.probe is not None:
+    if isinstance(operand, Scalar) and operand.trial is not None:
         return kind_of(operand) is (float if other.is_float else int)
     return isinstance(operand, (StartingInt, StartingFloat))
 
@@ -186,13 +196,13 @@ def nonzero(value: Any) -> Any:
 
 def select(condition: Any, a: Any, b: Any) -> Any:
     """`a` where `condition` holds and `b` elsewhere, by component. Both have been computed."""
-    cls = leader([condition, a, b])
+    cls = dispatch_class([condition, a, b])
     if cls is not None and cls.is_sequence:
         return cls.spread(select, [condition, a, b])
 
     def one(condition: Any, a: Any, b: Any) -> Scalar:
         dtype, wrap = joined([a, b])
-        if dtype.is_integer and Power in (type(a), type(b)):
+        if dtype.is_integer and IntegerPower in (type(a), type(b)):
             return _on_powers(functools.partial(one, condition), [a, b])
         condition, a, b = nonzero(condition), cast(a, dtype), cast(b, dtype)
         if isinstance(condition, Constant):

@@ -11,7 +11,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Const, Op, Space, Value, const
 from cubelet.ir.ops import WRITES
 from cubelet.language.context import current, emitter
-from cubelet.language.elements import SCALARS, ComplexPairs, Layout, Vectors
+from cubelet.language.elements import SCALARS, ComplexPairs, ElementLayout, Vectors
 from cubelet.language.extents import (
     Extent,
     Shape,
@@ -20,19 +20,19 @@ from cubelet.language.extents import (
     is_same_value,
     known_integer,
     pin,
-    plain,
+    resolved,
     small_shape,
 )
 from cubelet.language.indexing import (
-    compute,
     from_the_end,
-    number,
+    index_const,
+    index_op,
     report_true_indices,
     require,
     resolve_slice,
 )
 from cubelet.language.scalar import Constant, Scalar, as_element, describe
-from cubelet.language.shaped import Borrow, Shaped, Source, index_parts
+from cubelet.language.shaped import ElementSource, PendingRead, Shaped, index_parts
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -54,7 +54,7 @@ class Array(Shaped, Generic[Element]):
     extents: tuple[Value, ...]
     steps: tuple[Value, ...]
     """For each axis, the distance between neighbours in scalars of the buffer."""
-    layout: Layout = SCALARS
+    layout: ElementLayout = SCALARS
     offset: Value | None = None
     bounds: tuple[tuple[Value, Value], ...] = ()
     """The `(index, extent)` of each axis that was indexed away. A bad row must touch nothing."""
@@ -81,24 +81,24 @@ class Array(Shaped, Generic[Element]):
 
     @property
     def lengths(self) -> Shape:
-        return tuple(map(plain, self.extents))
+        return tuple(map(resolved, self.extents))
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(self.expose, self.extents))
+        return tuple(map(self._kernel_length, self.extents))
 
     @property
     def strides(self) -> tuple[Any, ...]:
         """The distance between neighbours on each axis, in elements."""
-        size = number(self.layout.width)
-        return tuple(self.expose(compute(Op.FLOOR_DIV, step, size)) for step in self.steps)
+        size = index_const(self.layout.width)
+        return tuple(self._kernel_length(index_op(Op.FLOOR_DIV, step, size)) for step in self.steps)
 
     @property
     def size(self) -> Any:
-        total: Value = number(1)
+        total: Value = index_const(1)
         for extent in self.extents:
-            total = compute(Op.MUL, total, extent)
-        return self.expose(total)
+            total = index_op(Op.MUL, total, extent)
+        return self._kernel_length(total)
 
     def transposed(self, axes: Sequence[int]) -> Array:
         extents, steps = ([of[axis] for axis in axes] for of in (self.extents, self.steps))
@@ -107,13 +107,13 @@ class Array(Shaped, Generic[Element]):
     def part(self, k: int) -> Any:
         if not isinstance(self.layout, ComplexPairs):
             return super().part(k)
-        return replace(self, layout=SCALARS, offset=compute(Op.ADD, self.start, number(k)))
+        return replace(self, layout=SCALARS, offset=index_op(Op.ADD, self.start, index_const(k)))
 
     @property
     def start(self) -> Value:
-        return number(0) if self.offset is None else self.offset
+        return index_const(0) if self.offset is None else self.offset
 
-    def expose(self, value: Value) -> Any:
+    def _kernel_length(self, value: Value) -> Any:
         """A length as kernels see it. An argument's is a run-time value even if specialised."""
         known = isinstance(value, Const) and self.buffer.space is not Space.GLOBAL
         return value.value if known else Scalar(value)  # type: ignore[attr-defined]
@@ -122,7 +122,7 @@ class Array(Shaped, Generic[Element]):
         """What `len` gives in a kernel."""
         if not self.extents:
             raise KernelCompileError(f"{self.name} has no axes, so it has no length.")
-        return self.expose(self.extents[0])
+        return self._kernel_length(self.extents[0])
 
     def __len__(self) -> int:
         return known_integer(self.length(), "The length of this array")
@@ -136,7 +136,7 @@ class Array(Shaped, Generic[Element]):
         if isinstance(length, int):
             return tuple(self)
         message = f"{count} targets need an axis of length {count}"
-        require(compute(Op.EQ, length.value, number(count)), message)
+        require(index_op(Op.EQ, length.value, index_const(count)), message)
         return tuple(map(self.__getitem__, range(count)))
 
     def description(self) -> str:
@@ -163,19 +163,19 @@ class Array(Shaped, Generic[Element]):
         cuts: list[tuple[Extent, ...]] = []
         axes = zip(self.extents, self.steps, strict=True)
         for part in index_parts(index, self.ndim, self.name):
-            extent, step = (number(1), number(0)) if part is None else next(axes)
+            extent, step = (index_const(1), index_const(0)) if part is None else next(axes)
             if part is None or isinstance(part, slice):
                 first, length, stride = resolve_slice(part or slice(None), extent)
-                if part is None or (plain(first), plain(stride)) != (0, 1):
+                if part is None or (resolved(first), resolved(stride)) != (0, 1):
                     cuts.append((len(extents), first, 0 if part is None else stride))
                 extents.append(length)
-                steps.append(compute(Op.MUL, step, stride))
+                steps.append(index_op(Op.MUL, step, stride))
             else:
                 first = from_the_end(part, extent)
                 bounds.append((first, extent))
                 indexed.append(step)
                 cuts.append((len(extents),))
-            offset = compute(Op.ADD, offset, compute(Op.MUL, first, step))
+            offset = index_op(Op.ADD, offset, index_op(Op.MUL, first, step))
         view = self.view(extents, steps, offset, bounds, indexed)
         is_followed = bool(extents) and self.cuts is not None
         return replace(view, cuts=(*(self.cuts or ()), *cuts)) if is_followed else view
@@ -184,13 +184,15 @@ class Array(Shaped, Generic[Element]):
         """The view of one element, at an index that a loop over the whole array has come to."""
         offset, bounds, indexed = self.start, list(self.bounds), []
         for k, extent, step in zip(index, self.lengths, self.steps, strict=True):
-            offset = compute(Op.ADD, offset, compute(Op.MUL, as_value(k), as_value(plain(step))))
+            offset = index_op(
+                Op.ADD, offset, index_op(Op.MUL, as_value(k), as_value(resolved(step)))
+            )
             if is_checked or (isinstance(k, int) and not isinstance(extent, int)):
                 bounds.append((as_value(k), as_value(extent)))
                 indexed.append(step)
         return self.view((), (), offset, bounds, indexed)
 
-    def source(self) -> Source:
+    def source(self) -> ElementSource:
         if self.vector_size and self.ndim:
             raise KernelCompileError(
                 f"{self.name} holds vectors, so it is used one element at a time.\n"
@@ -207,7 +209,7 @@ class Array(Shaped, Generic[Element]):
                 loaded[key] = self.element_at(index).load(), block
             return loaded[key][0]
 
-        return Source(self.lengths, at, (Borrow(self, storage),))
+        return ElementSource(self.lengths, at, (PendingRead(self, storage),))
 
     def prefer_dense(self) -> None:
         """If this is small, specialise on its shape, and on each stride that leaves no gap."""
@@ -259,7 +261,7 @@ class Array(Shaped, Generic[Element]):
         """The element of a view that has no axes."""
         width, start = self.layout.width, self.start
         if self.buffer.space is Space.CONSTANT and isinstance(start, Const):
-            bounds = [(plain(index), plain(extent)) for index, extent in self.bounds]
+            bounds = [(resolved(index), resolved(extent)) for index, extent in self.bounds]
             if all(type(k) is type(n) is int and 0 <= k < n for k, n in bounds):
                 known = self.buffer.data[start.value : start.value + width]
                 return self.layout.value([Constant(const(self.buffer.type, n)) for n in known])
@@ -281,8 +283,8 @@ class Array(Shaped, Generic[Element]):
 
     def scalars(self) -> Array:
         """The components of a view of one vector, as an array."""
-        size = number(self.layout.width)
-        return replace(self, extents=(size,), steps=(number(1),), layout=SCALARS)
+        size = index_const(self.layout.width)
+        return replace(self, extents=(size,), steps=(index_const(1),), layout=SCALARS)
 
     def __getitem__(self, index: Any) -> Any:
         view = self.locate(index)

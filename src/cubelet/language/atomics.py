@@ -19,7 +19,7 @@ from cubelet.language.elements import SCALARS, ComplexPairs
 from cubelet.language.elementwise import for_each, source_of
 from cubelet.language.extents import small_shape
 from cubelet.language.operands import as_number
-from cubelet.language.scalar import adopt, describe, kind_of
+from cubelet.language.scalar import checked_cast, describe, kind_of
 from cubelet.language.small import new_array
 
 
@@ -63,7 +63,7 @@ def _on_element(op: Op, element: Array, *operands: Any) -> Any:
         return make_complex(*(_on_element(op, element.part(k), part) for k, part in pairs))
     for operand in operands:
         kind_of(operand)  # Refuses a vector.
-    results = element.access(op, [adopt(operand, element.dtype) for operand in operands])
+    results = element.access(op, [checked_cast(operand, element.dtype) for operand in operands])
     return results[0] if results else None
 
 

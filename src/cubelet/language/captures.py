@@ -43,7 +43,7 @@ _HIDDEN = (
     "This reads a `{}` object that keeps its state to itself, so later launches will not notice "
     "if it changes.\nRead the value outside the kernel, and pass it as an argument."
 )
-_DRIFTS = (
+_MUTATES = (
     "`{}` changes something that the kernel reads. Its arguments are compile-time values, so "
     "Python runs it once, and not for each unit or launch.\nKeep that state in an array argument."
 )
@@ -72,7 +72,7 @@ class Captures:
         self._groups: list[tuple[Sequence[Guard], Sequence[Guard]]] = []
         """The same guards, with any calls that would show that a change made no difference."""
         self._warnings: list[tuple[str, Location | None]] = []
-        self._drifting: dict[tuple[int, Any], tuple[str, Location | None]] = {}
+        self._mutated: dict[tuple[int, Any], tuple[str, Location | None]] = {}
         self._guards: dict[tuple[int, Any], Guard] = {}
         self._exposures: dict[tuple[int, ...], Exposure] = {}
         self._own: dict[int, Any] = {}
@@ -143,11 +143,13 @@ class Captures:
         """Whether this container belongs to the program around the kernel."""
         return (id(container), contents_of) in self._guards
 
-    def drift(self, reach: Reach, guards: Iterable[Guard], name: str, at: Location | None) -> None:
+    def note_mutations(
+        self, reach: Reach, guards: Iterable[Guard], name: str, at: Location | None
+    ) -> None:
         """Note the places that the function `name` changes each time that it is called."""
         for guard in guards:
             for holder in (guard.holder, reach.owner_of(guard.holder)):
-                self._drifting[id(holder), guard.key] = name, at
+                self._mutated[id(holder), guard.key] = name, at
 
     def own(self, value: Any) -> None:
         """Note that the expansion has made `value`, so that nothing else can change it."""
@@ -174,9 +176,9 @@ class Captures:
         This waits until now since Python code may fill its own caches.
         """
         guards = self._guards
-        for place, (name, location) in self._drifting.items():
+        for place, (name, location) in self._mutated.items():
             if place in guards:
-                self._warnings.append((_DRIFTS.format(name), location))
+                self._warnings.append((_MUTATES.format(name), location))
         if self._exposures:
             guards = {place: g if g.holds() else g.renewed() for place, g in guards.items()}
         self._groups = [(list(guards.values()), ())]

@@ -13,7 +13,7 @@ from cubelet.ir import Op
 from cubelet.language.arithmetic import apply
 from cubelet.language.context import current
 from cubelet.language.gradients import refuse_gradients
-from cubelet.language.operands import PYTHON_COMPLEX, Compound, as_number, leader
+from cubelet.language.operands import PYTHON_COMPLEX, Compound, as_number, dispatch_class
 from cubelet.language.promotion import promote
 from cubelet.language.scalar import (
     Constant,
@@ -180,7 +180,7 @@ def _alike(real: Any, imag: Any) -> tuple[Any, Any]:
 
 def element_type(values: Sequence[Any]) -> DType:
     """The type of an array that holds these numbers, real or complex."""
-    if leader(values) is not Complex:
+    if dispatch_class(values) is not Complex:
         return common_type(values)[0]
     parts = [part for v in values for part in (v._parts if isinstance(v, Complex) else split(v))]
     return complex_type(common_type([*parts, 0.0])[0])

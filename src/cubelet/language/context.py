@@ -36,8 +36,8 @@ class Expansion:
         self.captures = Captures()
         self.forall: tuple[Scalar, tuple[Scalar, ...]] | None = None
         """In a `forall` launch, the unit's flat position and its index on each axis."""
-        self.probe: object | None = None
-        """Names the trial expansion of a loop that is under way; see `Scalar.probe`."""
+        self.trial: object | None = None
+        """Names the trial expansion of a loop that is under way; see `Scalar.trial`."""
         self.run_by_python: str | None = None
         """The undecorated function that Python is running, which may emit nothing."""
         self.call: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any] | None = None

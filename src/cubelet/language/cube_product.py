@@ -10,7 +10,7 @@ from cubelet.ir import Const, Op, Product, Space, Value, accumulator_of
 from cubelet.language.arithmetic import nonzero
 from cubelet.language.array import Array
 from cubelet.language.context import current, emitter
-from cubelet.language.indexing import choose, compute, number, require
+from cubelet.language.indexing import choose, index_const, index_op, require
 from cubelet.language.memory import refuse_under_forall
 from cubelet.language.scalar import describe
 
@@ -63,7 +63,7 @@ def cube_matmul(a: Any, b: Any, out: Any, add: Any = False) -> None:
     # On a GPU a unit goes on after a fault. The product then has no rows, and touches nothing.
     if builder.program.mode is ExecutionMode.CHECKED:
         for condition in _conditions(a, b, out):
-            rows = choose(condition, rows, number(0))
+            rows = choose(condition, rows, index_const(0))
     places = [value for view in (a, b, out) for value in (view.start, *view.steps)]
     args, buffers = [rows, columns, depth, *places, adds], (a.buffer, b.buffer, out.buffer)
     builder.effect(Op.SYNC_CUBE)
@@ -106,8 +106,8 @@ def _conditions(a: Array, b: Array, out: Array) -> list[Value]:
                 f"In cube_matmul, {rule}, but that is {first.value} against {second.value}."
             )
         if first is not second:
-            conditions.append(compute(Op.EQ, first, second))
+            conditions.append(index_op(Op.EQ, first, second))
             require(conditions[-1], f"in cube_matmul, {rule}")
     for index, extent in (*a.bounds, *b.bounds, *out.bounds):
-        conditions += [compute(Op.GE, index, number(0)), compute(Op.LT, index, extent)]
+        conditions += [index_op(Op.GE, index, index_const(0)), index_op(Op.LT, index, extent)]
     return conditions

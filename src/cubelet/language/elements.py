@@ -11,12 +11,12 @@ from cubelet.ir import Op
 from cubelet.language.arithmetic import apply
 from cubelet.language.bits import bitcast
 from cubelet.language.complex_numbers import Complex, is_complex, split
-from cubelet.language.scalar import Scalar, adopt, as_element, cast, is_number
+from cubelet.language.scalar import Scalar, as_element, cast, checked_cast, is_number
 from cubelet.language.vector import Vector
 
 
 @dataclass(frozen=True)
-class Layout:
+class ElementLayout:
     """Each element is one scalar. A subclass has `width` of them, side by side."""
 
     width: int = 1
@@ -40,14 +40,14 @@ class Layout:
     def scalars(self, value: Any, stored: DType) -> Sequence[Scalar] | None:
         """What a store of `value` writes."""
         parts = self.parts(value)
-        return parts and [adopt(part, stored) for part in parts]
+        return parts and [checked_cast(part, stored) for part in parts]
 
 
-SCALARS = Layout()
+SCALARS = ElementLayout()
 
 
 @dataclass(frozen=True)
-class Vectors(Layout):
+class Vectors(ElementLayout):
     @property
     def plural(self) -> str:
         return f"vectors of {self.width}"
@@ -62,7 +62,7 @@ class Vectors(Layout):
 
 
 @dataclass(frozen=True)
-class ComplexPairs(Layout):
+class ComplexPairs(ElementLayout):
     width: int = 2
 
     @property
@@ -80,7 +80,7 @@ class ComplexPairs(Layout):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Packed(Layout):
+class Packed(ElementLayout):
     """A misaligned field of a record, which is moved byte by byte, the lowest first."""
 
     held: DType
@@ -105,18 +105,18 @@ class Packed(Layout):
     def scalars(self, value: Any, stored: DType) -> Sequence[Scalar] | None:
         if self.parts(value) is None:
             return None
-        part, value = self.held.part, adopt(value, self.held)
+        part, value = self.held.part, checked_cast(value, self.held)
         numbers = split(value) if self.held.is_complex else [value]
         words = [bitcast(number, integer_type(part.bits, False)) for number in numbers]
         return [cast(word >> 8 * k, u8) for word in words for k in range(part.itemsize)]
 
 
-def layout_of(dtype: DType, vector_size: int | None = None) -> Layout:
+def layout_of(dtype: DType, vector_size: int | None = None) -> ElementLayout:
     """The layout of an aligned array. Its buffer holds `dtype.part`."""
     return Vectors(vector_size) if vector_size else ComplexPairs() if dtype.is_complex else SCALARS
 
 
-def field_layout(dtype: DType, is_aligned: bool) -> tuple[DType, Layout]:
+def field_layout(dtype: DType, is_aligned: bool) -> tuple[DType, ElementLayout]:
     """What the buffer of a record's field holds, and its layout."""
     if is_aligned or dtype is bool_:
         return dtype.part, layout_of(dtype)

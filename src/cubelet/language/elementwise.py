@@ -21,21 +21,21 @@ from cubelet.language.extents import (
     MOST_ELEMENTS,
     Extent,
     Shape,
-    arithmetic,
     as_value,
     example,
+    extent_op,
     is_one,
     is_same_value,
     pin,
-    plain,
+    resolved,
     show_shape,
     small_shape,
 )
-from cubelet.language.indexing import compute, number, require
-from cubelet.language.long import LongArray, cannot_change, consume, elements_of, settled
+from cubelet.language.indexing import index_const, index_op, require
+from cubelet.language.long import LongArray, array_from, cannot_change, consume, elements_of
 from cubelet.language.operands import is_operand
 from cubelet.language.scalar import Scalar, cast, describe
-from cubelet.language.shaped import Shaped, Source
+from cubelet.language.shaped import ElementSource, Shaped
 from cubelet.language.small import SmallArray, new_array
 from cubelet.language.updates import begin_update
 from cubelet.language.vector import Vector
@@ -82,25 +82,25 @@ def as_operand(value: Any) -> Any:
     return value
 
 
-def source_of(value: Any) -> Source:
+def source_of(value: Any) -> ElementSource:
     value = as_operand(value)
-    return value.source() if isinstance(value, Shaped) else Source((), lambda index: value)
+    return value.source() if isinstance(value, Shaped) else ElementSource((), lambda index: value)
 
 
 def agree(a: Extent, b: Extent, problem: str) -> Extent:
     """The length of two axes that must be equal, which is checked now or at run time."""
-    a, b = sorted((plain(a), plain(b)), key=lambda extent: not isinstance(extent, int))
+    a, b = sorted((resolved(a), resolved(b)), key=lambda extent: not isinstance(extent, int))
     is_short = isinstance(a, int) and a <= MOST_ELEMENTS
     b = pin(b) if is_short and example(b) is not None else b
     if is_same_value(a, b):
         return a
     if isinstance(b, int):
         raise KernelCompileError(f"{problem[0].upper()}{problem[1:]}.")
-    require(compute(Op.EQ, as_value(a), b), problem.partition(":")[0])
-    return a if is_short else arithmetic(Op.MIN, a, b)
+    require(index_op(Op.EQ, as_value(a), b), problem.partition(":")[0])
+    return a if is_short else extent_op(Op.MIN, a, b)
 
 
-def _within(shape: Sequence[Extent], others: Sequence[Shape]) -> Shape:
+def _clamped_to(shape: Sequence[Extent], others: Sequence[Shape]) -> Shape:
     """`shape`, cut to fit each of the others, since a GPU goes on after their lengths disagree.
 
     A small shape needs no cutting: a view checks a constant index on a run-time axis.
@@ -109,12 +109,12 @@ def _within(shape: Sequence[Extent], others: Sequence[Shape]) -> Shape:
     if not all(isinstance(n, int) for n in lengths) or small_shape(lengths) is None:
         for other in others:
             for axis in range(-len(other), 0):
-                if isinstance(lengths[axis], int) and isinstance(plain(other[axis]), Value):
-                    lengths[axis] = arithmetic(Op.MIN, lengths[axis], other[axis])
+                if isinstance(lengths[axis], int) and isinstance(resolved(other[axis]), Value):
+                    lengths[axis] = extent_op(Op.MIN, lengths[axis], other[axis])
     return tuple(lengths)
 
 
-def broadcast(sources: Sequence[Source]) -> list[Source]:
+def broadcast(sources: Sequence[ElementSource]) -> list[ElementSource]:
     """The same operands, all of one shape."""
     shapes = " and ".join(show_shape(source.shape) for source in sources if source.shape)
     problem = f"the shapes of these arrays do not broadcast: they are {shapes}"
@@ -128,14 +128,14 @@ def broadcast(sources: Sequence[Source]) -> list[Source]:
         for extent in extents[1:]:
             found = agree(found, extent, problem)
         shape.insert(0, found)
-    common = _within(shape, [source.shape for source in sources])
+    common = _clamped_to(shape, [source.shape for source in sources])
     return [_stretched(source, common) for source in sources]
 
 
-def _stretched(source: Source, shape: Shape) -> Source:
+def _stretched(source: ElementSource, shape: Shape) -> ElementSource:
     extra = len(shape) - len(source.shape)
     repeats = [
-        plain(own) == 1 and plain(new) != 1
+        resolved(own) == 1 and resolved(new) != 1
         for own, new in zip(source.shape, shape[extra:], strict=True)
     ]
     if not extra and not any(repeats):
@@ -145,9 +145,11 @@ def _stretched(source: Source, shape: Shape) -> Source:
     )
 
 
-def combined(function: Callable[..., Any], sources: Sequence[Source]) -> Source:
+def combined(function: Callable[..., Any], sources: Sequence[ElementSource]) -> ElementSource:
     sources = broadcast(sources)
-    borrows = dict.fromkeys(borrow for source in sources for borrow in source.borrows)
+    pending_reads = dict.fromkeys(
+        pending_read for source in sources for pending_read in source.pending_reads
+    )
     builder, location = emitter(), emitter().location
 
     def at(index: Shape) -> Any:
@@ -157,12 +159,12 @@ def combined(function: Callable[..., Any], sources: Sequence[Source]) -> Source:
         builder.location = now
         return result
 
-    return Source(sources[0].shape, at, tuple(borrows))
+    return ElementSource(sources[0].shape, at, tuple(pending_reads))
 
 
 def elementwise(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """A new array of `function` on each element, with NumPy's broadcasting."""
-    return settled(combined(function, list(map(source_of, args))))
+    return array_from(combined(function, list(map(source_of, args))))
 
 
 def operation(op: Op) -> Callable[..., Any]:
@@ -182,17 +184,17 @@ def _is_bool(value: Any) -> bool:
 
 
 @contextmanager
-def counting(start: Extent, stop: Extent) -> Iterator[Extent]:
+def _counted_loop(start: Extent, stop: Extent) -> Iterator[Extent]:
     """Emit a loop that carries nothing."""
     builder = emitter()
-    loop = builder.loop([], [as_value(start), as_value(stop), number(1)])
+    loop = builder.loop([], [as_value(start), as_value(stop), index_const(1)])
     with builder.inside(loop.body):
         assert loop.counter is not None
         yield loop.counter
         builder.jump(loop.head)
 
 
-def _onto(target: Shaped, value: Any) -> Source:
+def _broadcast_to(target: Shaped, value: Any) -> ElementSource:
     """`value`, broadcast to the shape of `target`."""
     source, shape = source_of(value), small_shape(target.lengths) or target.lengths
     problem = (
@@ -209,7 +211,7 @@ def _onto(target: Shaped, value: Any) -> Source:
         own = source.shape[axis]
         if not (is_same_value(own, lengths[axis]) or is_one(own)):
             lengths[axis] = agree(lengths[axis], own, problem)
-    return _stretched(source, _within(lengths, [source.shape]))
+    return _stretched(source, _clamped_to(lengths, [source.shape]))
 
 
 def for_each(target: Array, value: Any, write: Callable[[Array, Any], Any]) -> list[Any] | None:
@@ -217,21 +219,21 @@ def for_each(target: Array, value: Any, write: Callable[[Array, Any], Any]) -> l
 
     As in NumPy, the outcome is as if all of `value` had been read first.
     """
-    source = _onto(target, value)
+    source = _broadcast_to(target, value)
     target.prefer_dense()
     shape = small_shape(source.shape)
     if shape is not None:
         pairs = zip(np.ndindex(shape), elements_of(source, shape), strict=True)
         return [write(target.element_at(index, True), element) for index, element in pairs]
     consume(source)
-    for borrow in source.borrows:
-        _refuse_overlap(target, borrow.view, borrow.is_aligned)
+    for pending_read in source.pending_reads:
+        _refuse_overlap(target, pending_read.view, pending_read.is_aligned)
 
     def walk(index: Shape) -> None:
         if len(index) == target.ndim:
             write(target.element_at(index, True), source.at(index))
         else:
-            with counting(0, source.shape[len(index)]) as counter:
+            with _counted_loop(0, source.shape[len(index)]) as counter:
                 walk((*index, counter))
 
     walk(())
@@ -247,11 +249,11 @@ def _refuse_overlap(target: Array, view: Array, is_aligned: bool) -> None:
             "and there is no temporary"
         )
         rows = [
-            compute(Op.NE, a, b) for a, b in target.indices_beside(view) if not is_same_value(a, b)
+            index_op(Op.NE, a, b) for a, b in target.indices_beside(view) if not is_same_value(a, b)
         ]
         if not rows:
             raise KernelCompileError(f"This {problem}.\nWrite a loop, or go through cb.local.")
-        require(reduce(partial(compute, Op.OR), rows), f"this {problem}")
+        require(reduce(partial(index_op, Op.OR), rows), f"this {problem}")
     if (
         target.buffer is not view.buffer
         and target.buffer.space is view.buffer.space is Space.GLOBAL
@@ -265,7 +267,7 @@ def _refuse_overlap(target: Array, view: Array, is_aligned: bool) -> None:
 def assign(target: Shaped, value: Any) -> None:
     """`target[...] = value`."""
     if isinstance(target, SmallArray):
-        return target.assign(elements_of(_onto(target, value), target.lengths))
+        return target.assign(elements_of(_broadcast_to(target, value), target.lengths))
     if not isinstance(target, Array):
         raise cannot_change()
     if not target.ndim and not isinstance(value, Shaped):
@@ -326,7 +328,7 @@ def update(target: Shaped, op: Op, operand: Any) -> None:
     if isinstance(target, Array):
         for_each(target, operand, write)
         return
-    result = combined(changed, [target.source(), _onto(target, operand)])
+    result = combined(changed, [target.source(), _broadcast_to(target, operand)])
     if isinstance(target, SmallArray):
         target.assign(elements_of(result, target.lengths))
     elif isinstance(target, LongArray) and target.block is emitter().block and not target.is_viewed:

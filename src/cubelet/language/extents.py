@@ -15,7 +15,7 @@ from cubelet.ir import Const, Op, Update, Value
 from cubelet.ir.facts import MEANINGS, Fact, Formula, evaluate
 from cubelet.ir.rewrite import substitute
 from cubelet.language.context import current
-from cubelet.language.indexing import compute, number
+from cubelet.language.indexing import index_const, index_op
 from cubelet.language.scalar import Constant, Scalar, describe, is_number
 
 MOST_ELEMENTS = 64
@@ -28,10 +28,10 @@ Shape = tuple[Extent, ...]
 
 
 def as_value(extent: Extent) -> Value:
-    return number(extent) if isinstance(extent, int) else extent
+    return index_const(extent) if isinstance(extent, int) else extent
 
 
-def plain(extent: Extent) -> Extent:
+def resolved(extent: Extent) -> Extent:
     """An extent as Python's integer, if it is a constant or the kernel is specialised on it."""
     if isinstance(extent, int):
         return extent
@@ -39,25 +39,25 @@ def plain(extent: Extent) -> Extent:
     return extent if known is None else int(known.value)
 
 
-def arithmetic(op: Op, a: Extent, b: Extent) -> Extent:
-    return plain(compute(op, as_value(plain(a)), as_value(plain(b))))
+def extent_op(op: Op, a: Extent, b: Extent) -> Extent:
+    return resolved(index_op(op, as_value(resolved(a)), as_value(resolved(b))))
 
 
 def size_of(shape: Sequence[Extent]) -> Extent:
     size: Extent = 1
     for extent in shape:
-        size = arithmetic(Op.MUL, size, extent)
+        size = extent_op(Op.MUL, size, extent)
     return size
 
 
-def exposed(extent: Extent) -> Any:
+def kernel_integer(extent: Extent) -> Any:
     """An extent as a kernel sees it."""
     return extent if isinstance(extent, int) else Scalar(extent)
 
 
 def _formula(extent: Extent, depth: int = 0) -> Formula | None:
     """How `extent` follows from the arguments' layouts alone, if it does."""
-    extent = plain(extent)
+    extent = resolved(extent)
     if isinstance(extent, int):
         return extent
     inst, program = extent.source, current().builder.program
@@ -90,9 +90,9 @@ def pin(extent: Extent) -> int:
     """Specialise the kernel on an extent or a stride that has an `example`."""
     found = example(extent)
     assert found is not None
-    if isinstance(extent := plain(extent), Value):
+    if isinstance(extent := resolved(extent), Value):
         _assume(_formula(extent), found, found)
-        current().pinned[extent] = number(found)
+        current().pinned[extent] = index_const(found)
     return found
 
 
@@ -106,7 +106,7 @@ def small_shape(shape: Sequence[Extent]) -> tuple[int, ...] | None:
     size: Any = 1
     for extent in shape:
         size = Op.MUL, size, _formula(extent)
-    if not all(isinstance(plain(extent), int) for extent in shape):
+    if not all(isinstance(resolved(extent), int) for extent in shape):
         _assume(size, MOST_ELEMENTS + 1, math.inf)
     return None
 
@@ -136,7 +136,7 @@ def known_integer(value: Any, role: str) -> int:
 
 def is_same_value(a: Extent, b: Extent, depth: int = 0) -> bool:
     """Whether two integers are computed in the same way from the same values."""
-    a, b = plain(a), plain(b)
+    a, b = resolved(a), resolved(b)
     if isinstance(a, int) or isinstance(b, int) or a is b:
         return a == b
     x, y = a.source, b.source

@@ -25,18 +25,18 @@ from cubelet.language.elementwise import source_of
 from cubelet.language.extents import (
     Extent,
     Shape,
-    arithmetic,
     as_value,
-    exposed,
+    extent_op,
+    kernel_integer,
     known_integer,
     size_of,
     small_shape,
 )
-from cubelet.language.indexing import compute, number, require
-from cubelet.language.long import dtype_of, settled
+from cubelet.language.indexing import index_const, index_op, require
+from cubelet.language.long import array_from, dtype_of
 from cubelet.language.promotion import accumulator
 from cubelet.language.scalar import Scalar, cast
-from cubelet.language.shaped import Source, unaligned
+from cubelet.language.shaped import ElementSource, unaligned
 
 _BLOCK_BYTES = 64
 _LONGEST_BLOCK = 16
@@ -75,11 +75,15 @@ def _walk(shape: Shape, state: State, step: Callable[[Shape, State], State]) -> 
             state = step(index, state)
         return state
     return _carry(
-        (0, shape[0], 1), state, lambda k, held: _walk(shape[1:], held, partial(_behind, step, k))
+        (0, shape[0], 1),
+        state,
+        lambda k, held: _walk(shape[1:], held, partial(_with_outer_index, step, k)),
     )
 
 
-def _behind(step: Callable[[Shape, State], State], k: Extent, index: Shape, state: State) -> State:
+def _with_outer_index(
+    step: Callable[[Shape, State], State], k: Extent, index: Shape, state: State
+) -> State:
     return step((k, *index), state)
 
 
@@ -89,7 +93,7 @@ def _by_halves(op: Op, partials: State) -> Any:
     return partials[0]
 
 
-def fold(op: Op, shape: Shape, element: Element, start: Any) -> Any:
+def reduce_elements(op: Op, shape: Shape, element: Element, start: Any) -> Any:
     """Combine the elements at every index. `start` is the identity, in the type to work in."""
     block = builtins.min(_LONGEST_BLOCK, _BLOCK_BYTES // start.dtype.itemsize)
     known = small_shape(shape)
@@ -110,11 +114,17 @@ def fold(op: Op, shape: Shape, element: Element, start: Any) -> Any:
             return apply(op, total, cast(element((*outer, k)), start.dtype))
 
         def several(first: Extent, partials: State) -> State:
-            return [one(arithmetic(Op.ADD, first, k), total) for k, total in enumerate(partials)]
+            return [one(extent_op(Op.ADD, first, k), total) for k, total in enumerate(partials)]
 
         if small_shape(shape[-1:]) is not None:
-            return [apply(op, state[0], fold(op, shape[-1:], lambda k: element(outer + k), start))]
-        whole = arithmetic(Op.MUL, arithmetic(Op.FLOOR_DIV, shape[-1], block), block)
+            return [
+                apply(
+                    op,
+                    state[0],
+                    reduce_elements(op, shape[-1:], lambda k: element(outer + k), start),
+                )
+            ]
+        whole = extent_op(Op.MUL, extent_op(Op.FLOOR_DIV, shape[-1], block), block)
         total = _by_halves(op, _carry((0, whole, block), [start] * block, several))
         total = apply(op, state[0], total) if outer else total
         return _carry((whole, shape[-1], 1), [total], lambda k, held: [one(k, held[0])])
@@ -125,7 +135,7 @@ def fold(op: Op, shape: Shape, element: Element, start: Any) -> Any:
 
 
 def _rows(row: Callable[[Shape, State], State], middle: Shape, k: Extent, state: State) -> State:
-    return _walk(middle, state, partial(_behind, row, k))
+    return _walk(middle, state, partial(_with_outer_index, row, k))
 
 
 def reduced(a: Any, axis: Any, keepdims: bool, rule: Callable[[Shape, Element, DType], Any]) -> Any:
@@ -144,7 +154,7 @@ def reduced(a: Any, axis: Any, keepdims: bool, rule: Callable[[Shape, Element, D
         return rule(tuple(source.shape[k] for k in axes), element, dtype)
 
     shape = tuple(1 if k in axes else source.shape[k] for k in kept)
-    return settled(Source(shape, at, unaligned(source.borrows)))
+    return array_from(ElementSource(shape, at, unaligned(source.pending_reads)))
 
 
 def total_type(dtype: DType) -> DType:
@@ -154,7 +164,7 @@ def total_type(dtype: DType) -> DType:
 
 def _total(op: Op, wanted: Any, shape: Shape, element: Element, dtype: DType) -> Any:
     dtype = dtype if wanted is None else concrete(wanted)
-    result = fold(op, shape, element, cast(int(op is Op.MUL), total_type(dtype)))
+    result = reduce_elements(op, shape, element, cast(int(op is Op.MUL), total_type(dtype)))
     return cast(result, dtype) if dtype.is_half or wanted is not None else result
 
 
@@ -172,8 +182,8 @@ def inexact(dtype: DType) -> DType:
 
 
 def _mean(shape: Shape, element: Element, dtype: DType) -> Any:
-    total = fold(Op.ADD, shape, element, cast(0, accumulator(dtype)))
-    return cast(total / exposed(size_of(shape)), dtype)
+    total = reduce_elements(Op.ADD, shape, element, cast(0, accumulator(dtype)))
+    return cast(total / kernel_integer(size_of(shape)), dtype)
 
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
@@ -191,8 +201,12 @@ def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> A
     def rule(shape: Shape, element: Element, own: DType) -> Any:
         centre = _mean(shape, element, wide := accumulator(inexact(own)))
         start = cast(0, wide.part)
-        total = fold(Op.ADD, shape, lambda k: squared_magnitude(element(k) - centre), start)
-        return cast(total / apply(Op.MAX, exposed(size_of(shape)) - ddof, 0), inexact(own).part)
+        total = reduce_elements(
+            Op.ADD, shape, lambda k: squared_magnitude(element(k) - centre), start
+        )
+        return cast(
+            total / apply(Op.MAX, kernel_integer(size_of(shape)) - ddof, 0), inexact(own).part
+        )
 
     return reduced(a, axis, keepdims, rule)
 
@@ -205,10 +219,12 @@ def _require_elements(shape: Shape, dtype: DType) -> None:
     if dtype.is_complex:
         raise KernelCompileError("Complex numbers have no order.\nCompare `abs(...)` or `.real`.")
     size = as_value(size_of(shape))
-    require(compute(Op.GT, size, number(0)), "an empty array has no least or greatest element")
+    require(
+        index_op(Op.GT, size, index_const(0)), "an empty array has no least or greatest element"
+    )
 
 
-def _worst(op: Op, dtype: DType) -> Any:
+def _identity_of(op: Op, dtype: DType) -> Any:
     """The identity of `MIN` or `MAX`."""
     low, high = (-np.inf, np.inf) if dtype.is_float else (dtype.min, dtype.max)
     return cast(high if op is Op.MIN else low, dtype)
@@ -216,7 +232,7 @@ def _worst(op: Op, dtype: DType) -> Any:
 
 def _extreme(op: Op, shape: Shape, element: Element, dtype: DType) -> Any:
     _require_elements(shape, dtype)
-    return fold(op, shape, element, _worst(op, dtype))
+    return reduce_elements(op, shape, element, _identity_of(op, dtype))
 
 
 def amin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -228,7 +244,9 @@ def amax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def _quantify(op: Op, shape: Shape, element: Element, dtype: DType) -> Any:
-    return fold(op, shape, lambda index: nonzero(element(index)), cast(op is Op.AND, bool_))
+    return reduce_elements(
+        op, shape, lambda index: nonzero(element(index)), cast(op is Op.AND, bool_)
+    )
 
 
 def any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -240,7 +258,7 @@ def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return sum(nonzero(settled(source_of(a))), axis, keepdims=keepdims)
+    return sum(nonzero(array_from(source_of(a))), axis, keepdims=keepdims)
 
 
 def _place_of_extreme(op: Op, shape: Shape, element: Element, dtype: DType) -> Any:
@@ -256,7 +274,7 @@ def _place_of_extreme(op: Op, shape: Shape, element: Element, dtype: DType) -> A
         return [select(is_better, value, best), select(is_better, count, place), count + 1]
 
     zero = cast(0, index_type())
-    return _walk(shape, [_worst(op, dtype), zero, zero], step)[1]
+    return _walk(shape, [_identity_of(op, dtype), zero, zero], step)[1]
 
 
 def argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -279,14 +297,14 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
             return squared_magnitude(cast(element(index), accumulator(inexact(own))))
 
         if ord is None or (ord == 2 and len(shape) == 1) or (ord == "fro" and len(shape) == 2):
-            return cast(apply(Op.SQRT, fold(Op.ADD, shape, square, zero)), real)
+            return cast(apply(Op.SQRT, reduce_elements(Op.ADD, shape, square, zero)), real)
         if len(shape) == 2 and ord in (1, np.inf):
             lines, along = (shape[::-1], -1) if ord == 1 else (shape, 1)
 
             def line(k: Shape) -> Any:
-                return fold(Op.ADD, lines[1:], lambda n: size((k + n)[::along]), zero)
+                return reduce_elements(Op.ADD, lines[1:], lambda n: size((k + n)[::along]), zero)
 
-            return cast(fold(Op.MAX, lines[:1], line, zero), real)
+            return cast(reduce_elements(Op.MAX, lines[:1], line, zero), real)
         if len(shape) != 1 or not isinstance(ord, (int, float)):
             raise KernelCompileError(
                 "In a kernel, `norm` takes any constant `ord` of a vector, and 'fro', 1 or inf of "
@@ -294,8 +312,13 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
             )
         if abs(ord) == np.inf:
             op = Op.MAX if ord > 0 else Op.MIN
-            return cast(fold(op, shape, size, zero if ord > 0 else _worst(op, zero.dtype)), real)
-        total = fold(Op.ADD, shape, lambda k: size(k) ** ord if ord else nonzero(size(k)), zero)
+            return cast(
+                reduce_elements(op, shape, size, zero if ord > 0 else _identity_of(op, zero.dtype)),
+                real,
+            )
+        total = reduce_elements(
+            Op.ADD, shape, lambda k: size(k) ** ord if ord else nonzero(size(k)), zero
+        )
         return cast(total ** (1 / ord) if ord else total, real)
 
     return reduced(x, axis, keepdims, rule)

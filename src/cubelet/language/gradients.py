@@ -40,7 +40,7 @@ def may_carry_gradient(value: Any) -> bool:
     """Constants cannot, nor Python's floats, nor what has met only literals in a loop's trial."""
     if type(value) is not Scalar or not value.dtype.is_float:
         return False
-    return value.probe is None or value.probe is not current().probe
+    return value.trial is None or value.trial is not current().trial
 
 
 def parts_of(value: Any) -> Sequence[Any] | None:

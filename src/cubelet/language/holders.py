@@ -1,6 +1,6 @@
 """What a Python object holds: its items, its attributes, or the globals that its code names.
 
-Each `Slots` reads one such part of an object and can put it back. None runs the object's own
+Each `ObjectPart` reads one such part of an object and can put it back. None runs the object's own
 `__getattr__`, `__setattr__` or properties.
 """
 
@@ -34,7 +34,7 @@ class Contents(NamedTuple):
         return self.has_keys_of(other) and all(map(operator.is_, self.values, other.values))
 
 
-class Slots:
+class ObjectPart:
     """Values under keys."""
 
     step = ".{}"
@@ -54,7 +54,7 @@ class Slots:
         raise NotImplementedError
 
 
-class _Entries(Slots):
+class _DictItems(ObjectPart):
     step = "[{!r}]"
 
     def __init__(self, holder: dict[Any, Any]) -> None:
@@ -76,11 +76,11 @@ class _Entries(Slots):
             self.set(key, value)
 
 
-class _Attributes(_Entries):
+class _Attributes(_DictItems):
     step = ".{}"
 
 
-class _Names(_Attributes):
+class _NamedGlobals(_Attributes):
     """Some of a module's globals."""
 
     def __init__(self, holder: dict[str, Any], names: Sequence[str]) -> None:
@@ -95,7 +95,7 @@ class _Names(_Attributes):
         self.holder.update(zip(*contents, strict=True))
 
 
-class _ClassAttributes(Slots):
+class _ClassAttributes(ObjectPart):
     def read(self) -> Contents:
         items = dict(vars(self.holder))
         return Contents(list(items), list(items.values()))
@@ -104,7 +104,7 @@ class _ClassAttributes(Slots):
         type.__setattr__(self.holder, key, value)
 
 
-class _Elements(Slots):
+class _CollectionItems(ObjectPart):
     step = "[{}]"
 
     def __init__(self, holder: Any) -> None:
@@ -124,7 +124,7 @@ class _Elements(Slots):
         (set.update if self._base is set else self._base.extend)(self.holder, contents.values)
 
 
-class _Fields(Slots):
+class _Fields(ObjectPart):
     """What lies behind descriptors: `__slots__`, or the fields of a native type."""
 
     def __init__(self, holder: Any, descriptors: dict[str, Any]) -> None:
@@ -169,13 +169,13 @@ def _descriptors_of(cls: Any) -> dict[str, Any]:
     }
 
 
-def slots_of(value: Any) -> Iterator[Slots]:
+def parts_of_object(value: Any) -> Iterator[ObjectPart]:
     """The parts of an object that is neither a function, a class nor a module."""
     cls: Any = type(value)
     if issubclass(cls, dict):
-        yield _Entries(value)
+        yield _DictItems(value)
     elif issubclass(cls, _COLLECTIONS):
-        yield _Elements(value)
+        yield _CollectionItems(value)
     elif cls is CellType:
         yield _Fields(value, {"cell_contents": vars(cls)["cell_contents"]})
     if cls.__dictoffset__:
@@ -185,17 +185,17 @@ def slots_of(value: Any) -> Iterator[Slots]:
         yield _Fields(value, descriptors)
 
 
-def slots_of_class(cls: type) -> Slots:
+def part_of_class(cls: type) -> ObjectPart:
     return _ClassAttributes(cls)
 
 
-def named_globals(function: FunctionType) -> Iterator[Slots]:
+def named_globals(function: FunctionType) -> Iterator[ObjectPart]:
     """The globals that a function names, and what it may name in the user's modules among them."""
     codes = codes_within(function.__code__)
     names = list(dict.fromkeys(name for code in codes for name in code.co_names))
     namespaces = [function.__globals__]
     for namespace in namespaces:  # It grows.
-        yield _Names(namespace, names)
+        yield _NamedGlobals(namespace, names)
         for value in map(namespace.get, names):
             is_module = issubclass(type(value), ModuleType) and is_users(value.__name__)  # type: ignore[union-attr]
             if is_module and not any(vars(value) is known for known in namespaces):

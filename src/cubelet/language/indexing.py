@@ -13,7 +13,15 @@ from cubelet.language.arithmetic import apply, select
 from cubelet.language.context import current, emitter, index_type
 from cubelet.language.folding import fold
 from cubelet.language.operands import as_number
-from cubelet.language.scalar import Constant, Scalar, cast, describe, is_number, kind_of, whole
+from cubelet.language.scalar import (
+    Constant,
+    Scalar,
+    cast,
+    describe,
+    is_number,
+    kind_of,
+    require_whole,
+)
 
 
 def to_index(value: Any, role: str = "An index") -> Value:
@@ -25,7 +33,7 @@ def to_index(value: Any, role: str = "An index") -> Value:
             f"{role} must be an integer, but this is {describe(value)}."
             + ("\nConvert it with int(...)." if is_number(value) else "")
         )
-    index, value = index_type(), whole(value)
+    index, value = index_type(), require_whole(value)
     if not isinstance(value, Scalar) or isinstance(value, Constant):
         return const(index, min(max(int(value), index.min), index.max))
     if value.dtype.max > index.max:
@@ -35,7 +43,7 @@ def to_index(value: Any, role: str = "An index") -> Value:
     return cast(value, index).value  # type: ignore[no-any-return]
 
 
-def compute(op: Op, a: Value, b: Value) -> Value:
+def index_op(op: Op, a: Value, b: Value) -> Value:
     """`a op b`, with nothing emitted for constants, `* 1` or `+ 0`."""
     if isinstance(b, Const):
         folded = fold(op, [a, b]) if isinstance(a, Const) else None
@@ -46,11 +54,11 @@ def compute(op: Op, a: Value, b: Value) -> Value:
         if op is Op.MUL and b.value == 0:
             return b
     elif isinstance(a, Const) and op in (Op.ADD, Op.MUL):
-        return compute(op, b, a)
+        return index_op(op, b, a)
     return emitter().op(op, a, b)
 
 
-def number(value: int) -> Const:
+def index_const(value: int) -> Const:
     return const(index_type(), value)
 
 
@@ -58,7 +66,7 @@ def from_the_end(index: Any, extent: Value) -> Value:
     """An index on an axis of length `extent`, where a negative literal counts from the end."""
     value = to_position(index)
     is_from_end = isinstance(index, int) and index_type().min <= index < 0
-    return compute(Op.ADD, extent, value) if is_from_end else value
+    return index_op(Op.ADD, extent, value) if is_from_end else value
 
 
 def to_position(index: Any) -> Value:
@@ -72,7 +80,7 @@ def to_position(index: Any) -> Value:
         return position
     position = to_index(index)
     if not limits.min <= int(index) <= limits.max and abs(int(index)) < 1 << 128:
-        position = number(-1)
+        position = index_const(-1)
         wrapped[position] = int(index) + 1
     return position
 
@@ -97,7 +105,7 @@ def to_step(step: Any, of: str) -> Value:
     value = to_index(step, f"The step of a {of}")
     if isinstance(value, Const) and value.value == 0 and type(step) is not Scalar:
         raise KernelCompileError(f"The step of a {of} must not be zero.")
-    require(compute(Op.NE, value, number(0)), f"{of} step must not be zero")
+    require(index_op(Op.NE, value, index_const(0)), f"{of} step must not be zero")
     return value
 
 
@@ -109,11 +117,11 @@ def choose(condition: Value, a: Value, b: Value) -> Value:
 
 def range_length(start: Value, stop: Value, step: Value) -> Value:
     """`len(range(start, stop, step))`."""
-    rounded_up = compute(Op.SUB, stop, start)
+    rounded_up = index_op(Op.SUB, stop, start)
     if not (isinstance(step, Const) and step.value == 1):
-        rounded_down = compute(Op.FLOOR_DIV, compute(Op.SUB, start, stop), step)
-        rounded_up = compute(Op.SUB, number(0), rounded_down)
-    return compute(Op.MAX, rounded_up, number(0))
+        rounded_down = index_op(Op.FLOOR_DIV, index_op(Op.SUB, start, stop), step)
+        rounded_up = index_op(Op.SUB, index_const(0), rounded_down)
+    return index_op(Op.MAX, rounded_up, index_const(0))
 
 
 def wide_range_length(start: Value, stop: Value, step: Value) -> Value:
@@ -127,36 +135,36 @@ def wide_range_length(start: Value, stop: Value, step: Value) -> Value:
         return range_length(start, stop, step)
     signed = index_type()
     unsigned = integer_type(signed.bits, False)
-    backwards = compute(Op.LT, step, number(0))
+    backwards = index_op(Op.LT, step, index_const(0))
     low, high = choose(backwards, stop, start), choose(backwards, start, stop)
-    length = compute(Op.SUB, compute(Op.MAX, high, low), low)
+    length = index_op(Op.SUB, index_op(Op.MAX, high, low), low)
     if not (isinstance(step, Const) and abs(step.value) == 1):
         distance, size = (cast(Scalar(v), unsigned) for v in (length, step))
         size = select(Scalar(backwards), 0 - size, size)
         length = cast(select(distance == 0, 0, (distance - 1) // size + 1), signed).value
-    require(compute(Op.GE, length, number(0)), "the length of this range does not fit isize")
-    return compute(Op.MAX, length, number(0))
+    require(index_op(Op.GE, length, index_const(0)), "the length of this range does not fit isize")
+    return index_op(Op.MAX, length, index_const(0))
 
 
 def resolve_slice(part: slice, extent: Value) -> tuple[Value, Value, Value]:
     """The start, length and step of a slice of an axis, clamped as Python does."""
-    zero = number(0)
-    step = number(1) if part.step is None else to_step(part.step, "slice")
-    backwards = compute(Op.LT, step, zero)
+    zero = index_const(0)
+    step = index_const(1) if part.step is None else to_step(part.step, "slice")
+    backwards = index_op(Op.LT, step, zero)
     if part.start is None and part.stop is None and part.step is None:
         return zero, extent, step
-    lowest = choose(backwards, number(-1), zero)
-    highest = compute(Op.ADD, extent, lowest)
+    lowest = choose(backwards, index_const(-1), zero)
+    highest = index_op(Op.ADD, extent, lowest)
 
     def clamp(bound: Any, default: Value) -> Value:
         if bound is None:
             return default
         value = to_index(bound, "A slice's bound")
-        negative = compute(Op.LT, value, zero)
+        negative = index_op(Op.LT, value, zero)
         if isinstance(negative, Const) and not negative.value:
-            return compute(Op.MIN, value, highest)
-        wrapped = compute(Op.MAX, compute(Op.ADD, value, extent), lowest)
-        return choose(negative, wrapped, compute(Op.MIN, value, highest))
+            return index_op(Op.MIN, value, highest)
+        wrapped = index_op(Op.MAX, index_op(Op.ADD, value, extent), lowest)
+        return choose(negative, wrapped, index_op(Op.MIN, value, highest))
 
     start = clamp(part.start, choose(backwards, highest, lowest))
     stop = clamp(part.stop, choose(backwards, lowest, highest))

@@ -20,15 +20,15 @@ from cubelet.language.extents import (
     MOST_ELEMENTS,
     Extent,
     Shape,
-    arithmetic,
     as_value,
-    plain,
+    extent_op,
+    resolved,
     show_shape,
     small_shape,
 )
 from cubelet.language.indexing import from_the_end, resolve_slice
 from cubelet.language.scalar import Scalar, cast
-from cubelet.language.shaped import Shaped, Source, index_parts
+from cubelet.language.shaped import ElementSource, Shaped, index_parts
 from cubelet.language.small import new_array
 from cubelet.language.tables import check_index
 
@@ -36,14 +36,14 @@ from cubelet.language.tables import check_index
 class LongArray(Shaped):
     __slots__ = ("_dtype", "_source", "block", "is_viewed")
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ElementSource) -> None:
         self._dtype = dtype_of(source)
         self.block = emitter().block
         self.is_viewed = False
         """It is a view of another, or has one, which would not follow a change."""
         self.define(source)
 
-    def define(self, source: Source) -> None:
+    def define(self, source: ElementSource) -> None:
         """Stand for this expression from now on."""
         latest: list[Any] = [None, None, None]
 
@@ -64,16 +64,16 @@ class LongArray(Shaped):
     def dtype(self) -> DType:
         return self._dtype
 
-    def source(self) -> Source:
+    def source(self) -> ElementSource:
         return self._source
 
-    def viewed(self, source: Source) -> Any:
+    def viewed(self, source: ElementSource) -> Any:
         """A view of this array."""
         if source.shape:
             view = LongArray(source)
             view.is_viewed = self.is_viewed = True
             return view
-        return settled(source)
+        return array_from(source)
 
     def transposed(self, axes: Sequence[int]) -> Any:
         order = list(axes)
@@ -93,13 +93,13 @@ class LongArray(Shaped):
             if isinstance(part, slice):
                 first, length, step = resolve_slice(part, extent)
                 axes.append((first, step, len(shape)))
-                shape.append(plain(length))
+                shape.append(resolved(length))
             else:
                 position = from_the_end(part, extent)
                 check_index(Scalar(position), extent, "the array")
                 # A GPU goes on after a fault, and must then read nothing outside the views.
-                last = arithmetic(Op.SUB, extent, 1)
-                inside = arithmetic(Op.MAX, arithmetic(Op.MIN, position, last), 0)
+                last = extent_op(Op.SUB, extent, 1)
+                inside = extent_op(Op.MAX, extent_op(Op.MIN, position, last), 0)
                 axes.append((inside, 0, None))
 
         def place(index: Shape) -> Shape:
@@ -114,32 +114,32 @@ class LongArray(Shaped):
 
 
 def _step(first: Extent, step: Extent, k: Extent) -> Extent:
-    return arithmetic(Op.ADD, first, arithmetic(Op.MUL, step, k))
+    return extent_op(Op.ADD, first, extent_op(Op.MUL, step, k))
 
 
 def _has_counter(index: Shape) -> bool:
     return any(isinstance(k, Value) for k in index)
 
 
-def dtype_of(source: Source) -> DType:
+def dtype_of(source: ElementSource) -> DType:
     """The type of its elements. One is computed to find that, and thrown away."""
     with emitter().inside([]):
         return element_type([source.at(tuple(Value(index_type()) for _ in source.shape))])
 
 
-def consume(source: Source) -> None:
+def consume(source: ElementSource) -> None:
     """Note that the elements of `source` are about to be computed."""
-    for borrow in source.borrows:
-        current().aliasing.read(borrow.storage)
+    for pending_read in source.pending_reads:
+        current().aliasing.read(pending_read.storage)
 
 
-def elements_of(source: Source, shape: tuple[int, ...]) -> list[Any]:
+def elements_of(source: ElementSource, shape: tuple[int, ...]) -> list[Any]:
     """Compute them all, in C order."""
     consume(source)
     return list(map(source.at, np.ndindex(shape)))
 
 
-def settled(source: Source) -> Any:
+def array_from(source: ElementSource) -> Any:
     """A new array with these elements: in registers if they fit, and otherwise not yet computed."""
     shape = small_shape(source.shape)
     if shape is None:

@@ -11,8 +11,8 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Op, Space
 from cubelet.language.array import Array
 from cubelet.language.context import concrete, current, emitter
-from cubelet.language.elements import SCALARS, Layout, layout_of
-from cubelet.language.indexing import number
+from cubelet.language.elements import SCALARS, ElementLayout, layout_of
+from cubelet.language.indexing import index_const
 from cubelet.language.vector import VectorType
 
 
@@ -53,11 +53,11 @@ def refuse_under_forall(what: str) -> None:
         )
 
 
-def dense(buffer: Buffer, shape: Sequence[int], layout: Layout = SCALARS) -> Array:
+def dense(buffer: Buffer, shape: Sequence[int], layout: ElementLayout = SCALARS) -> Array:
     """The whole of `buffer`, in C order."""
     steps = [math.prod(shape[axis + 1 :]) * layout.width for axis in range(len(shape))]
-    extents = tuple(map(number, shape))
-    return Array(buffer, buffer.name, extents, tuple(map(number, steps)), layout)
+    extents = tuple(map(index_const, shape))
+    return Array(buffer, buffer.name, extents, tuple(map(index_const, steps)), layout)
 
 
 def named(array: Array, name: str) -> Array:

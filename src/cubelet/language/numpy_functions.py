@@ -31,18 +31,18 @@ from cubelet.language.elementwise import (
 from cubelet.language.extents import (
     MOST_ELEMENTS,
     Extent,
-    arithmetic,
     as_value,
     example,
+    extent_op,
     is_same_value,
     known_integer,
     pin,
-    plain,
+    resolved,
     show_shape,
     size_of,
 )
-from cubelet.language.indexing import compute, to_index
-from cubelet.language.long import LongArray, settled
+from cubelet.language.indexing import index_op, to_index
+from cubelet.language.long import LongArray, array_from
 from cubelet.language.scalar import Constant, cast, is_number
 from cubelet.language.shaped import Shaped
 from cubelet.language.small import SmallArray, new_array, too_large
@@ -101,7 +101,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
     wanted = concrete(dtype or (a.dtype if isinstance(a, Shaped) else element_type([a])))
     shape = a.lengths if isinstance(a, Shaped) else ()
     blank = source_of(cast(0, wanted))._replace(shape=shape)
-    return elementwise(lambda _, value: cast(value, wanted), [settled(blank), fill_value])
+    return elementwise(lambda _, value: cast(value, wanted), [array_from(blank), fill_value])
 
 
 def zeros_like(a: Any, dtype: Any = None) -> Any:
@@ -192,11 +192,11 @@ def diagonal(a: Any, offset: int = 0) -> Any:
     if not isinstance(a, Shaped) or a.ndim != 2:
         raise KernelCompileError("Only a matrix has a diagonal.")
     a = a[:, offset:] if offset >= 0 else a[-offset:]
-    length = arithmetic(Op.MIN, *a.lengths)
+    length = extent_op(Op.MIN, *a.lengths)
     if isinstance(a, LongArray):
         return a.viewed(a.source().rearranged((length,), lambda index: index * 2))
     a.prefer_dense()
-    return a.view([as_value(length)], [compute(Op.ADD, *a.steps)], a.start, a.bounds)
+    return a.view([as_value(length)], [index_op(Op.ADD, *a.steps)], a.start, a.bounds)
 
 
 def diag(v: Any, k: int = 0) -> Any:
@@ -278,22 +278,22 @@ def _reshaped_steps(shape: Any, steps: list[int], new: Any) -> Sequence[int] | N
 
 
 def _split_row(row: Array, wanted: Sequence[Any]) -> Array:
-    lengths: list[Extent] = [plain(to_index(n, "A length")) for n in wanted]
+    lengths: list[Extent] = [resolved(to_index(n, "A length")) for n in wanted]
     unknown = [k for k, n in enumerate(lengths) if isinstance(n, int) and n == -1]
     rest = size_of([n for k, n in enumerate(lengths) if k not in unknown[:1]])
     for k in unknown[:1]:
-        lengths[k] = arithmetic(Op.FLOOR_DIV, row.extents[0], rest)
+        lengths[k] = extent_op(Op.FLOOR_DIV, row.extents[0], rest)
     shapes = f"{show_shape(lengths)} and {show_shape(row.lengths)}"
     size = size_of(lengths)
     agree(size, row.extents[0], f"the new shape has another size: they are {shapes}")
     steps = [
-        arithmetic(Op.MUL, row.steps[0], size_of(lengths[k + 1 :])) for k in range(len(lengths))
+        extent_op(Op.MUL, row.steps[0], size_of(lengths[k + 1 :])) for k in range(len(lengths))
     ]
     extents, strides = list(map(as_value, lengths)), list(map(as_value, steps))
     if is_same_value(size, row.extents[0]):
         return row.view(extents, strides, row.start, row.bounds)
     # A GPU goes on after a fault, and must then stay inside the row.
-    fits = as_value(size), as_value(arithmetic(Op.ADD, row.extents[0], 1))
+    fits = as_value(size), as_value(extent_op(Op.ADD, row.extents[0], 1))
     return row.view(extents, strides, row.start, [*row.bounds, fits], [as_value(0)])
 
 

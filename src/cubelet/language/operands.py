@@ -139,7 +139,7 @@ def as_number(value: Any) -> Any:
     return value[()] if has_no_axes(value) else value
 
 
-def leader(args: Sequence[Any]) -> type[Operand] | None:
+def dispatch_class(args: Sequence[Any]) -> type[Operand] | None:
     """The class that carries out an operation on `args`, or `None` if they are all scalars."""
     found: type[Operand] | None = None
     for arg in args:
@@ -157,7 +157,7 @@ def leader(args: Sequence[Any]) -> type[Operand] | None:
 
 def by_component(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """`function` of scalars, spread over whatever parts `args` have."""
-    cls = leader(args)
+    cls = dispatch_class(args)
     if cls is None:
         return function(*args)
     return cls.spread(lambda *row: by_component(function, row), args)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op, Value
 from cubelet.language.context import current, emitter
-from cubelet.language.indexing import compute, number
+from cubelet.language.indexing import index_const, index_op
 from cubelet.language.scalar import Scalar
 
 
@@ -63,25 +63,29 @@ def _cube_dim() -> tuple[int, int, int]:
 def _unit_pos(axis: int) -> Value:
     dims = _cube_dim()
     if dims[axis] == 1:
-        return number(0)
-    above = compute(Op.FLOOR_DIV, emitter().op(Op.UNIT_POS), number(math.prod(dims[:axis])))
-    return above if math.prod(dims[axis + 1 :]) == 1 else compute(Op.MOD, above, number(dims[axis]))
+        return index_const(0)
+    above = index_op(Op.FLOOR_DIV, emitter().op(Op.UNIT_POS), index_const(math.prod(dims[:axis])))
+    return (
+        above
+        if math.prod(dims[axis + 1 :]) == 1
+        else index_op(Op.MOD, above, index_const(dims[axis]))
+    )
 
 
 def flat_position() -> Value:
     builder = emitter()
-    first = compute(Op.MUL, builder.op(Op.CUBE_POS), number(builder.program.units))
-    return compute(Op.ADD, first, builder.op(Op.UNIT_POS))
+    first = index_op(Op.MUL, builder.op(Op.CUBE_POS), index_const(builder.program.units))
+    return index_op(Op.ADD, first, builder.op(Op.UNIT_POS))
 
 
 def _absolute_pos(axis: int | None) -> Value:
     forall = current().forall
     if forall is not None:
-        return number(0) if axis else forall[0].value
+        return index_const(0) if axis else forall[0].value
     if axis is None:
         return flat_position()
     cube = emitter().op((Op.CUBE_POS_X, Op.CUBE_POS_Y, Op.CUBE_POS_Z)[axis])
-    return compute(Op.ADD, compute(Op.MUL, cube, number(_cube_dim()[axis])), _unit_pos(axis))
+    return index_op(Op.ADD, index_op(Op.MUL, cube, index_const(_cube_dim()[axis])), _unit_pos(axis))
 
 
 def _direct(op: Op) -> Any:

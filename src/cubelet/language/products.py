@@ -17,15 +17,15 @@ from cubelet.language.elementwise import (
     source_of,
 )
 from cubelet.language.extents import Shape, show_shape
-from cubelet.language.folds import fold
-from cubelet.language.long import dtype_of, settled
+from cubelet.language.folds import reduce_elements
+from cubelet.language.long import array_from, dtype_of
 from cubelet.language.promotion import accumulator
 from cubelet.language.scalar import cast
-from cubelet.language.shaped import Source, unaligned
+from cubelet.language.shaped import ElementSource, unaligned
 from cubelet.language.small import new_array
 
 
-def _contract(a: Source, b: Source, axis: int, shape: Shape, split: Any) -> Any:
+def _contract(a: ElementSource, b: ElementSource, axis: int, shape: Shape, split: Any) -> Any:
     """Sum over the last axis of `a` and one of `b`. `split` gives each one's other indices."""
     problem = (
         "the inner lengths of this product differ: "
@@ -43,9 +43,9 @@ def _contract(a: Source, b: Source, axis: int, shape: Shape, split: Any) -> Any:
             x, y = a.at(left + k), b.at(right[:axis] + k + right[axis:])
             return multiply(cast(x, wide), cast(y, wide)) if dtype.is_half else multiply(x, y)
 
-        return cast(fold(add, (inner,), product, cast(0, wide)), dtype)
+        return cast(reduce_elements(add, (inner,), product, cast(0, wide)), dtype)
 
-    return settled(Source(shape, at, unaligned(a.borrows + b.borrows)))
+    return array_from(ElementSource(shape, at, unaligned(a.pending_reads + b.pending_reads)))
 
 
 def matmul(a: Any, b: Any) -> Any:
@@ -53,7 +53,9 @@ def matmul(a: Any, b: Any) -> Any:
     if not (left.shape and right.shape):
         raise KernelCompileError("`@` takes arrays, and not a number.\nUse `*`.")
     rows, columns = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
-    stacks = broadcast([Source(side.shape[:-2], lambda index: index) for side in (left, right)])
+    stacks = broadcast(
+        [ElementSource(side.shape[:-2], lambda index: index) for side in (left, right)]
+    )
     count = len(stacks[0].shape)
 
     def split(index: Shape) -> tuple[Shape, Shape]:
@@ -65,9 +67,9 @@ def matmul(a: Any, b: Any) -> Any:
     )
 
 
-def _inner(left: Source, right: Source, axis: int) -> Any:
+def _inner(left: ElementSource, right: ElementSource, axis: int) -> Any:
     if not (left.shape and right.shape):
-        return settled(combined(operation(Op.MUL), [left, right]))
+        return array_from(combined(operation(Op.MUL), [left, right]))
     count = len(left.shape) - 1
     shape = left.shape[:-1] + right.shape[:axis] + right.shape[axis + 1 :]
     return _contract(left, right, axis, shape, lambda index: (index[:count], index[count:]))
@@ -83,7 +85,7 @@ def inner(a: Any, b: Any) -> Any:
     return _inner(left, right, len(right.shape) - 1)
 
 
-def _flat(value: Any) -> Source:
+def _flat(value: Any) -> ElementSource:
     source = source_of(value)
     if len(source.shape) == 1:
         return source
@@ -94,7 +96,7 @@ def _flat(value: Any) -> Source:
 def outer(a: Any, b: Any) -> Any:
     left, right = _flat(a), _flat(b)
     column = left.rearranged((*left.shape, 1), lambda index: index[:1])
-    return settled(combined(operation(Op.MUL), [column, right]))
+    return array_from(combined(operation(Op.MUL), [column, right]))
 
 
 def cross(a: Any, b: Any) -> Any:
@@ -104,7 +106,7 @@ def cross(a: Any, b: Any) -> Any:
         f"the shapes are {show_shape(left.shape)} and {show_shape(right.shape)}"
     )
 
-    def turned(source: Source, by: int) -> Source:
+    def turned(source: ElementSource, by: int) -> ElementSource:
         length = agree(3, source.shape[-1] if source.shape else 0, problem)
 
         def place(index: Shape) -> Shape:
@@ -116,4 +118,4 @@ def cross(a: Any, b: Any) -> Any:
         return source.rearranged((*source.shape[:-1], length), place)
 
     sides = [turned(left, 1), turned(right, 2), turned(left, 2), turned(right, 1)]
-    return settled(combined(lambda p, q, r, s: p * q - r * s, sides))
+    return array_from(combined(lambda p, q, r, s: p * q - r * s, sides))

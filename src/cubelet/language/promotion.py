@@ -50,7 +50,7 @@ def promote(a: Kind, b: Kind) -> Kind:
     return integer_type(max(signed.bits, 2 * unsigned.bits), True)
 
 
-def settle(kind: Kind, integers: Iterable[int] = ()) -> DType:
+def dtype_for(kind: Kind, integers: Iterable[int] = ()) -> DType:
     """The type of a value of this kind, given that it has to hold these literals."""
     if isinstance(kind, DType):
         return kind
@@ -70,7 +70,7 @@ def holding(kind: Kind, integers: list[int]) -> Kind:
         return kind
     if all(kind.min <= number <= kind.max for number in integers):
         return kind
-    return promote(kind, settle(int, integers))
+    return promote(kind, dtype_for(int, integers))
 
 
 def accumulator(dtype: DType) -> DType:

@@ -149,7 +149,7 @@ class Reach:
                         follow = not (is_shared and is_foreign(owner.__name__))
                         self._member(Read.ENTRY, namespace, name, follow)
             for owner in self._slotted:
-                for name in slots_of(type(owner)):
+                for name in slot_names(type(owner)):
                     if name in self._names or self._is_read_whole(owner, is_reflective):
                         self._member(Read.ATTRIBUTE, owner, name, True)
 
@@ -226,7 +226,7 @@ class Reach:
         elif isinstance(value, COLLECTIONS):
             is_large = len(value) > _LARGE and all(map(is_atom, contents_guard(value).value))
             self._container(value, is_large)
-        if slots_of(type(value)):
+        if slot_names(type(value)):
             self._slotted.append(value)
 
     def _container(self, value: Any, is_large: bool) -> None:
@@ -308,7 +308,7 @@ def namespaces_of(owner: Any) -> Iterator[tuple[dict[str, Any], Any]]:
             yield gc.get_referents(vars(cls))[0], cls
 
 
-def slots_of(cls: type) -> list[str]:
+def slot_names(cls: type) -> list[str]:
     return [
         name
         for base in cls.__mro__

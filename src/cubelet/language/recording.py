@@ -16,7 +16,7 @@ from cubelet.language.context import current, emitter
 from cubelet.language.scalar import Scalar, Weak, cast, typed
 
 
-class Recording:
+class RecordedCall:
     """Its methods are for kernel code. Make one with `begin`."""
 
     def __init__(self, inputs: list[Value], start: int) -> None:
@@ -28,7 +28,7 @@ class Recording:
         self._are_complex: list[bool] = []
         self._sites: dict[int, Site] = {}
 
-    def end(self, result: Any) -> Recording:
+    def end(self, result: Any) -> RecordedCall:
         """Keep what has been emitted since `begin`, which gave a scalar or a tuple of them."""
         builder, copier = emitter(), Copier()
         self._is_tuple = isinstance(result, tuple)
@@ -73,10 +73,10 @@ def on_its_own(number: Any) -> Any:
     return Weak(number.stored) if type(number) is Weak else number
 
 
-def begin(scalars: tuple[Scalar, ...]) -> Recording:
+def begin(scalars: tuple[Scalar, ...]) -> RecordedCall:
     """Start to record a call that reads no run-time values but these."""
     current().keeps_marks = False  # Nothing differentiates a replay, and marks cannot be copied.
-    return Recording([scalar.stored for scalar in _scalars(scalars)], len(emitter().block))
+    return RecordedCall([scalar.stored for scalar in _scalars(scalars)], len(emitter().block))
 
 
 def _scalars(numbers: Sequence[Any]) -> list[Any]:

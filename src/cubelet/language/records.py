@@ -11,10 +11,10 @@ from cubelet.ir import Op
 from cubelet.language.array import Array
 from cubelet.language.elementwise import assign
 from cubelet.language.extents import Shape
-from cubelet.language.long import settled
+from cubelet.language.long import array_from
 from cubelet.language.operands import Compound
 from cubelet.language.scalar import describe
-from cubelet.language.shaped import Shaped, Source, index_parts
+from cubelet.language.shaped import ElementSource, Shaped, index_parts
 
 
 class Records(Shaped, Compound):
@@ -46,7 +46,7 @@ class Records(Shaped, Compound):
     def shape(self) -> tuple[Any, ...]:
         return self._first.shape[: self.rank]
 
-    def source(self) -> Source:
+    def source(self) -> ElementSource:
         raise KernelCompileError(
             f"{self.name} holds records, which have no arithmetic.\n"
             f"Take one of its fields: {', '.join(self.fields)}."
@@ -130,7 +130,7 @@ def store(target: Shaped, value: Any) -> None:
             f"{target.name} has {count} fields, but is given {describe(value)}."
         )
     if isinstance(value, tuple):  # Its items may be views of the fields that are about to change.
-        values = [settled(item.source()) if isinstance(item, Array) else item for item in values]
+        values = [array_from(item.source()) if isinstance(item, Array) else item for item in values]
     for field, item in zip(target.fields.values(), values, strict=True):
         store(field, item)
     return None

@@ -11,14 +11,14 @@ from cubelet.dtypes import DType, as_dtype, bool_, f64, i64, u64
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Op, Site, Value, const
 from cubelet.language.context import active, concrete, current, emitter, index_type
-from cubelet.language.operands import PYTHON_COMPLEX, Operand, forward, leader
+from cubelet.language.operands import PYTHON_COMPLEX, Operand, dispatch_class, forward
 from cubelet.language.promotion import (
     Kind,
     WeakFloat,
+    dtype_for,
     holding,
     is_settled,
     promote,
-    settle,
     show,
 )
 
@@ -46,12 +46,12 @@ class Numeric(Operand):
 class Scalar(Numeric):
     """A number that is known only at run time."""
 
-    __slots__ = ("probe", "value")
+    __slots__ = ("trial", "value")
     attributes = ("dtype", "astype", "real", "imag", "conjugate")
 
-    def __init__(self, value: Value, probe: object | None = None) -> None:
+    def __init__(self, value: Value, trial: object | None = None) -> None:
         self.value = value
-        self.probe = probe
+        self.trial = trial
         """Set on what started as a literal, while a loop is tried out to find its variables'
         types. For as long as that trial lasts, it promotes as a literal does."""
 
@@ -109,7 +109,7 @@ class Constant(Scalar):
         return self.value.value
 
 
-class Rounded(Scalar):
+class RoundedInteger(Scalar):
     """The integer that `math.floor` or `round` gives. As a float it is `real`, at any size."""
 
     __slots__ = ("real",)
@@ -128,7 +128,7 @@ class Weak(Scalar):
     __slots__ = ("_rounded", "_stored")
 
     def __init__(self, stored: Value, rounded: Value | None = None) -> None:
-        self._stored, self._rounded, self.probe = stored, rounded, None
+        self._stored, self._rounded, self.trial = stored, rounded, None
 
     @property
     def stored(self) -> Value:
@@ -143,7 +143,7 @@ class Weak(Scalar):
         return self._rounded or emitter().cast(self._stored, self.dtype)
 
 
-class Exact(Scalar):
+class ExactInteger(Scalar):
     """An integer that meets Python's floats in 64 bits: an `int` argument, or 64-bit data."""
 
     __slots__ = ("is_data",)
@@ -153,7 +153,7 @@ class Exact(Scalar):
         self.is_data = is_data
 
 
-class Power(Scalar):
+class IntegerPower(Scalar):
     """An integer to a run-time power, or arithmetic on one. Unless `is_whole`, it is `real`."""
 
     __slots__ = ("is_negated", "is_whole", "real", "truncates")
@@ -219,18 +219,22 @@ def describe(value: Any) -> str:
 
 def as_element(value: Value) -> Scalar:
     """What was loaded from an array, or passed as a NumPy scalar."""
-    return Exact(value, True) if value.type is i64 or value.type is u64 else Scalar(value)
+    return ExactInteger(value, True) if value.type is i64 or value.type is u64 else Scalar(value)
 
 
 def _is_pythons(value: Any) -> bool:
     """Whether it has no type that would decide the width of a float."""
-    if isinstance(value, Rounded):
+    if isinstance(value, RoundedInteger):
         return type(value.real) is Weak
-    return type(value) is Exact or not isinstance(kind_of(value), DType) or type(value) is bool
+    return (
+        type(value) is ExactInteger or not isinstance(kind_of(value), DType) or type(value) is bool
+    )
 
 
 def are_weak(values: Sequence[Any]) -> bool:
-    is_at_run_time = any(isinstance(value, (Weak, Exact, Rounded)) for value in values)
+    is_at_run_time = any(
+        isinstance(value, (Weak, ExactInteger, RoundedInteger)) for value in values
+    )
     return is_at_run_time and current().has_weak_floats and all(map(_is_pythons, values))
 
 
@@ -238,7 +242,7 @@ def kind_of(value: Any) -> Kind:
     if isinstance(value, Scalar):
         if type(value) is Weak:
             return WeakFloat
-        if value.probe is not None and value.probe is current().probe:
+        if value.trial is not None and value.trial is current().trial:
             return float if value.value.type.is_float else int
         return value.value.type
     if not is_number(value):
@@ -264,37 +268,37 @@ def literal_integers(values: Sequence[Any]) -> list[int]:
 
 
 def common_type(values: Sequence[Any]) -> tuple[DType, object | None]:
-    """The type that holds each of `values`, and the probe that it is provisional under."""
+    """The type that holds each of `values`, and the trial in which it is provisional, if any."""
     kind, integers = common_kind(values), literal_integers(values)
-    return settle(holding(kind, integers), integers), probe_of(kind, values)
+    return dtype_for(holding(kind, integers), integers), provisional_trial(kind, values)
 
 
 def joined(values: Sequence[Any]) -> tuple[DType, Callable[[Value], Scalar]]:
     """The type to choose among `values` in, and what makes a scalar of the choice."""
     if common_kind(values) is WeakFloat:
         return f64, Weak
-    dtype, probe = common_type(values)
-    if probe is None and stays_exact(dtype, values):
-        return dtype, lambda value: Exact(value, has_data(values))
-    return dtype, lambda value: Scalar(value, probe)
+    dtype, trial = common_type(values)
+    if trial is None and stays_exact(dtype, values):
+        return dtype, lambda value: ExactInteger(value, has_data(values))
+    return dtype, lambda value: Scalar(value, trial)
 
 
 def stays_exact(dtype: DType, values: Sequence[Any]) -> bool:
-    """Whether a result of this type, made from `values`, is `Exact`."""
+    """Whether a result of this type, made from `values`, is `ExactInteger`."""
     return dtype.is_integer and (has_data(values) or are_weak(values))
 
 
 def has_data(values: Sequence[Any]) -> bool:
-    return any(type(value) is Exact and value.is_data for value in values)
+    return any(type(value) is ExactInteger and value.is_data for value in values)
 
 
-def probe_of(kind: Kind, values: Sequence[Any]) -> object | None:
+def provisional_trial(kind: Kind, values: Sequence[Any]) -> object | None:
     expansion = active()
-    if expansion is None or expansion.probe is None or is_settled(kind):
+    if expansion is None or expansion.trial is None or is_settled(kind):
         return None
     scalars = [value for value in values if isinstance(value, Scalar)]
-    provisional = not scalars or any(scalar.probe is expansion.probe for scalar in scalars)
-    return expansion.probe if provisional else None
+    provisional = not scalars or any(scalar.trial is expansion.trial for scalar in scalars)
+    return expansion.trial if provisional else None
 
 
 def typed(value: Any) -> Any:
@@ -309,22 +313,22 @@ def typed(value: Any) -> Any:
 def cast(value: Any, dtype: DType) -> Any:
     """A number, or each part of a vector or an array, converted to `dtype`."""
     if dtype.is_complex or not isinstance(value, (Scalar, int, float)):
-        cls = leader([value, 0j] if dtype.is_complex else [value])
+        cls = dispatch_class([value, 0j] if dtype.is_complex else [value])
         if cls is not None:
             return cls.convert(value, dtype)
     if isinstance(value, Scalar):
         if type(value) is Weak:
             is_narrow = dtype.is_float and dtype is not f64
             return cast(Scalar(value.value if is_narrow else value.stored), dtype)
-        if type(value) is Power:
+        if type(value) is IntegerPower:
             plain = cast(Scalar(value.value), dtype)
             if value.truncates and dtype.is_integer:
                 return plain
             choices = plain.value, cast(value.real, dtype).value
             return Scalar(emitter().op(Op.SELECT, value.is_whole.value, *choices))
         if value.value.type is dtype:
-            return value if value.probe is None else Scalar(value.value)
-        if isinstance(value, Rounded) and dtype.is_float:
+            return value if value.trial is None else Scalar(value.value)
+        if isinstance(value, RoundedInteger) and dtype.is_float:
             return cast(value.real, dtype)
         if not isinstance(value, Constant):
             return Scalar(emitter().op(Op.CAST, value.value, to=dtype))
@@ -335,7 +339,7 @@ def cast(value: Any, dtype: DType) -> Any:
     return Constant(const(dtype, value))
 
 
-def adopt(value: Any, dtype: DType) -> Any:
+def checked_cast(value: Any, dtype: DType) -> Any:
     """As `cast`, but an integer literal has to fit."""
     if isinstance(value, int) and dtype.is_integer and not dtype.min <= value <= dtype.max:
         raise KernelCompileError(
@@ -352,9 +356,9 @@ def as_float(value: Any) -> Any:
     return cast(value, promote(value.dtype.part, current().working_float))  # type: ignore[arg-type]
 
 
-def whole(value: Any) -> Any:
+def require_whole(value: Any) -> Any:
     """`value`, where an integer is needed. A power that is a fraction is an error at run time."""
-    if type(value) is not Power:
+    if type(value) is not IntegerPower:
         return value
     builder = emitter()
     message = (
@@ -366,7 +370,7 @@ def whole(value: Any) -> Any:
     return Scalar(value.value)
 
 
-def carried(value: Any, dtype: DType) -> Value:
+def jump_argument(value: Any, dtype: DType) -> Value:
     """`value` as the argument of a jump."""
-    scalar: Scalar = cast(whole(value) if dtype.is_integer else value, dtype)
+    scalar: Scalar = cast(require_whole(value) if dtype.is_integer else value, dtype)
     return scalar.value

@@ -1,7 +1,7 @@
 """What the three kinds of array have in common, and how an index is read.
 
 `Array` is a view of memory, `SmallArray` lives in registers, and `LongArray` is an expression that
-is computed where it is used. Each gives a `Source`, and every operation is written on those.
+is computed where it is used. Each gives an `ElementSource`, on which every operation is written.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
-from cubelet.language.aliasing import Storage
+from cubelet.language.aliasing import ArrayStorage
 from cubelet.language.context import concrete
-from cubelet.language.extents import Shape, exposed, size_of
+from cubelet.language.extents import Shape, kernel_integer, size_of
 from cubelet.language.operands import Operand, as_number
 from cubelet.language.scalar import cast
 
@@ -21,30 +21,32 @@ if TYPE_CHECKING:
     from cubelet.language.array import Array
 
 
-class Borrow(NamedTuple):
+class PendingRead(NamedTuple):
     """A view of memory that an expression has yet to read."""
 
     view: Array
-    storage: Storage
+    storage: ArrayStorage
     is_aligned: bool = True
     """Each element of the expression reads only the view's element at the same index."""
 
 
-class Source(NamedTuple):
+class ElementSource(NamedTuple):
     """An operand, element by element."""
 
     shape: Shape
     at: Callable[[Shape], Any]
     """Emits the element at an index that is within the shape."""
-    borrows: tuple[Borrow, ...] = ()
+    pending_reads: tuple[PendingRead, ...] = ()
 
-    def rearranged(self, shape: Shape, place: Callable[[Shape], Shape]) -> Source:
+    def rearranged(self, shape: Shape, place: Callable[[Shape], Shape]) -> ElementSource:
         """A source of another shape, whose element at each index is this one's at `place`."""
-        return Source(shape, lambda index: self.at(place(index)), unaligned(self.borrows))
+        return ElementSource(
+            shape, lambda index: self.at(place(index)), unaligned(self.pending_reads)
+        )
 
 
-def unaligned(borrows: Sequence[Borrow]) -> tuple[Borrow, ...]:
-    return tuple(borrow._replace(is_aligned=False) for borrow in borrows)
+def unaligned(pending_reads: Sequence[PendingRead]) -> tuple[PendingRead, ...]:
+    return tuple(pending_read._replace(is_aligned=False) for pending_read in pending_reads)
 
 
 class Shaped(Operand):
@@ -69,7 +71,7 @@ class Shaped(Operand):
     def lengths(self) -> Shape:
         raise NotImplementedError
 
-    def source(self) -> Source:
+    def source(self) -> ElementSource:
         """Its elements as they are now."""
         raise NotImplementedError
 
@@ -100,11 +102,11 @@ class Shaped(Operand):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(exposed, self.lengths))
+        return tuple(map(kernel_integer, self.lengths))
 
     @property
     def size(self) -> Any:
-        return exposed(size_of(self.lengths))
+        return kernel_integer(size_of(self.lengths))
 
     @property
     def T(self) -> Shaped:

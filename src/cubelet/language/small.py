@@ -27,8 +27,8 @@ from cubelet.language.extents import (
     small_shape,
 )
 from cubelet.language.operands import Compound
-from cubelet.language.scalar import Constant, Scalar, adopt, cast, is_number, is_untyped
-from cubelet.language.shaped import Shaped, Source, index_parts
+from cubelet.language.scalar import Constant, Scalar, cast, checked_cast, is_number, is_untyped
+from cubelet.language.shaped import ElementSource, Shaped, index_parts
 from cubelet.language.tables import check_index, checked_index
 
 Places = np.ndarray[Any, Any]
@@ -61,7 +61,7 @@ class Cells(list[Any]):
         expansion.aliasing.write(self.storage)
 
 
-class Choice(NamedTuple):
+class CandidateView(NamedTuple):
     """One of the views that run-time indices may have picked. The last is taken if no other is."""
 
     condition: Scalar | None
@@ -73,7 +73,7 @@ class SmallArray(Shaped, Compound):
     is_mutable = True
 
     def __init__(
-        self, cells: Cells, choices: Sequence[Choice], which_part: int | None = None
+        self, cells: Cells, choices: Sequence[CandidateView], which_part: int | None = None
     ) -> None:
         self.cells = cells
         self.choices = tuple(choices)
@@ -108,7 +108,7 @@ class SmallArray(Shaped, Compound):
 
     def assign(self, elements: Sequence[Any]) -> None:
         """Set all the elements, given in C order."""
-        cells, values = self.cells, [adopt(element, self.dtype) for element in elements]
+        cells, values = self.cells, [checked_cast(element, self.dtype) for element in elements]
         cells.will_change()
         for condition, places in self.choices:
             for place, value in zip(places.ravel().tolist(), values, strict=True):
@@ -118,7 +118,7 @@ class SmallArray(Shaped, Compound):
                     value = make_complex(*parts)
                 cells[place] = value if condition is None else select(condition, value, old)
 
-    def source(self) -> Source:
+    def source(self) -> ElementSource:
         shape, elements = self.lengths, self.elements()
 
         def at(index: Shape) -> Any:
@@ -129,11 +129,13 @@ class SmallArray(Shaped, Compound):
                 chosen = rows[k] if isinstance(k, int) else _pick(Scalar(k), rows)
             return chosen[0] if chosen else cast(0, self.dtype)
 
-        return Source(shape, at)
+        return ElementSource(shape, at)
 
     def viewed(self, rearrange: Callable[[Places], Any]) -> SmallArray:
         """The view that NumPy would give, if this were an array of its places."""
-        choices = [Choice(c.condition, np.asarray(rearrange(c.places))) for c in self.choices]
+        choices = [
+            CandidateView(c.condition, np.asarray(rearrange(c.places))) for c in self.choices
+        ]
         return SmallArray(self.cells, choices, self.which_part)
 
     def transposed(self, axes: Sequence[int]) -> SmallArray:
@@ -171,7 +173,7 @@ class SmallArray(Shaped, Compound):
             is_here = position == k
             for condition, places in taken(k).choices:
                 both = is_here if condition is None else apply(Op.AND, condition, is_here)
-                choices.append(Choice(both, places))
+                choices.append(CandidateView(both, places))
         return SmallArray(self.cells, choices, self.which_part)
 
     def __getitem__(self, index: Any) -> Any:
@@ -242,7 +244,7 @@ def new_array(shape: Sequence[int], elements: Sequence[Any], dtype: DType | None
         if not (is_number(element) or is_complex(element)):
             raise KernelCompileError("An array in a kernel holds numbers.\nUse a tuple or a list.")
     dtype = dtype or element_type(elements or [0.0])
-    values = [adopt(element, dtype) for element in elements]
+    values = [checked_cast(element, dtype) for element in elements]
     return _dense(Cells(values, dtype), shape) if shape else values[0]
 
 
@@ -254,7 +256,7 @@ def too_large(shape: Sequence[int]) -> KernelCompileError:
 
 
 def _dense(cells: Cells, shape: Sequence[int]) -> SmallArray:
-    return SmallArray(cells, [Choice(None, np.arange(len(cells)).reshape(shape))])
+    return SmallArray(cells, [CandidateView(None, np.arange(len(cells)).reshape(shape))])
 
 
 def _pick(position: Scalar, rows: Sequence[list[Any]]) -> list[Any]:

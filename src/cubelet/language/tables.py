@@ -12,7 +12,7 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Buffer, Op, Space, Value
 from cubelet.language.context import current, emitter
 from cubelet.language.guards import same
-from cubelet.language.indexing import number, report_true_indices, to_position
+from cubelet.language.indexing import index_const, report_true_indices, to_position
 from cubelet.language.scalar import Constant, Scalar, cast
 
 MAX_TABLE = 4096
@@ -57,9 +57,9 @@ def _shared_buffer(dtype: DType, data: tuple[Any, ...]) -> Buffer:
 def check_index(index: Scalar, length: int | Value, name: str) -> Scalar:
     """`index` in the index type, checked at run time against a length that is not in memory."""
     value = to_position(index)
-    bounds = [(value, number(length) if isinstance(length, int) else length)]
+    bounds = [(value, index_const(length) if isinstance(length, int) else length)]
     # A check names a buffer, though it touches none.
-    emitter().access(Op.CHECK, constant_buffer(u32, [0]), number(0), bounds, name=name)
+    emitter().access(Op.CHECK, constant_buffer(u32, [0]), index_const(0), bounds, name=name)
     report_true_indices(bounds)
     return Scalar(value)
 

@@ -17,7 +17,7 @@ from cubelet.language.arithmetic import apply
 from cubelet.language.array import Array
 from cubelet.language.context import current, emitter
 from cubelet.language.elements import Packed
-from cubelet.language.indexing import compute, number, require
+from cubelet.language.indexing import index_const, index_op, require
 from cubelet.language.scalar import Numeric, Scalar, as_element, cast
 
 _ATOMIC = {Op.ADD: Op.ATOMIC_ADD, Op.SUB: Op.ATOMIC_SUB}
@@ -56,7 +56,7 @@ def _emit(element: Array, load: Access, op: Op, old: Numeric, operand: Any) -> N
             parts = ()
             require(const(bool_, False), _PACKED.format(element.name))
         for k, part in enumerate(parts):
-            offset = compute(Op.ADD, load.offset, number(k))
+            offset = index_op(Op.ADD, load.offset, index_const(k))
             access = replace(load, args=[offset, *load.reported], location=builder.location)
             if dtype.is_float or (dtype.is_integer and result.dtype.is_integer):
                 args = [*access.args, cast(part, dtype).value]

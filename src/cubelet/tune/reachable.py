@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.language.holders import Slots, named_globals, slots_of, slots_of_class
+from cubelet.language.holders import ObjectPart, named_globals, part_of_class, parts_of_object
 from cubelet.language.libraries import is_foreign, is_users, package_of
 from cubelet.runtime.arguments import pytorch
 
@@ -44,7 +44,7 @@ class Found(NamedTuple):
     """How a message names it."""
     outside: bool
     """No argument holds it: it is reached through a global, a closure or a class."""
-    slots: tuple[Slots, ...] = ()
+    slots: tuple[ObjectPart, ...] = ()
 
 
 class Walk:
@@ -92,15 +92,15 @@ class Walk:
                         pending.append((held, step[1:] if is_code else (path + step)[-200:]))
             pending += ((other, path) for other in others)
 
-    def _open_code(self, code: Any) -> tuple[list[Slots], list[Any]]:
+    def _open_code(self, code: Any) -> tuple[list[ObjectPart], list[Any]]:
         if isinstance(code, type):
             is_own = self._is_own(code.__module__)
-            return ([slots_of_class(code)], list(code.__bases__)) if is_own else ([], [])
+            return ([part_of_class(code)], list(code.__bases__)) if is_own else ([], [])
         held = [*(code.__closure__ or ()), code.__defaults__, code.__kwdefaults__]
         is_own = self._is_own(code.__globals__.get("__name__"))
-        return [*slots_of(code.__dict__), *(named_globals(code) if is_own else ())], held
+        return [*parts_of_object(code.__dict__), *(named_globals(code) if is_own else ())], held
 
-    def _open(self, value: Any) -> tuple[list[Slots], list[Any]]:
+    def _open(self, value: Any) -> tuple[list[ObjectPart], list[Any]]:
         cls = type(value)
         package = package_of(cls.__module__)
         if package == "cubelet":
@@ -119,7 +119,7 @@ class Walk:
         is_standard = package in sys.stdlib_module_names and is_foreign(package)
         if is_standard and package not in _DATA_MODULES:
             return [], _arrays_near(value)
-        slots = list(slots_of(value))
+        slots = list(parts_of_object(value))
         if not is_standard and not self._is_own(package) and _is_live(slots):
             return [], _arrays_near(value)
         if issubclass(cls, np.ndarray) and value.dtype.hasobject:
@@ -155,7 +155,7 @@ def _arrays_near(holder: Any) -> list[Any]:
     return found
 
 
-def _is_live(slots: list[Slots]) -> bool:
+def _is_live(slots: list[ObjectPart]) -> bool:
     """An object with a lock, a thread or a connection, such as a client, cannot be wound back."""
     return any(
         package_of(type(held).__module__) in _LIVE_MODULES or issubclass(type(held), io.IOBase)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.language.holders import Contents, Slots
+from cubelet.language.holders import Contents, ObjectPart
 from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.array import Vectorized
 from cubelet.runtime.arguments.interop import ResidentArray, locate
@@ -154,7 +154,7 @@ class SavedSlots(Saved):
     Outside the arguments only arrays and floats are put back: the rest may be a log or a counter.
     """
 
-    def __init__(self, found: Found, slots: Slots) -> None:
+    def __init__(self, found: Found, slots: ObjectPart) -> None:
         super().__init__(found)
         self.slots = slots
         self._only = None

@@ -25,7 +25,7 @@ from cubelet.ir import (
     Statement,
     Value,
 )
-from cubelet.ir.marks import Refusal, Rule
+from cubelet.ir.marks import CustomGradient, Refusal
 
 Carrier = Value | Buffer
 _STOP = "Pass the value through cb.stop_gradient if it is meant to be a constant"
@@ -79,7 +79,7 @@ class Activity:
             case Product(buffers=(left, right, out)):
                 yield from ((operand, out) for operand in (left, right) if out.type.is_float)
             case Inst(op=Op.MARK):
-                if isinstance(rule := self._program.marks[s.site], Rule):
+                if isinstance(rule := self._program.marks[s.site], CustomGradient):
                     arguments = [s.args[place] for place in rule.gradients]
                     yield from ((arg, result) for arg in arguments for result in s.results)
             case Inst(results=[result]) if result.type.is_float and s.op not in STEPS:
@@ -115,7 +115,7 @@ class Activity:
         mark = self._program.marks[s.site] if s.op is Op.MARK else None
         if isinstance(mark, Refusal):
             return mark.reason
-        if isinstance(mark, Rule) and not varied.isdisjoint(s.args[: len(s.results)]):
+        if isinstance(mark, CustomGradient) and not varied.isdisjoint(s.args[: len(s.results)]):
             return (
                 f"`{mark.name}` has its own rule, which gives cotangents to its numbers alone, but "
                 "it also gets a value that carries a gradient from an array or a closure.\nRead "

@@ -38,7 +38,7 @@ from cubelet.ir import (
     Value,
     buffers_of,
 )
-from cubelet.ir.marks import Rule
+from cubelet.ir.marks import CustomGradient
 from cubelet.ir.rewrite import copy_program
 from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.fastmath import relax
@@ -194,7 +194,7 @@ def _empty_adjoint(program: Program) -> Program:
     adjoint = replace(program, name=f"{program.name} (adjoint)", root=Scope(), marks=[])
     adjoint.sites, adjoint.buffers = program.sites[:], program.buffers[:]
     adjoint.shared, adjoint.separate = False, {}
-    if not any(isinstance(mark, Rule) for mark in program.marks):
+    if not any(isinstance(mark, CustomGradient) for mark in program.marks):
         adjoint.mode = ExecutionMode.UNCHECKED  # It reaches only what the kernel has reached.
     return adjoint
 

@@ -40,7 +40,7 @@ from cubelet.ir import (
     results_of,
     walk,
 )
-from cubelet.ir.marks import Rule, gradient_type
+from cubelet.ir.marks import CustomGradient, gradient_type
 from cubelet.ir.rewrite import Copier
 from cubelet.passes.loads import BARRIERS
 from cubelet.passes.plane_use import first_use_of_plane
@@ -147,7 +147,7 @@ class Reverser:
 
     def _by_rule(self, mark: Inst, given: list[Value | None]) -> list[tuple[Value, Value | None]]:
         b, rule = self._b, self._program.marks[mark.site]
-        assert isinstance(rule, Rule)
+        assert isinstance(rule, CustomGradient)
         for s in walk(rule.body):
             if not isinstance(s, Access) or s.op is Op.CHECK or s.buffer in rule.buffers:
                 continue

@@ -22,7 +22,7 @@ from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.algorithms.ufuncs.schedule import float_type_of, results_of
 from cubelet.dtypes import DType, integer_type
 from cubelet.frontend import func
-from cubelet.language.recording import Recording, begin, on_its_own
+from cubelet.language.recording import RecordedCall, begin, on_its_own
 from cubelet.runtime import TargetProperties
 
 
@@ -30,14 +30,14 @@ from cubelet.runtime import TargetProperties
 class Frozen:
     """Kernel code that does what a function did when it was recorded."""
 
-    recording: Recording
+    recording: RecordedCall
 
     @func
     def __call__(self, *arguments: Any) -> Any:
         return self.recording.replay(arguments)
 
 
-def _record(subject: Any, scalars: Any) -> tuple[Recording]:
+def _record(subject: Any, scalars: Any) -> tuple[RecordedCall]:
     step, operand = subject
     scalars = tuple([on_its_own(scalar) for scalar in scalars])
     recording = begin(scalars)

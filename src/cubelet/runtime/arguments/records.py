@@ -12,7 +12,7 @@ from cubelet.dtypes import DType, as_dtype
 from cubelet.ir import Const, Op, Value
 from cubelet.language.array import Array
 from cubelet.language.elements import field_layout
-from cubelet.language.indexing import compute, number
+from cubelet.language.indexing import index_const, index_op
 from cubelet.language.records import Records
 from cubelet.runtime.arguments.launch_arg import KernelBuilder, KernelLauncher
 from cubelet.runtime.memory.views import BufferView, first_byte
@@ -95,13 +95,16 @@ def expand_records(
             return Records(name, field.dtype, len(shape) + len(field.shape), views)
         stored, layout = field_layout(field.dtype, next(remaining))
         buffer = builder.buffer(stored)
-        scale = number(dtype.itemsize // stored.itemsize)
-        extents = (*shape, *map(number, field.shape))
-        steps = [compute(Op.MUL, stride, scale) for stride in strides]
-        steps += [number(stride // stored.itemsize) for stride in field.strides]
+        scale = index_const(dtype.itemsize // stored.itemsize)
+        extents = (*shape, *map(index_const, field.shape))
+        steps = [index_op(Op.MUL, stride, scale) for stride in strides]
+        steps += [index_const(stride // stored.itemsize) for stride in field.strides]
         buffer.name = name
         if all(isinstance(step, Const) for step in steps):
-            buffer.axes = (*zip(extents, steps, strict=True), (number(layout.width), number(1)))
+            buffer.axes = (
+                *zip(extents, steps, strict=True),
+                (index_const(layout.width), index_const(1)),
+            )
         return Array(buffer, name, extents, tuple(steps), layout)
 
     return build(_whole(dtype), builder.name)

@@ -11,9 +11,9 @@ from typing import Any
 
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.function import Function
-from cubelet.frontend.values import Dynamic
+from cubelet.frontend.values import StandIn
 from cubelet.ir import WRITES, Access, Block, Const, Loop, Value, results_of, walk
-from cubelet.ir.marks import Rule, gradient_type
+from cubelet.ir.marks import CustomGradient, gradient_type
 from cubelet.language.context import current, emitter
 from cubelet.language.gradients import (
     each_leaf,
@@ -52,7 +52,7 @@ def call_with_rule(helper: Function, variables: dict[str, Any], run: Callable[[]
             "writes to an array.\nReturn the value, and store it outside the helper."
         )
         refuse_gradients(floats, reason)
-    if any(isinstance(leaf, (LongArray, Dynamic)) for leaf in _leaves(result)):
+    if any(isinstance(leaf, (LongArray, StandIn)) for leaf in _leaves(result)):
         reason = (
             f"`{helper.name}` has its own rule, but returns a long array or a function, which is "
             "computed only where it is used.\nCall it on one element at a time."
@@ -64,7 +64,7 @@ def call_with_rule(helper: Function, variables: dict[str, Any], run: Callable[[]
     rule = (
         _expand(helper, args, result, results)
         if floats
-        else Rule(helper.name, [], results, [], {}, [])
+        else CustomGradient(helper.name, [], results, [], {}, [])
     )
     marked = iter(b.mark(rule, rule.inputs, len(results)))
     return each_leaf(
@@ -72,7 +72,9 @@ def call_with_rule(helper: Function, variables: dict[str, Any], run: Callable[[]
     )
 
 
-def _expand(helper: Function, args: tuple[Any, ...], result: Any, results: list[Value]) -> Rule:
+def _expand(
+    helper: Function, args: tuple[Any, ...], result: Any, results: list[Value]
+) -> CustomGradient:
     b, expansion = emitter(), current()
     assert expansion.call is not None
     cotangents = [Value(gradient_type(value.type)) for value in results]
@@ -106,7 +108,9 @@ def _expand(helper: Function, args: tuple[Any, ...], result: Any, results: list[
         v for v in used if not (isinstance(v, Const) or v in inner or v in inputs)
     )
     gradients = {place: g for place, (_, g) in enumerate(pairs, len(results))}
-    return Rule(helper.name, body, inputs, cotangents, gradients, b.program.buffers[declared:])
+    return CustomGradient(
+        helper.name, body, inputs, cotangents, gradients, b.program.buffers[declared:]
+    )
 
 
 def _paired(name: str, argument: Any, cotangent: Any) -> Iterator[tuple[Value, Value]]:
