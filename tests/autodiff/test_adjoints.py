@@ -9,6 +9,9 @@ from cubelet.ir import Form, Op
 from cubelet.ir.ops import FLOAT
 from tests.autodiff.launching import check, float_for, pull_back
 
+on_sim = pytest.mark.parametrize("device", ["sim"], indirect=True)
+"""For what the transform alone decides, where a compiler would add only time."""
+
 
 def uniform(*shape, low=0.5, high=1.5):
     return np.random.default_rng(shape).uniform(low, high, shape)
@@ -119,7 +122,7 @@ def every_function(x, y, out):
         out[k, i] = FUNCTIONS[k](x[k, i], y[k, i])
 
 
-@pytest.mark.parametrize("device", ["sim"], indirect=True)
+@on_sim
 def test_every_float_operation(device):
     shape = len(FUNCTIONS), 5
     x, y = uniform(2, *shape, low=0.1, high=0.9).astype(np.float32).astype(float)
@@ -139,6 +142,7 @@ def test_every_float_operation(device):
         np.testing.assert_allclose(found, expected, 1e-6, 1e-6)
 
 
+@on_sim
 def test_kinks_have_finite_subgradients(device):
     @cb.kernel
     def kinks(x, out):
@@ -164,6 +168,7 @@ def test_halves_have_gradients_in_f32(device):
     np.testing.assert_array_equal(by_x, 3)
 
 
+@on_sim
 def test_small_arrays_vectors_and_linalg(device):
     @cb.kernel
     def mechanics(m, v, q, out):
@@ -196,13 +201,13 @@ def ragged(x, starts, out):
     out[i] += state
 
 
-@pytest.mark.core
 def test_loops_that_outgrow_the_log_are_launched_again(device):
     starts = np.int32([0, 0, 3, 33, 34, 45, 50])
     _, state = check(device, ragged.forall(6), uniform(50), starts, uniform(6))
     assert state.nbytes > 8 * 6 * launches.FIRST_HEAP_WORDS
 
 
+@on_sim
 def test_a_loop_that_few_units_run_takes_room_only_for_them(device, monkeypatch):
     @cb.kernel
     def first_only(x, out):
@@ -236,6 +241,7 @@ def test_a_log_that_outgrows_memory_is_refused_before_the_launch(device):
         cb.grad(loss)(cb.ones(4096, device=device))
 
 
+@on_sim
 def test_only_what_active_values_need_is_saved(device):
     @cb.kernel
     def mixed(x, c, weights, out, other):
@@ -296,6 +302,7 @@ def test_of_stores_that_collide_the_winner_gets_the_gradient(device):
     np.testing.assert_array_equal(by_out, [0, 0, 0, 1000])
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 def test_slots_from_a_counter_are_those_of_the_forward_launch(device):
     @cb.kernel
     def compact(x, count, out):
@@ -309,7 +316,6 @@ def test_slots_from_a_counter_are_those_of_the_forward_launch(device):
     np.testing.assert_array_equal(found[0], [0, 0, *(2 * x[2:] * slots)])
 
 
-@pytest.mark.core
 def test_shared_and_local_memory_barriers_and_cube_collectives(device):
     @cb.kernel
     def relax(x, out):
@@ -358,6 +364,7 @@ def test_cube_matmul_of_an_argument_that_the_kernel_changes():
     check(cb.client("sim"), powers[1, 4], uniform(3, 3), uniform(3, 3))
 
 
+@on_sim
 def test_rows_as_long_views(device):
     @cb.kernel
     def normalise(x, w, out):
@@ -367,6 +374,7 @@ def test_rows_as_long_views(device):
     check(device, normalise.forall(3), uniform(3, 37), uniform(37), uniform(3, 37))
 
 
+@on_sim
 def test_an_output_that_had_no_gradient_and_is_stored_to_twice(device):
     @cb.kernel
     def twice(x, once, again):
@@ -415,6 +423,7 @@ def test_plane_operations_with_some_lanes_gone(device):
     check(device, planes[1, 32], x, np.zeros((3, 9, 32)), reference=device)
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 def test_fastmath_and_fused_decisions_are_taken_the_same_way_twice(device):
     @cb.kernel(fastmath=True)
     def step(x, out):

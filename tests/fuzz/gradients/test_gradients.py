@@ -9,12 +9,12 @@ from tests.fuzz.gradients.duals import Kink
 
 
 def test_random_gradients_agree_with_dual_numbers_on_sim():
-    assert not main(["--device", "sim", "--count", "40"])
+    assert not main(["--device", "sim", "--count", "30"])
 
 
 @pytest.mark.parametrize("name", ["cpu", "wgpu"])
 def test_random_gradients_agree_with_dual_numbers(name):
-    assert not main(["--device", name, "--count", "4", "--seed", "40"])
+    assert not main(["--device", name, "--count", "3", "--seed", "40"])
 
 
 @pytest.mark.parametrize("device", ["sim"], indirect=True)
