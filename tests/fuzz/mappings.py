@@ -6,7 +6,7 @@ from unittest import mock
 
 import cubelet as cb
 from cubelet.backends.cpu import pool, scatter
-from cubelet.backends.cpu.mapping import contest, ranking
+from cubelet.backends.cpu.mapping import ranking, selection
 from cubelet.ir import format_program
 from cubelet.runtime.cache import disk
 from cubelet.runtime.cache.loaded import SpecialisationTable
@@ -32,7 +32,7 @@ def each_mapping(kernel):
         mock.patch.object(disk, "_read", lambda path: None),
         # However small the launch, every thread that is allowed takes part.
         mock.patch("cubelet.backends.cpu.mapping.variants.step_cost", lambda *_: pool.UNKNOWN_COST),
-        mock.patch.object(contest.Contest, "is_new", False),
+        mock.patch.object(selection.MappingSelector, "is_new", False),
         mock.patch.object(scatter, "divide_work", lambda time, size, most: (time, most)),
     ):
         try:

@@ -107,6 +107,6 @@ def test_dispatchers_keep_no_references():
     for _ in range(100):
         launch(x, x)
         with pytest.raises(TypeError):
-            launch(x, [])
+            launch(x, np.ma.ones(8))
     gc.collect()
     assert sys.getrefcount(x) == before

@@ -160,7 +160,7 @@ class Stopwatch:
 
     def __init__(self, monkeypatch, seconds):
         self.now, self.widths = 0.0, []
-        execute, run = module.Module._execute, module.Module.run
+        execute, run = module.CpuModule._execute, module.CpuModule.run
 
         def timed(inner, variant, *args):
             self.now += seconds[variant.mapping.lanes]
@@ -170,13 +170,13 @@ class Stopwatch:
         def undecided(inner, *args):
             """The pool has the real clock, so it is left no launch to make by itself."""
             run(inner, *args)
-            for size_class in inner._lent:
+            for size_class in inner._delegated:
                 inner._code.choices[size_class].budget = 0
-            inner._lent.clear()
+            inner._delegated.clear()
 
         monkeypatch.setattr(module, "time", self)
-        monkeypatch.setattr(module.Module, "_execute", timed)
-        monkeypatch.setattr(module.Module, "run", undecided)
+        monkeypatch.setattr(module.CpuModule, "_execute", timed)
+        monkeypatch.setattr(module.CpuModule, "run", undecided)
         monkeypatch.setattr(type(difference.forall(1)), "_trace", lambda *_: None)
 
     def perf_counter(self):
@@ -213,7 +213,7 @@ def test_measurement_corrects_the_model_and_is_kept_on_disk(monkeypatch, tmp_pat
     assert len(set(clock.widths)) == 1 and 1 not in clock.widths
 
 
-def test_rivals_that_lose_cost_a_tenth_of_the_time_at_most(monkeypatch, tmp_path):
+def test_candidates_that_lose_cost_a_tenth_of_the_time_at_most(monkeypatch, tmp_path):
     monkeypatch.setenv("CUBELET_CACHE_DIR", str(tmp_path))
     first = mapping_of(cb.kernel(count_up).forall(5000), np.zeros(5000, np.int32), 1, target="cpu")
     clock = Stopwatch(monkeypatch, dict.fromkeys(LANE_COUNTS, 4.0) | {first.lanes: 1.0})

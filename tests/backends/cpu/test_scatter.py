@@ -66,8 +66,8 @@ def test_private_copies_are_merged_into_the_elements_alone(threads, monkeypatch)
         cb.atomic_min(least, key, value)
         cb.atomic_and(bits, key, ~(1 << cb.i32(value)))
 
-    made, make = [], copies.Copies.__init__
-    monkeypatch.setattr(copies.Copies, "__init__", lambda *a: made.append(a[-1]) or make(*a))
+    made, make = [], copies.PrivateCopies.__init__
+    monkeypatch.setattr(copies.PrivateCopies, "__init__", lambda *a: made.append(a[-1]) or make(*a))
     keys, values = keys_below(50), keys_below(30).astype(np.float64)
     for _ in range(3):
         table, least, bits = np.full(153, -0.0), np.full(51, 7.0), np.full(51, -1, np.int32)

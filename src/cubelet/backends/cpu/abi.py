@@ -6,7 +6,7 @@ A compiled kernel runs the steps from `first` up to `stop`, in order. A step is 
     void ENTRY(ptr arguments, i64 first, i64 stop, ptr scratch, ptr fault, ptr poller)
     void PLAN(ptr arguments, ptr plan)
 
-`arguments` is a row of 8-byte slots: the cube count in x, y and z; the address of the print
+`arguments` is packed in 8-byte slots: the cube count in x, y and z; the address of the print
 callback; the address of each array's first element; and each scalar, in the low bytes of its slot
 (a `bool` is one byte). `scratch` is `scratch_bytes` of memory on a 64-byte boundary that no other
 thread uses. `fault` is `fault_slots` slots of the thread's own, the first of them zero. On a fault
@@ -19,8 +19,8 @@ now and then calls `void (ptr poller)`, whose address is the first slot of `poll
 once if the second is then not zero.
 
 `PLAN` fills two slots: the number of steps, or -1 if arrays overlap that the code takes to be
-apart; and the launch's *size class*, which is below `SIZE_CLASSES`. A kernel has none if its steps
-are the cubes and it takes nothing for granted.
+apart; and the launch's *size class*, which is below `SIZE_CLASSES`. A kernel has no `PLAN` if its
+steps are the cubes and it assumes nothing about overlap.
 """
 
 from __future__ import annotations
@@ -69,7 +69,7 @@ def read_fault(slots: Sequence[int], sites: Sequence[Site], kernel: str) -> Loca
 
 
 @dataclass(frozen=True)
-class Features:
+class CpuFeatures:
     """What the code generator asks about a processor."""
 
     vector_bits: int
@@ -90,7 +90,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedModule:
     text: str
     """An LLVM module with no triple or data layout."""
     scratch_bytes: int

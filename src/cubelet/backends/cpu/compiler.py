@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from cubelet.backends.cpu import llvm
 from cubelet.backends.cpu.machine import Machine
-from cubelet.backends.cpu.mapping import Mapping, situation_of
+from cubelet.backends.cpu.mapping import Mapping, shape_bucket_of
 from cubelet.ir import Product, Program, TargetProperties, format_program
 from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition, program_of
 from cubelet.runtime.threads import thread_count
 
 if TYPE_CHECKING:
-    from cubelet.backends.cpu.mapping.ranking import Ranking
+    from cubelet.backends.cpu.mapping.ranking import MappingRanking
 
 _TARGET = TargetProperties(planes_run_in_turn=True, load_bytes=0)
 _STAGES = {
@@ -40,7 +40,7 @@ class CpuCompiler(Compiler):
 
     def cache_key(self, definition: KernelDefinition) -> str:
         program = program_of(definition)
-        return f"{self._key(program)} {situation_of(program, thread_count())}"
+        return f"{self._key(program)} {shape_bucket_of(program, thread_count())}"
 
     def _key(self, program: Program) -> str:
         places = {parameter.value: k for k, parameter in enumerate(program.parameters)}
@@ -66,14 +66,14 @@ class CpuCompiler(Compiler):
         from cubelet.backends.cpu.codegen import generate
 
         settled = self._settle(program)
-        metadata: dict[str, Any] = {"digest": "", "has_rivals": False, "unit_nanoseconds": 0}
+        metadata: dict[str, Any] = {"digest": "", "has_alternatives": False, "unit_nanoseconds": 0}
         if mapping is None:
             best, *others = self._rank(settled).estimates
             mapping = best.mapping
             name = self._key(program) + format_program(program)
             metadata = {
                 "digest": hashlib.sha256(name.encode()).hexdigest(),
-                "has_rivals": bool(others),
+                "has_alternatives": bool(others),
                 "unit_nanoseconds": best.unit_nanoseconds,
             }
         generated = generate(settled, _TARGET, self.machine.features, mapping)
@@ -86,7 +86,7 @@ class CpuCompiler(Compiler):
         }
         return CompiledKernel(generated.text, binary, metadata)
 
-    def rank(self, program: Program) -> Ranking:
+    def rank(self, program: Program) -> MappingRanking:
         """What the cost model makes of the program's example."""
         return self._rank(self._settle(program))
 
@@ -103,9 +103,9 @@ class CpuCompiler(Compiler):
         settled = settle(program, NativeOperations(self.machine.features, program.fastmath))
         return run_passes(settled, remove_dead_code, reroll)
 
-    def _rank(self, settled: Program) -> Ranking:
+    def _rank(self, settled: Program) -> MappingRanking:
         from cubelet.backends.cpu.mapping.ranking import rank_mappings
 
         threads = thread_count()
-        is_typical = situation_of(settled, threads).is_typical
+        is_typical = shape_bucket_of(settled, threads).is_typical
         return rank_mappings(settled, _TARGET, self.machine.features, threads, is_typical)

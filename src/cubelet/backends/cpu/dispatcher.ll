@@ -218,11 +218,11 @@ export:
   br label %finished
 
 run:
-  ; The number of cubes lies just before the row.
+  ; The number of cubes lies just before the packed arguments.
   %cubes.place = getelementptr i64, ptr %registers, i64 %b
   %cubes = load i64, ptr %cubes.place
-  %row = getelementptr i64, ptr %cubes.place, i64 1
-  %run.status = call i32 @run(i64 %a, ptr %row, i64 %cubes)
+  %packed = getelementptr i64, ptr %cubes.place, i64 1
+  %run.status = call i32 @run(i64 %a, ptr %packed, i64 %cubes)
   br label %finished
 
 finished:
@@ -308,7 +308,7 @@ fail:
   br i1 %early, label %decline, label %finish
 
 decline:
-  ; The long way raises any error again, in better words, but not a KeyboardInterrupt.
+  ; The slow path raises any error again, with a better message, but not a KeyboardInterrupt.
   %raised = call ptr @PyErr_Occurred()
   %quiet = icmp eq ptr %raised, null
   br i1 %quiet, label %clear, label %sort

@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 from cubelet.backends.cpu import abi, native
-from cubelet.backends.cpu.module import Module
+from cubelet.backends.cpu.module import CpuModule
 from cubelet.backends.cpu.pool import shared_pool
 from cubelet.dtypes import DType, f32, f64
 from cubelet.runtime.graph.dispatch import Call, Dispatcher
@@ -27,12 +27,12 @@ _METH_FASTCALL = 0x80
 _TAKE_OBJECTS = frozenset({Op.CONSTANT, Op.ATTRIBUTE, Op.ITEM, Op.ENTRY, Op.SAME})
 """Any other step takes a constant `int` as a number."""
 
-_Own = enum.Enum("_Own", "DOUBLE SINGLE RUN")
-"""The steps that fill a row's float slots, and that launch."""
-_CODES = {op: code for code, op in enumerate((*Op, *_Own))}
+_NativeOp = enum.Enum("_NativeOp", "DOUBLE SINGLE RUN")
+"""The steps that fill a launch's float slots, and that launch."""
+_CODES = {op: code for code, op in enumerate((*Op, *_NativeOp))}
 
 
-class _Step(ctypes.Structure):
+class _StepRecord(ctypes.Structure):
     """An operand is a register plus a constant. Register 0 is zero, and step `k` sets `k + 1`."""
 
     _fields_ = (
@@ -41,7 +41,7 @@ class _Step(ctypes.Structure):
     )
 
 
-class _Program(ctypes.Structure):
+class _StepTable(ctypes.Structure):
     """A step that fails from `commit` on raises its error."""
 
     _fields_ = native.words("steps count commit")
@@ -63,10 +63,10 @@ _new_function = ctypes.PYFUNCTYPE(
 @cache
 def _method() -> int:
     constants = {op.name: code for op, code in _CODES.items()}
-    constants["STEP_BYTES"] = ctypes.sizeof(_Step)
+    constants["STEP_BYTES"] = ctypes.sizeof(_StepRecord)
     imports = {"none": id(None), "py_true": id(True), "exception": id(Exception)}
     imports["run"] = shared_pool().library["run"]
-    records = {"step": _Step, "program": _Program, "object": _Object}
+    records = {"step": _StepRecord, "program": _StepTable, "object": _Object}
     library = native.load(["dispatcher.ll"], 1, records, constants, imports)
     method = _MethodDef(b"dispatch", library["dispatch"], _METH_FASTCALL)
     native.keep_forever((library, method))
@@ -78,53 +78,53 @@ def native_dispatcher(trace: Trace, nodes: Sequence[Node], result: Call) -> Disp
         return None
     if sysconfig.get_config_var("Py_GIL_DISABLED"):  # The steps rely on borrowed references.
         return None
-    rows = [_row(trace, node) for node in nodes]
+    launches = [_launch_slots(trace, node) for node in nodes]
     encoder = _Encoder()
-    sources = [slot[1] if type(slot) is tuple else slot for row in rows for slot in row]
+    sources = [slot[1] if type(slot) is tuple else slot for slots in launches for slot in slots]
     try:
         for step in trace.needed(*sources, *result):
             encoder.add(step)
-        starts = [encoder.gather(row) for row in rows]
+        starts = [encoder.gather(slots) for slots in launches]
     except OverflowError:
         return None
     commit = len(encoder.steps)
     for node, start in zip(nodes, starts, strict=True):
-        encoder.emit(_Own.RUN, node.kernel.module.code_address, start)
+        encoder.emit(_NativeOp.RUN, node.kernel.module.code_address, start)
     if result:
         encoder.call(*result)
     else:
         encoder.gather([id(True)])
     if len(encoder.steps) > _MAX_STEPS:
         return None
-    steps = (_Step * len(encoder.steps))(*encoder.steps)
-    program = _Program(ctypes.addressof(steps), len(steps), commit)
+    steps = (_StepRecord * len(encoder.steps))(*encoder.steps)
+    program = _StepTable(ctypes.addressof(steps), len(steps), commit)
     kept = (program, steps, encoder.kept, [node.kernel for node in nodes])
     made: Dispatcher = _new_function(_method(), (ctypes.addressof(program), kept), None)
     return made
 
 
-def _row(trace: Trace, node: Node) -> list[Any]:
+def _launch_slots(trace: Trace, node: Node) -> list[Any]:
     """The number of cubes, and then each slot: a number, or an op and the object it converts."""
     kernel, (x, y, z), arrays, scalars = node  # type: ignore[misc]
-    module: Module = kernel.module
+    module: CpuModule = kernel.module
     addresses = [first_byte(view) for view in arrays]
-    known = module.row(*[tuple(map(example, group)) for group in ((x, y, z), addresses, scalars)])
-    row: list[Any] = list(memoryview(known).cast("q"))
-    row[abi.COUNT_SLOT : abi.COUNT_SLOT + 3] = x, y, z
-    row[abi.FIRST_ARRAY_SLOT : abi.FIRST_ARRAY_SLOT + len(arrays)] = addresses
+    known = module.pack(*[tuple(map(example, group)) for group in ((x, y, z), addresses, scalars)])
+    slots: list[Any] = list(memoryview(known).cast("q"))
+    slots[abi.COUNT_SLOT : abi.COUNT_SLOT + 3] = x, y, z
+    slots[abi.FIRST_ARRAY_SLOT : abi.FIRST_ARRAY_SLOT + len(arrays)] = addresses
     for k, (value, argument) in enumerate(
         zip(scalars, kernel.arguments[len(arrays) :], strict=True)
     ):
         if isinstance(value, Symbol):
-            row[module.first_scalar_slot + k] = _slot(trace, value, argument.dtype)
-    return [x * y * z, *row]
+            slots[module.first_scalar_slot + k] = _slot(trace, value, argument.dtype)
+    return [x * y * z, *slots]
 
 
 def _slot(trace: Trace, value: Symbol, dtype: DType) -> Any:
     if dtype is f64:
-        return _Own.DOUBLE, value
+        return _NativeOp.DOUBLE, value
     if dtype is f32:
-        return _Own.SINGLE, value.operands[1]  # It takes the place of the client's rounding.
+        return _NativeOp.SINGLE, value.operands[1]  # It takes the place of the client's rounding.
     if dtype.is_half:
         value = trace.call(partial(_half_bits, dtype.dtype.type), value)
     return value if type(value) is Integer else value.integer()
@@ -136,7 +136,7 @@ def _half_bits(half: Callable[[float], Any], number: float) -> int:
 
 class _Encoder:
     def __init__(self) -> None:
-        self.steps: list[_Step] = []
+        self.steps: list[_StepRecord] = []
         self.kept: list[Any] = []
         """The objects whose addresses the steps hold."""
         self._places: dict[int, tuple[int, int]] = {}
@@ -160,9 +160,9 @@ class _Encoder:
         elif step.guarded:
             last.low = last.high = self._object(step.example)
 
-    def emit(self, op: Op | _Own, a: Any, b: Any = 0, c: int = 0) -> None:
+    def emit(self, op: Op | _NativeOp, a: Any, b: Any = 0, c: int = 0) -> None:
         (a, a_plus), (b, b_plus) = self._place(a), self._place(b)
-        self.steps.append(_Step(_CODES[op], a, b, a_plus, b_plus, c, _LOWEST, _HIGHEST))
+        self.steps.append(_StepRecord(_CODES[op], a, b, a_plus, b_plus, c, _LOWEST, _HIGHEST))
 
     def gather(self, values: Sequence[Any]) -> int:
         """Put values in consecutive registers, and give the first."""

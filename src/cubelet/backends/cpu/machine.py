@@ -9,7 +9,7 @@ from functools import cache
 
 from llvmlite import binding
 
-from cubelet.backends.cpu.abi import Features
+from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.runtime.forks import SETUP_LOCK
 
 _X86_64_V2 = frozenset({"cx16", "popcnt", "sahf", "sse3", "ssse3", "sse4.1", "sse4.2"})
@@ -58,10 +58,10 @@ class Machine:
         return ",".join([*present, *absent, *(_WIDE_TUNING if "avx2" in self.extensions else ())])
 
     @property
-    def features(self) -> Features:
+    def features(self) -> CpuFeatures:
         has = self.extensions
         is_arm = self.architecture == "aarch64"
-        return Features(
+        return CpuFeatures(
             vector_bits=512 if has >= _AVX512 else 256 if "avx2" in has else 128,
             has_fma=is_arm or "fma" in has,
             has_half_conversion=is_arm or "f16c" in has,
@@ -103,8 +103,12 @@ def find_machine(name: str) -> Machine:
         raise ValueError(f"unknown CPU target {name!r}; the targets are host, {', '.join(_NAMED)}")
     architecture, cpu, extensions = _NAMED[name]
     host = find_machine("host")
-    is_kin = architecture == host.architecture
-    return Machine(host.triple if is_kin else f"{architecture}-unknown-linux-gnu", cpu, extensions)
+    is_same_architecture = architecture == host.architecture
+    return Machine(
+        host.triple if is_same_architecture else f"{architecture}-unknown-linux-gnu",
+        cpu,
+        extensions,
+    )
 
 
 def describe_host(triple: str, cpu: str, found: Mapping[str, bool]) -> Machine:

@@ -1,4 +1,4 @@
-"""A compiled kernel in memory: how its arguments are passed, its launches made, its faults told."""
+"""A loaded kernel: it packs arguments, picks a variant for each launch, and reports faults."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ import numpy as np
 from cubelet.backends.cpu import abi, scatter
 from cubelet.backends.cpu.compiler import CpuCompiler
 from cubelet.backends.cpu.mapping import Mapping
-from cubelet.backends.cpu.mapping.contest import Contest
+from cubelet.backends.cpu.mapping.selection import MappingSelector
 from cubelet.backends.cpu.mapping.variants import Variant, Variants
-from cubelet.backends.cpu.pool import MAX_THREADS, PRINTER, Code, Pool
-from cubelet.backends.cpu.rows import Row, RowFormat
-from cubelet.backends.cpu.scatter.claims import meet
-from cubelet.backends.cpu.scatter.copies import Copies, Merge, merge_program
+from cubelet.backends.cpu.packing import LaunchFormat, PackedLaunch
+from cubelet.backends.cpu.pool import MAX_THREADS, PRINTER, KernelRecord, Pool
+from cubelet.backends.cpu.scatter.claims import spans_overlap
+from cubelet.backends.cpu.scatter.copies import Merge, PrivateCopies, merge_program
 from cubelet.dtypes import AddressType, DType
 from cubelet.errors import OutOfMemoryError
 from cubelet.ir import Op, Program
@@ -31,53 +31,53 @@ from cubelet.runtime.forks import SETUP_LOCK
 _MERGE_COMPILE_NANOSECONDS = 50e6
 
 
-class Module:
+class CpuModule:
     def __init__(
         self, compiler: CpuCompiler, compiled: CompiledKernel, program: Program, pool: Pool
     ) -> None:
         self._pool, self._program = pool, program
         self._print_address = pool.library["print"]
         self._variants = Variants(compiler, compiled, program)
-        self._contests: dict[object, Contest] = {}
-        self._lent: dict[int, tuple[Contest, int]] = {}
-        """For each size class, whose choice the pool has, and the budget that it was given."""
+        self._selectors: dict[object, MappingSelector] = {}
+        self._delegated: dict[int, tuple[MappingSelector, int]] = {}
+        """For each size class, the selector whose choice the pool holds, and its budget."""
         self.prints = any(site.pieces for site in program.sites)
-        self._format = RowFormat(program)
+        self._format = LaunchFormat(program)
         self.first_scalar_slot = self._format.first_scalar_slot
         self._claimed = program.explicit_atomics()
-        self._code = Code(
+        self._code = KernelRecord(
             plan=self._variants.first.record.plan,
             fault_bytes=8 * abi.fault_slots(program.sites),
             max_threads=1 if self.prints else MAX_THREADS,  # Lines then come out in order.
-            decide=partial(Module._decide, weakref.proxy(self)),
+            decide=partial(CpuModule._decide, weakref.proxy(self)),
             fail=partial(_fail, program),
         )
         self.code_address = ctypes.addressof(self._code)
 
-    def row(
+    def pack(
         self, cube_count: tuple[int, int, int], addresses: Sequence[int], scalars: Sequence[Any]
     ) -> bytes:
-        """The arguments of a launch, in their slots."""
+        """Pack the arguments of a launch into slots."""
         return self._format.pack(*cube_count, self._print_address, *addresses, *scalars)
 
-    def run(self, row: bytes, cubes: int) -> None:
+    def run(self, packed: bytes, cubes: int) -> None:
         if not self.prints:
-            self._pool.run(self.code_address, row, cubes)
+            self._pool.run(self.code_address, packed, cubes)
             return
         token = PRINTER.set(self._print)
         try:
-            self._pool.run(self.code_address, row, cubes)
+            self._pool.run(self.code_address, packed, cubes)
         finally:
             PRINTER.reset(token)
 
     def explain(self, data: bytes, cubes: int) -> str:
         """The mapping that a launch would get, and why."""
-        row = Row(self._format, data, cubes)
-        contest = self._contest(row, self._pool.plan(self._code.plan, data, cubes)[1])
-        contest.choose(row)
-        mapping = self._suiting(contest.variant, row)[0].mapping
-        ranking = self._variants.compiler.rank(row.program)
-        lines = [f"{mapping}, because {contest.reason}."]
+        launch = PackedLaunch(self._format, data, cubes)
+        selector = self._selector(launch, self._pool.plan(self._code.plan, data, cubes)[1])
+        selector.choose(launch)
+        mapping = self._planned_variant(selector.variant, launch)[0].mapping
+        ranking = self._variants.compiler.rank(launch.program)
+        lines = [f"{mapping}, because {selector.reason}."]
         lines += [f"- {f'{where}: ' if where else ''}{note}" for where, note in ranking.notes]
         if len(ranking.estimates) > 1:
             least = ranking.estimates[0].nanoseconds
@@ -96,78 +96,86 @@ class Module:
         operations = scatter.private_operations(self._program).items()
         return {self._format.arguments.index(buffer): op for buffer, op in operations}
 
-    def _contest(self, row: Row, size_class: int) -> Contest:
+    def _selector(self, launch: PackedLaunch, size_class: int) -> MappingSelector:
         name: tuple[int, ...] = (size_class,)
         if self._scattered:  # Whether copies pay depends on their size beside the work.
-            size = sum(high - low for low, high in row.spans(self._scattered))
-            name += (row.units.bit_length(), size.bit_length() // 2)
-        if name not in self._contests:
-            self._contests[name] = Contest(self._variants, self._program, name)
-        return self._contests[name]
+            size = sum(high - low for low, high in launch.spans(self._scattered))
+            name += (launch.units.bit_length(), size.bit_length() // 2)
+        if name not in self._selectors:
+            self._selectors[name] = MappingSelector(self._variants, self._program, name)
+        return self._selectors[name]
 
     def _decide(self, address: int, cubes: int, size_class: int) -> None:
-        """Make a launch that is not routine, and tell the pool what to do with the next."""
-        row = Row(self._format, ctypes.string_at(address, self._format.slots.size), cubes)
+        """Make a launch that the pool cannot make alone, and tell it what to do with the next."""
+        launch = PackedLaunch(
+            self._format, ctypes.string_at(address, self._format.slots.size), cubes
+        )
         choice = self._code.choices[size_class]
-        if lent := self._lent.pop(size_class, None):
-            lent[0].spend((lent[1] - choice.budget) / 1e9)
+        if delegated := self._delegated.pop(size_class, None):
+            delegated[0].spend((delegated[1] - choice.budget) / 1e9)
         choice.budget = 0
-        contest = self._contest(row, size_class)
-        chosen = contest.choose(row)
-        variant, steps = self._suiting(chosen, row)
+        selector = self._selector(launch, size_class)
+        chosen = selector.choose(launch)
+        variant, steps = self._planned_variant(chosen, launch)
         start = time.perf_counter()
         if variant.record.has_atomics:
-            self._scatter(variant, row, steps, contest)
+            self._scatter(variant, launch, steps, selector)
         else:
-            self._execute(variant, row.data, steps, self._code.max_threads)
-        contest.record(chosen, time.perf_counter() - start, row.units)
-        choice.variant, choice.budget = contest.variant.address, int(contest.budget * 1e9)
-        self._lent[size_class] = contest, choice.budget
+            self._execute(variant, launch.data, steps, self._code.max_threads)
+        selector.record(chosen, time.perf_counter() - start, launch.units)
+        choice.variant, choice.budget = selector.variant.address, int(selector.budget * 1e9)
+        self._delegated[size_class] = selector, choice.budget
 
-    def _suiting(self, variant: Variant, row: Row) -> tuple[Variant, int]:
-        """The variant, or its twin if the arrays overlap. Also gives the number of steps."""
-        while (steps := self._pool.plan(variant.record.plan, row.data, row.cubes)[0]) < 0:
-            variant = self._variants.fallback(variant, row.program)
+    def _planned_variant(self, variant: Variant, launch: PackedLaunch) -> tuple[Variant, int]:
+        """The variant, or its fallback if the arrays overlap, and the number of steps."""
+        while (steps := self._pool.plan(variant.record.plan, launch.data, launch.cubes)[0]) < 0:
+            variant = self._variants.fallback(variant, launch.program)
         return variant, steps
 
-    def _execute(self, variant: Variant, rows: bytes, steps: int, threads: int) -> None:
+    def _execute(self, variant: Variant, packed: bytes, steps: int, threads: int) -> None:
         size = self._format.slots.size
-        gap = size if len(rows) > size else 0
-        self._pool.execute(self.code_address, variant.address, rows, gap, steps, threads)
+        stride = size if len(packed) > size else 0
+        self._pool.execute(self.code_address, variant.address, packed, stride, steps, threads)
 
-    def _scatter(self, variant: Variant, row: Row, steps: int, contest: Contest) -> None:
+    def _scatter(
+        self, variant: Variant, launch: PackedLaunch, steps: int, selector: MappingSelector
+    ) -> None:
         unlocked = not variant.mapping.locked
-        with self._pool.claims.holding(row.spans(self._claimed), unlocked) as is_exclusive:
+        with self._pool.claims.holding(launch.spans(self._claimed), unlocked) as is_exclusive:
             if not is_exclusive:
                 if unlocked:
                     locked = dataclasses.replace(variant.mapping, locked=True)
-                    variant, steps = self._suiting(self._variants.get(locked, row.program), row)
-                return self._execute(variant, row.data, steps, self._code.max_threads)
-            threads = self._threads_with_copies(row, steps, contest)
-            copies = Copies(row, self._merges, threads) if threads > 1 else None
+                    variant, steps = self._planned_variant(
+                        self._variants.get(locked, launch.program), launch
+                    )
+                return self._execute(variant, launch.data, steps, self._code.max_threads)
+            threads = self._threads_with_copies(launch, steps, selector)
+            copies = PrivateCopies(launch, self._merges, threads) if threads > 1 else None
             start = time.perf_counter()
             try:
-                self._execute(variant, copies.rows if copies else row.data, steps, threads)
+                self._execute(variant, copies.packed if copies else launch.data, steps, threads)
                 seconds = time.perf_counter() - start
-                contest.unit_nanoseconds = seconds * 1e9 * threads / row.units
+                selector.unit_nanoseconds = seconds * 1e9 * threads / launch.units
             finally:  # What was added before a fault or Ctrl-C is kept too.
                 if copies:
                     copies.merge(partial(_merger, self._variants.compiler, self._pool))
 
-    def _threads_with_copies(self, row: Row, steps: int, contest: Contest) -> int:
+    def _threads_with_copies(
+        self, launch: PackedLaunch, steps: int, selector: MappingSelector
+    ) -> int:
         most = min(self._pool.state.threads, self._code.max_threads, steps) if self._merges else 1
-        sizes = [high - low for low, high in row.spans([*self._merges])]
-        work = row.units * contest.unit_nanoseconds
+        sizes = [high - low for low, high in launch.spans([*self._merges])]
+        work = launch.units * selector.unit_nanoseconds
         if most == 1 or max(sizes) > AddressType.U32.limit:
             return 1
-        if contest.is_new and work < 2 * _MERGE_COMPILE_NANOSECONDS:
+        if selector.is_new and work < 2 * _MERGE_COMPILE_NANOSECONDS:
             return 1  # The code that merges would take longer to compile than it saves.
         threads = scatter.divide_work(work, sum(sizes), most)[1]
-        spans = row.spans(range(len(self._format.arguments))) if threads > 1 else []
+        spans = launch.spans(range(len(self._format.arguments))) if threads > 1 else []
         others = (
             (place, span) for place in self._merges for k, span in enumerate(spans) if k != place
         )
-        return 1 if any(meet(spans[place], span) for place, span in others) else threads
+        return 1 if any(spans_overlap(spans[place], span) for place, span in others) else threads
 
     def _print(self, number: int, address: int) -> None:
         site = self._program.sites[number]
@@ -180,8 +188,8 @@ def _merger(compiler: CpuCompiler, pool: Pool, op: Op, dtype: DType) -> Merge:
     program, key = merge_program(op, dtype), ("merge", str(compiler.machine), op.name, dtype.name)
     with SETUP_LOCK:
         compiled = build_cached(key, lambda: compiler.compile_program(program, Mapping(1, 0)))
-        module = Module(compiler, compiled, program, pool)
-    return lambda array, copy, count: module.run(module.row((1, 1, 1), (array, copy), [count]), 1)
+        module = CpuModule(compiler, compiled, program, pool)
+    return lambda array, copy, count: module.run(module.pack((1, 1, 1), (array, copy), [count]), 1)
 
 
 def _read(dtype: DType, address: int) -> Any:

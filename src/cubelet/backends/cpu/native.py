@@ -1,8 +1,8 @@
 """Load the `.ll` files beside this one: the parts of a launch that Python is too slow for.
 
 They are LLVM text with two additions, which keep them in step with their Python halves.
-`%job->row` is the address of the field `row` in the record that `%job` points to, and `$NAME` is a
-constant. They call CPython's C API, whose threads, locks and clock work on every platform.
+`%job->stop` is the address of the field `stop` in the record that `%job` points to, and `$NAME` is
+a constant. They call CPython's C API, whose threads, locks and clock work on every platform.
 """
 
 from __future__ import annotations

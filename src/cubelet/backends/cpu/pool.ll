@@ -25,15 +25,15 @@ $PAUSE
 ; It defines `i64 @float_mode()` and `void @set_float_mode(i64)`: see `float_mode.py`.
 $FLOAT_MODE
 
-; Runs a variant's steps on at most `most` threads, each of whose rows lies `row_gap` bytes after
-; the last. The caller holds the GIL. Nonzero means an exception is set.
-define i32 @execute(ptr %code, ptr %variant, ptr %row, i64 %row_gap, i64 %steps, i64 %most) {
+; Runs a variant's steps on at most `most` threads, whose packed arguments lie `packed_stride` bytes
+; apart. The caller holds the GIL. Nonzero means an exception is set.
+define i32 @execute(ptr %code, ptr %variant, ptr %packed, i64 %packed_stride, i64 %steps, i64 %most) {
 start:
   %job = alloca [$JOB_BYTES x i8], align 64
   %pool = getelementptr i8, ptr @pool, i64 0
   store ptr %variant, ptr %job->variant
-  store i64 %row_gap, ptr %job->row_gap
-  store ptr %row, ptr %job->row
+  store i64 %packed_stride, ptr %job->packed_stride
+  store ptr %packed, ptr %job->packed
   store i64 %steps, ptr %job->stop
   store i64 0, ptr %job->lock
   %fault_bytes = load i64, ptr %code->fault_bytes
@@ -44,17 +44,17 @@ start:
   %scratch_bytes = load i64, ptr %variant->scratch_bytes
   %scratch = call ptr @take_scratch(i64 %scratch_bytes)
   %no_scratch = icmp eq ptr %scratch, null
-  br i1 %no_scratch, label %report, label %weigh
+  br i1 %no_scratch, label %report, label %estimate_time
 
-weigh:
+estimate_time:
   %total = call i64 @estimate(ptr %variant, i64 %steps)
-  %brief_limit = load i64, ptr %variant->brief
-  %brief = icmp ult i64 %total, %brief_limit
-  br i1 %brief, label %at_once, label %plan
+  %inline_limit = load i64, ptr %variant->inline_limit
+  %is_inline = icmp ult i64 %total, %inline_limit
+  br i1 %is_inline, label %inline, label %plan
 
-at_once:
+inline:
   %entry = load ptr, ptr %variant->entry
-  call void @compute(ptr %entry, ptr %row, i64 0, i64 %steps, ptr %scratch, ptr %fault, ptr null)
+  call void @call_kernel(ptr %entry, ptr %packed, i64 0, i64 %steps, ptr %scratch, ptr %fault, ptr null)
   br label %finish
 
 plan:
@@ -73,18 +73,18 @@ plan:
   %shares = alloca [$SHARE_BYTES x i8], i64 %threads, align 64
   store i64 %threads, ptr %job->threads
   store ptr %shares, ptr %job->shares
-  call void @divide(ptr %shares, i64 %threads, i64 %steps)
+  call void @divide_steps(ptr %shares, i64 %threads, i64 %steps)
   ; Only the main thread runs signal handlers. Any other must not ask for the GIL while workers use
   ; its stack, since that is where an exiting interpreter ends it.
   %me = call $ULONG @PyThread_get_thread_ident()
   %main = load $ULONG, ptr %pool->main_thread
   %is_main = icmp eq $ULONG %me, %main
-  %borrowed = call i64 @recruit(ptr %job)
+  %borrowed = call i64 @start_helpers(ptr %job)
   %state = call ptr @PyEval_SaveThread()
   %polled = select i1 %is_main, ptr %state, ptr null
   store ptr %polled, ptr %job->state
   call void @work(ptr %job, i64 0, ptr %scratch, ptr %polled)
-  call void @disband(ptr %job, i64 %borrowed)
+  call void @join_helpers(ptr %job, i64 %borrowed)
   %shared = icmp ugt i64 %threads, 1
   br i1 %shared, label %release, label %resume
 
@@ -121,7 +121,7 @@ done:
 
 ; Every call of a kernel goes through here. It runs in IEEE's default floating-point mode, whatever
 ; mode this thread has set or inherited, and the thread gets its own back.
-define internal void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller) {
+define internal void @call_kernel(ptr %entry, ptr %packed, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller) {
 start:
   %mode = call i64 @float_mode()
   %controls = and i64 %mode, $FLOAT_CONTROLS
@@ -129,12 +129,12 @@ start:
   br i1 %usual, label %as_it_is, label %switched
 
 as_it_is:
-  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
+  call void %entry(ptr %packed, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
   ret void
 
 switched:
   call void @set_float_mode(i64 $DEFAULT_FLOAT_MODE)
-  call void %entry(ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
+  call void %entry(ptr %packed, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
   call void @set_float_mode(i64 %mode)
   ret void
 }
@@ -205,7 +205,7 @@ alone:
 }
 
 ; Gives each thread a run of steps, so that it meets the same memory at every launch.
-define internal void @divide(ptr %shares, i64 %threads, i64 %steps) {
+define internal void @divide_steps(ptr %shares, i64 %threads, i64 %steps) {
 start:
   %each = udiv i64 %steps, %threads
   %extra = urem i64 %steps, %threads
@@ -236,8 +236,8 @@ define internal void @work(ptr %job, i64 %me, ptr %scratch, ptr %state) {
 start:
   %size.var = alloca i64
   %then.var = alloca i64
-  %pace.var = alloca i64
-  store i64 0, ptr %pace.var
+  %ideal_chunk.var = alloca i64
+  store i64 0, ptr %ideal_chunk.var
   %poller = alloca [$POLLER_BYTES x i8], align 8
   %fault_bytes = load i64, ptr %job->fault_bytes
   %fault = alloca i8, i64 %fault_bytes, align 8
@@ -245,10 +245,10 @@ start:
   %variant = load ptr, ptr %job->variant
   %entry = load ptr, ptr %variant->entry
   %longest = load i64, ptr %variant->longest_chunk
-  %rows = load ptr, ptr %job->row
-  %row_gap = load i64, ptr %job->row_gap
-  %skipped = mul i64 %row_gap, %me
-  %row = getelementptr i8, ptr %rows, i64 %skipped
+  %all_packed = load ptr, ptr %job->packed
+  %packed_stride = load i64, ptr %job->packed_stride
+  %skipped = mul i64 %packed_stride, %me
+  %packed = getelementptr i8, ptr %all_packed, i64 %skipped
   %threads = load i64, ptr %job->threads
   %shares = load ptr, ptr %job->shares
   %first_chunk = load i64, ptr %job->first_chunk
@@ -257,7 +257,7 @@ start:
   store ptr @poll, ptr %poller->function
   store ptr %job, ptr %poller->job
   store ptr %state, ptr %poller->state
-  store i64 %began, ptr %poller->listened
+  store i64 %began, ptr %poller->last_signal_check
   br label %visit
 
 visit:
@@ -279,8 +279,8 @@ look:
   %any = icmp ult i64 %next, %end
   ; The last few microseconds of a share are left to its owner, whose caches hold that memory.
   %left = sub i64 %end, %next
-  %pace = load i64, ptr %pace.var
-  %little = lshr i64 %pace, 4
+  %ideal_chunk = load i64, ptr %ideal_chunk.var
+  %little = lshr i64 %ideal_chunk, 4
   %is_little = icmp ult i64 %left, %little
   %begun = load atomic i64, ptr %share->begun monotonic, align 8
   %has_begun = icmp ne i64 %begun, 0
@@ -293,8 +293,8 @@ take:
   ; Chunks shrink towards the end of a share, so that the threads finish together.
   %size = load i64, ptr %size.var
   %quarter = lshr i64 %left, 2
-  %sliver = lshr i64 %size, 6
-  %fair.0 = add i64 %quarter, %sliver
+  %least_chunk = lshr i64 %size, 6
+  %fair.0 = add i64 %quarter, %least_chunk
   %fair = add i64 %fair.0, 1
   %chunk = call i64 @llvm.umin.i64(i64 %size, i64 %fair)
   %first = atomicrmw add ptr %share->next, i64 %chunk monotonic
@@ -307,7 +307,7 @@ take:
 
 compute:
   store i64 %first, ptr %poller->first
-  call void @compute(ptr %entry, ptr %row, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
+  call void @call_kernel(ptr %entry, ptr %packed, i64 %first, i64 %stop, ptr %scratch, ptr %fault, ptr %poller)
   %site = load i64, ptr %fault
   %clean = icmp eq i64 %site, 0
   br i1 %clean, label %resize, label %faulted
@@ -325,13 +325,13 @@ resize:
   %took = or i64 %elapsed, 1
   %scaled = mul i64 %chunk, $CHUNK_TIME
   %ideal = udiv i64 %scaled, %took
-  store i64 %ideal, ptr %pace.var
+  store i64 %ideal, ptr %ideal_chunk.var
   %grown = shl i64 %size, 3
   %size.0 = call i64 @llvm.umin.i64(i64 %ideal, i64 %grown)
   %size.1 = call i64 @llvm.umin.i64(i64 %size.0, i64 %longest)
   %size.2 = call i64 @llvm.umax.i64(i64 %size.1, i64 1)
   store i64 %size.2, ptr %size.var
-  call void @listen(ptr %poller, i64 %now)
+  call void @check_signals(ptr %poller, i64 %now)
   br label %look
 
 leave:

@@ -26,11 +26,11 @@ from cubelet.runtime.threads import thread_count
 MAX_THREADS = 512
 UNKNOWN_COST = 1 << 32
 """The cost that a kernel is given when nothing bounds its steps' time."""
-BRIEF, BRIEF_UNLOCKED = 20_000, 100_000
-"""A launch that should take fewer nanoseconds is one call, with the GIL held. Sharing one that has
-no locked atomics costs more."""
+INLINE_NANOSECONDS, INLINE_NANOSECONDS_UNLOCKED = 20_000, 100_000
+"""A launch that should take less time runs *inline*: as one call, with the GIL held.
+One with no locked atomics has a higher limit, since other threads need private copies."""
 CHUNK_UNITS = 1 << 20
-"""Cheap steps may be followed by dear ones, so a chunk's length is bounded as well as its time."""
+"""Cheap steps may be followed by costly ones, so both a chunk's length and its time are bounded."""
 
 _TIMES = {  # In nanoseconds.
     "GRAIN": 10_000,  # The least work that is worth a thread.
@@ -45,37 +45,37 @@ PRINTER: ContextVar[Callable[[int, int], None]] = ContextVar("printer")
 """Given a site and its operands' address, for each `print` in the launch that this thread makes."""
 
 
-class Variant(ctypes.Structure):
+class VariantRecord(ctypes.Structure):
     """A kernel's code for one mapping. `fallback` is that for arrays which overlap, once made."""
 
     _fields_ = native.words(
-        "entry plan scratch_bytes step_cost brief longest_chunk has_atomics fallback"
+        "entry plan scratch_bytes step_cost inline_limit longest_chunk has_atomics fallback"
     )
 
 
-class Choice(ctypes.Structure):
-    """The variant for a size class, which stands for `budget` more nanoseconds of launches."""
+class ChoiceRecord(ctypes.Structure):
+    """The variant for a size class, which is valid for `budget` more nanoseconds."""
 
     _fields_ = native.words("variant budget")
 
 
-class Code(ctypes.Structure):
+class KernelRecord(ctypes.Structure):
     """A kernel, as the pool sees it. Its `plan` gives the size class.
 
-    `decide` makes a launch, given the row's address, the cubes and the size class. `fail` raises.
-    It is given the address of the fault and the size of the scratch area. The fault's first slot is
-    zero if there was no memory for that.
+    `decide` makes a launch, given its packed arguments, its cube count and its size class. `fail`
+    raises, given the address of the fault and the size of the scratch area. The fault's first slot
+    is zero if there was no memory for that area.
     """
 
     _fields_ = (
         *native.words("plan fault_bytes max_threads"),
         ("decide", ctypes.py_object),
         ("fail", ctypes.py_object),
-        ("choices", Choice * abi.SIZE_CLASSES),
+        ("choices", ChoiceRecord * abi.SIZE_CLASSES),
     )
 
 
-class _Plan(ctypes.Structure):
+class _PlanRecord(ctypes.Structure):
     _fields_ = native.words("steps size_class")
 
 
@@ -83,14 +83,14 @@ class _Job(ctypes.Structure):
     """A launch, on its caller's stack. No step from `stop` on may begin."""
 
     _fields_ = native.words(
-        "variant row row_gap threads shares first_chunk stop lock fault fault_bytes state"
+        "variant packed packed_stride threads shares first_chunk stop lock fault fault_bytes state"
     )
 
 
 class _Poller(ctypes.Structure):
     """One thread's part in a job. `state` is Python's for the main thread, and otherwise null."""
 
-    _fields_ = native.words("function stopped job state first listened")
+    _fields_ = native.words("function stopped job state first last_signal_check")
 
 
 class _Share(ctypes.Structure):
@@ -106,7 +106,7 @@ class _Worker(ctypes.Structure):
     )
 
 
-class _State(ctypes.Structure):
+class _PoolState(ctypes.Structure):
     """`claims` counts the launches with atomics that are under way: see `scatter/claims.py`."""
 
     _fields_ = (
@@ -117,30 +117,41 @@ class _State(ctypes.Structure):
 
 class Pool:
     def __init__(self) -> None:
-        self.state = _State(main_thread=threading.main_thread().ident)
+        self.state = _PoolState(main_thread=threading.main_thread().ident)
         self.claims = Claims(self._count_claims)
         self._count_claims(0)
         self._resize()
-        records = {"pool": _State, "worker": _Worker, "job": _Job, "share": _Share, "code": Code}
-        records |= {"variant": Variant, "choice": Choice, "plan": _Plan, "poller": _Poller}
+        records = {
+            "pool": _PoolState,
+            "worker": _Worker,
+            "job": _Job,
+            "share": _Share,
+            "code": KernelRecord,
+        }
+        records |= {
+            "variant": VariantRecord,
+            "choice": ChoiceRecord,
+            "plan": _PlanRecord,
+            "poller": _Poller,
+        }
         imports = {"pool": ctypes.addressof(self.state), "printer": id(_print)}
         self._team = openmp.new_team()
         records["team"], imports["team"] = openmp.Team, ctypes.addressof(self._team)
         files = ["launch.ll", "pool.ll", "workers.ll", "signals.ll", "openmp.ll"]
         self.library = native.load(files, 0, records, _constants(), imports)
-        address, row, number = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
-        self.run = self._function("run", address, row, number)
-        """Takes the address of a `Code`, a row of arguments, and the number of cubes."""
-        self.execute = self._function("execute", address, address, row, number, number, number)
-        self._make_plan = self._function("make_plan", address, row, number, address)
+        address, packed, number = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
+        self.run = self._function("run", address, packed, number)
+        """Takes the address of a `KernelRecord`, the packed arguments and the cube count."""
+        self.execute = self._function("execute", address, address, packed, number, number, number)
+        self._make_plan = self._function("make_plan", address, packed, number, address)
         native.keep_forever((self, _print))
         config.thread_limit_listeners.append(self._resize)
         in_forked_child(self._forget_workers)
 
-    def plan(self, planner: int, row: bytes, cubes: int) -> tuple[int, int]:
+    def plan(self, planner: int, packed: bytes, cubes: int) -> tuple[int, int]:
         """A launch's steps and its size class: see `abi.PLAN`."""
-        plan = _Plan()
-        self._make_plan(planner, row, cubes, ctypes.addressof(plan))
+        plan = _PlanRecord()
+        self._make_plan(planner, packed, cubes, ctypes.addressof(plan))
         return plan.steps, plan.size_class
 
     def _function(self, name: str, *arguments: Any) -> Callable[..., int]:
@@ -150,7 +161,7 @@ class Pool:
         self.state.threads = min(thread_count(), MAX_THREADS)
 
     def _count_claims(self, count: int) -> None:
-        # Without a GIL, even a brief launch has to make a claim.
+        # Without a GIL, even an inline launch has to make a claim.
         self.state.claims = count + ("t" in getattr(sys, "abiflags", ""))
 
     def _forget_workers(self) -> None:
@@ -177,7 +188,7 @@ def _constants() -> dict[str, object]:
         **{name: number for number, name in enumerate(_STATUSES)},
         **float_mode.constants(find_machine("host").architecture),
         "STACK_BYTES": _STACK_BYTES,
-        "CHOICE_BYTES": ctypes.sizeof(Choice),
+        "CHOICE_BYTES": ctypes.sizeof(ChoiceRecord),
         "POLLER_BYTES": ctypes.sizeof(_Poller),
         "JOB_BYTES": ctypes.sizeof(_Job),
         "SHARE_BYTES": ctypes.sizeof(_Share),

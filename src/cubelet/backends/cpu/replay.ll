@@ -16,9 +16,9 @@ next:
   %made = phi i64 [0, %start], [%made.next, %advance]
   %launch = getelementptr [$LAUNCH_BYTES x i8], ptr %launches, i64 %k
   %code = load ptr, ptr %launch->code
-  %row = load ptr, ptr %launch->row
+  %packed = load ptr, ptr %launch->packed
   %cubes = load i64, ptr %launch->cubes
-  %status = call i32 @run(ptr %code, ptr %row, i64 %cubes)
+  %status = call i32 @run(ptr %code, ptr %packed, i64 %cubes)
   %clean = icmp eq i32 %status, 0
   br i1 %clean, label %ran, label %failed
 
@@ -29,7 +29,7 @@ ran:
   br i1 %due, label %yield, label %listen
 
 yield:
-  ; A brief launch keeps the GIL, so other threads get their turn here.
+  ; An inline launch keeps the GIL, so other threads get their turn here.
   %state = call ptr @PyEval_SaveThread()
   call void @PyEval_RestoreThread(ptr %state)
   br label %listen

@@ -14,31 +14,34 @@ from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.memory.views import first_byte
 
 _LAUNCHES_PER_POLL = 256
-"""So many brief launches take at most Python's own switch interval."""
+"""This many inline launches take at most Python's own switch interval."""
 
 
-class _Launch(ctypes.Structure):
-    _fields_ = (("row", ctypes.c_char_p), *native.words("code cubes"))
+class _LaunchRecord(ctypes.Structure):
+    _fields_ = (("packed", ctypes.c_char_p), *native.words("code cubes"))
 
 
 @cache
 def _entry() -> Callable[..., int]:
-    constants = {"LAUNCH_BYTES": ctypes.sizeof(_Launch), "LAUNCHES_PER_POLL": _LAUNCHES_PER_POLL}
+    constants = {
+        "LAUNCH_BYTES": ctypes.sizeof(_LaunchRecord),
+        "LAUNCHES_PER_POLL": _LAUNCHES_PER_POLL,
+    }
     imports = {"run": shared_pool().library["run"]}
-    library = native.load(["replay.ll"], 1, {"launch": _Launch}, constants, imports)
+    library = native.load(["replay.ll"], 1, {"launch": _LaunchRecord}, constants, imports)
     native.keep_forever(library)
     signature = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     return signature(library["replay"])
 
 
-class Replay:
+class NativeReplay:
     """Call it with the number of times to make the launches, of which there is at least one."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         self._launches = launches  # They keep the code and the arrays alive.
-        self._records = (_Launch * len(launches))()
+        self._records = (_LaunchRecord * len(launches))()
         for record, (module, count, arrays, scalars) in zip(self._records, launches, strict=True):
-            record.row = module.row(count, [first_byte(view) for view in arrays], scalars)
+            record.packed = module.pack(count, [first_byte(view) for view in arrays], scalars)
             record.code, record.cubes = module.code_address, math.prod(count)
         with SETUP_LOCK:
             self._entry = _entry()

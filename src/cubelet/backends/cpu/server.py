@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from cubelet.backends.cpu.compiler import CpuCompiler
-from cubelet.backends.cpu.module import Module
+from cubelet.backends.cpu.module import CpuModule
 from cubelet.backends.cpu.pool import shared_pool
-from cubelet.backends.cpu.replay import Replay
+from cubelet.backends.cpu.replay import NativeReplay
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
 from cubelet.runtime.contract.host import HostServer
 from cubelet.runtime.contract.server import DeviceProperties, Launch
@@ -31,36 +31,36 @@ class CpuServer(HostServer):
         # Routines split their work by this, and no result may depend on the number of threads.
         self.properties = DeviceProperties(processors=usable_cores(), uses_host_memory=True)
 
-    def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> Module:
+    def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> CpuModule:
         assert definition is not None, "CpuCompiler refuses hand-written source"
         with SETUP_LOCK:
-            return Module(self.compiler, compiled, program_of(definition), shared_pool())
+            return CpuModule(self.compiler, compiled, program_of(definition), shared_pool())
 
     def launch(
         self,
-        module: Module,
+        module: CpuModule,
         cube_count: tuple[int, int, int],
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
     ) -> None:
         x, y, z = cube_count
         addresses = [view.memory.handle + view.offset for view in arrays]
-        module.run(module.row(cube_count, addresses, scalars), x * y * z)
+        module.run(module.pack(cube_count, addresses, scalars), x * y * z)
 
     def explain(
         self,
-        module: Module,
+        module: CpuModule,
         cube_count: tuple[int, int, int],
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
     ) -> str:
-        row = module.row(cube_count, [first_byte(view) for view in arrays], scalars)
-        return module.explain(row, math.prod(cube_count))
+        packed = module.pack(cube_count, [first_byte(view) for view in arrays], scalars)
+        return module.explain(packed, math.prod(cube_count))
 
     def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
         if not launches or any(module.prints for module, *_ in launches):
             return super().graph(launches)
-        return Replay(launches)
+        return NativeReplay(launches)
 
     def dispatcher(self, trace: Trace, nodes: list[Node], result: Call) -> Dispatcher | None:
         from cubelet.backends.cpu.dispatcher import native_dispatcher  # Not for a single launch.

@@ -1,4 +1,4 @@
-; How a launch hears of Ctrl-C. It is one module with `pool.ll`.
+; How a launch handles Ctrl-C. It is one module with `pool.ll`.
 
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 
@@ -6,12 +6,12 @@ declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 define internal void @poll(ptr %poller) {
 start:
   %state = load ptr, ptr %poller->state
-  %listens = icmp ne ptr %state, null
-  br i1 %listens, label %listen, label %answer
+  %is_main = icmp ne ptr %state, null
+  br i1 %is_main, label %check, label %answer
 
-listen:
+check:
   %now = call i64 @clock()
-  call void @listen(ptr %poller, i64 %now)
+  call void @check_signals(ptr %poller, i64 %now)
   br label %answer
 
 answer:
@@ -25,21 +25,21 @@ answer:
 }
 
 ; Runs Python's signal handlers, if this is the main thread and they are due.
-define internal void @listen(ptr %poller, i64 %now) {
+define internal void @check_signals(ptr %poller, i64 %now) {
 start:
   %state = load ptr, ptr %poller->state
-  %listened = load i64, ptr %poller->listened
-  %unheard = sub i64 %now, %listened
-  %overdue = icmp sgt i64 %unheard, $POLL_TIME
-  %listens = icmp ne ptr %state, null
-  %due = and i1 %overdue, %listens
+  %last_check = load i64, ptr %poller->last_signal_check
+  %since_check = sub i64 %now, %last_check
+  %overdue = icmp sgt i64 %since_check, $POLL_TIME
+  %is_main = icmp ne ptr %state, null
+  %due = and i1 %overdue, %is_main
   br i1 %due, label %handle, label %done
 
 handle:
   %job = load ptr, ptr %poller->job
   call void @handle_signals(ptr %job, ptr %state)
   %after = call i64 @clock()
-  store i64 %after, ptr %poller->listened
+  store i64 %after, ptr %poller->last_signal_check
   br label %done
 
 done:
@@ -50,7 +50,7 @@ done:
 define internal void @await(ptr %job, ptr %lock) {
 start:
   %state = load ptr, ptr %job->state
-  %listens = icmp ne ptr %state, null
+  %is_main = icmp ne ptr %state, null
   br label %wait
 
 wait:
@@ -60,7 +60,7 @@ wait:
   br i1 %acquired, label %done, label %waited
 
 waited:
-  br i1 %listens, label %handle, label %wait
+  br i1 %is_main, label %handle, label %wait
 
 handle:
   call void @handle_signals(ptr %job, ptr %state)

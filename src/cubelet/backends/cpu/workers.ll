@@ -7,17 +7,17 @@ declare $ULONG @PyThread_start_new_thread(ptr, ptr)
 declare i64 @PyThread_get_stacksize()
 declare i32 @PyThread_set_stacksize(i64)
 
-; Calls for the job's other threads. Give the result to `disband`.
-define internal i64 @recruit(ptr %job) {
+; Asks for the job's other threads. Give the result to `join_helpers`.
+define internal i64 @start_helpers(ptr %job) {
   %borrowed = call i64 @borrow_team(ptr %job)
-  call void @for_workers(ptr @invite, ptr %job, i64 %borrowed)
+  call void @for_workers(ptr @offer_job, ptr %job, i64 %borrowed)
   ret i64 %borrowed
 }
 
 ; Returns once no other thread is using the job.
-define internal void @disband(ptr %job, i64 %borrowed) {
+define internal void @join_helpers(ptr %job, i64 %borrowed) {
 start:
-  call void @for_workers(ptr @dismiss, ptr %job, i64 %borrowed)
+  call void @for_workers(ptr @withdraw_or_join, ptr %job, i64 %borrowed)
   %none = icmp eq i64 %borrowed, 0
   br i1 %none, label %done, label %close
 
@@ -54,21 +54,21 @@ done:
 
 ; Offers a job to a worker, which is started if it is new. If the system refuses a thread, nobody
 ; takes the offer, and the others do that share.
-define internal void @invite(ptr %worker, ptr %job, i64 %number) {
+define internal void @offer_job(ptr %worker, ptr %job, i64 %number) {
 start:
   store ptr %job, ptr %worker->job
   %old = atomicrmw xchg ptr %worker->status, i64 $INVITED acq_rel
   %wake = load ptr, ptr %worker->wake
   %is_new = icmp eq ptr %wake, null
-  br i1 %is_new, label %equip, label %known
+  br i1 %is_new, label %make_locks, label %known
 
-equip:
+make_locks:
   %new_wake = call ptr @PyThread_allocate_lock()
   %new_left = call ptr @PyThread_allocate_lock()
   %has_wake = icmp ne ptr %new_wake, null
   %has_left = icmp ne ptr %new_left, null
-  %equipped = and i1 %has_wake, %has_left
-  br i1 %equipped, label %spawn, label %done
+  %has_locks = and i1 %has_wake, %has_left
+  br i1 %has_locks, label %spawn, label %done
 
 spawn:
   call i32 @PyThread_acquire_lock(ptr %new_wake, i32 1)
@@ -85,9 +85,9 @@ spawn:
 
 known:
   %asleep = icmp eq i64 %old, $ASLEEP
-  br i1 %asleep, label %rouse, label %done
+  br i1 %asleep, label %wake_up, label %done
 
-rouse:
+wake_up:
   call void @PyThread_release_lock(ptr %wake)
   br label %done
 
@@ -96,13 +96,13 @@ done:
 }
 
 ; Withdraws the offer, or waits for the worker if it has taken it.
-define internal void @dismiss(ptr %worker, ptr %job, i64 %number) {
+define internal void @withdraw_or_join(ptr %worker, ptr %job, i64 %number) {
 start:
-  %withdrawn = call i1 @change(ptr %worker, i64 $INVITED, i64 $IDLE)
+  %withdrawn = call i1 @change_status(ptr %worker, i64 $INVITED, i64 $IDLE)
   br i1 %withdrawn, label %done, label %wait
 
 wait:
-  %must_sleep = call i1 @outlast(ptr %worker, i64 $WORKING, i64 $AWAITED)
+  %must_sleep = call i1 @spin_while(ptr %worker, i64 $WORKING, i64 $AWAITED)
   br i1 %must_sleep, label %sleep, label %done
 
 sleep:
@@ -124,7 +124,7 @@ start:
   br label %wait
 
 wait:
-  %must_sleep = call i1 @outlast(ptr %worker, i64 $IDLE, i64 $ASLEEP)
+  %must_sleep = call i1 @spin_while(ptr %worker, i64 $IDLE, i64 $ASLEEP)
   br i1 %must_sleep, label %sleep, label %accept
 
 sleep:
@@ -132,7 +132,7 @@ sleep:
   br label %accept
 
 accept:
-  %joined = call i1 @change(ptr %worker, i64 $INVITED, i64 $WORKING)
+  %joined = call i1 @change_status(ptr %worker, i64 $INVITED, i64 $WORKING)
   br i1 %joined, label %help, label %wait
 
 help:
@@ -165,9 +165,9 @@ leave:
   ret void
 }
 
-; Spins while a worker's status is `status`. If it stays so for too long, changes it to `tired` and
-; returns true: this thread must then sleep until the other side, which will see that, wakes it.
-define internal i1 @outlast(ptr %worker, i64 %status, i64 %tired) {
+; Spins while a worker's status is `status`. If it stays so for too long, changes it to `sleeping`
+; and returns true: this thread must then sleep until the other side, which will see that, wakes it.
+define internal i1 @spin_while(ptr %worker, i64 %status, i64 %sleeping) {
 start:
   %began = call i64 @clock()
   br label %look
@@ -181,18 +181,18 @@ spin:
   call void @pause()
   %now = call i64 @clock()
   %spent = sub i64 %now, %began
-  %patient = icmp ult i64 %spent, $SPIN_TIME
-  br i1 %patient, label %look, label %give_up
+  %may_spin = icmp ult i64 %spent, $SPIN_TIME
+  br i1 %may_spin, label %look, label %give_up
 
 give_up:
-  %marked = call i1 @change(ptr %worker, i64 %status, i64 %tired)
+  %marked = call i1 @change_status(ptr %worker, i64 %status, i64 %sleeping)
   ret i1 %marked
 
 changed:
   ret i1 false
 }
 
-define internal i1 @change(ptr %worker, i64 %from, i64 %to) {
+define internal i1 @change_status(ptr %worker, i64 %from, i64 %to) {
   %outcome = cmpxchg ptr %worker->status, i64 %from, i64 %to acq_rel acquire
   %changed = extractvalue {i64, i1} %outcome, 1
   ret i1 %changed

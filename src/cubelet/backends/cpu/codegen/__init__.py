@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cubelet.backends.cpu import abi, llvm
-from cubelet.backends.cpu.abi import Features, Generated
+from cubelet.backends.cpu.abi import CpuFeatures, GeneratedModule
 from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
 from cubelet.backends.cpu.codegen.entry import emit_kernel, emit_plan
 from cubelet.backends.cpu.codegen.plane import Plane
@@ -46,8 +46,8 @@ from cubelet.passes.simplify import simplify
 
 
 def generate(
-    settled: Program, target: TargetProperties, features: Features, mapping: Mapping
-) -> Generated:
+    settled: Program, target: TargetProperties, features: CpuFeatures, mapping: Mapping
+) -> GeneratedModule:
     """`settled` has been through `pipeline.settle`, and is left as it is."""
     is_native, width = NativeOperations(features, settled.fastmath), mapping.lanes
     first_slot = abi.FIRST_ARRAY_SLOT + len(settled.arguments)
@@ -79,7 +79,7 @@ def generate(
     cost = _cost(settled.root.body, 100 if mapping.locked else 12)
     if cost is not None:
         cost = cost * 1000 * max(width, 4) // LANES * (1 if steps else -(-settled.units // width))
-    return Generated(llvm.SCALAR * (width == 1) + asm.module(), scratch_bytes, cost, has_plan)
+    return GeneratedModule(llvm.SCALAR * (width == 1) + asm.module(), scratch_bytes, cost, has_plan)
 
 
 def _lay_out(
@@ -133,8 +133,8 @@ def _cost(block: Block, atomic: int) -> int | None:
         elif isinstance(statement, Access):
             total += atomic if statement.op in ATOMICS else 3 * statement.width
         else:
-            is_dear = isinstance(statement, Inst) and statement.args and statement.op not in CHEAP
-            total += 16 if is_dear else 1
+            is_costly = isinstance(statement, Inst) and statement.args and statement.op not in CHEAP
+            total += 16 if is_costly else 1
         for inner in blocks_of(statement):
             cost = _cost(inner, atomic)
             if cost is None:

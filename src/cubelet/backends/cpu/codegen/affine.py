@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from cubelet.backends.cpu.codegen.plane import Affine, Bits, Form, Plane, element_of
-from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant
+from cubelet.backends.cpu.codegen.plane import Affine, LaneBits, Plane, Representation, element_of
+from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant
 from cubelet.ir import Inst, Op
 from cubelet.passes.intervals import Interval, contains
 from cubelet.passes.lanes import FLAT, divisor_of, factor_of
@@ -15,7 +15,7 @@ _MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE}
 _WIDEST_GAP = 1 << 30
 
 
-def evaluate(plane: Plane, inst: Inst) -> Form:
+def evaluate(plane: Plane, inst: Inst) -> Representation:
     """The result of an operation that the lane analysis found to be affine or uniform."""
     asm, result = plane.asm, inst.results[0]
     shape = plane.lanes.of(result)
@@ -24,7 +24,7 @@ def evaluate(plane: Plane, inst: Inst) -> Form:
     a, b = operands[0], operands[-1]
     assert a is not None and b is not None
 
-    def parts(form: Affine) -> list[Operand]:
+    def parts(form: Affine) -> list[LlvmValue]:
         return [form.base, *(form.factors.get(pattern, _ZERO) for pattern in shape.scaled)]
 
     pairs = zip(parts(a), parts(b), strict=True)
@@ -50,7 +50,7 @@ def evaluate(plane: Plane, inst: Inst) -> Form:
     return Affine(found[0], shape.pattern, dict(zip(shape.scaled, found[1:], strict=True)))
 
 
-def _divide(asm: Assembler, inst: Inst, base: Operand) -> Operand:
+def _divide(asm: Assembler, inst: Inst, base: LlvmValue) -> LlvmValue:
     divisor = divisor_of(inst)
     assert divisor is not None
     remainder = inst.op in (Op.REM, Op.AND)
@@ -68,7 +68,7 @@ def is_far_from_wrapping(interval: Interval) -> bool:
 
 def compare(
     plane: Plane, op: Op, a: Affine | None, b: Affine | None, left: Interval, right: Interval
-) -> Bits | None:
+) -> LaneBits | None:
     """`a op b` as a comparison of a constant pattern with one scalar, if it can be."""
     if a is None or b is None or a.factors or b.factors:
         return None
@@ -91,13 +91,15 @@ def compare(
         else:
             count = asm.binary("add", _clamp(asm, gap, -1, plane.width - 1), 1)
         above = asm.resize(asm.binary("shl", constant("i64", -1), count), plane.word)
-        return Bits(above if op in (Op.GT, Op.GE) else asm.binary("xor", above, -1), regular=True)
+        return LaneBits(
+            above if op in (Op.GT, Op.GE) else asm.binary("xor", above, -1), regular=True
+        )
     near = asm.resize(_clamp(asm, gap, -_WIDEST_GAP, _WIDEST_GAP), "i32")
     truths = asm.compare(_SIGNED[op], plane.steps("i32", pattern), asm.splat(near, plane.width))
-    return Bits(plane.pack(truths), regular=op is not Op.EQ)
+    return LaneBits(plane.pack(truths), regular=op is not Op.EQ)
 
 
-def _clamp(asm: Assembler, value: Operand, low: int, high: int) -> Operand:
+def _clamp(asm: Assembler, value: LlvmValue, low: int, high: int) -> LlvmValue:
     return asm.intrinsic("smin", asm.intrinsic("smax", value, value.like(low)), value.like(high))
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from cubelet.backends.cpu.abi import Features
+from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.codegen import affine, x86
 from cubelet.backends.cpu.codegen.division import divide
-from cubelet.backends.cpu.codegen.plane import Affine, Bits, Form, Plane, element_of
-from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant
+from cubelet.backends.cpu.codegen.plane import Affine, LaneBits, Plane, Representation, element_of
+from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant
 from cubelet.dtypes import DType, bf16, f16, f32, i16, i32
 from cubelet.ir import Const, Inst, Op, Value
 from cubelet.passes.intervals import Interval, contains, whole
@@ -69,7 +69,7 @@ _BY_VALUE = frozenset({*_PREDICATES, Op.MIN, Op.MAX, Op.ABS, Op.QUOT, Op.REM, Op
 class NativeOperations:
     """The `is_native` of a processor."""
 
-    features: Features
+    features: CpuFeatures
     fastmath: bool = False
 
     def __call__(self, op: Op, operand: DType, result: DType) -> bool:
@@ -87,7 +87,7 @@ class NativeOperations:
         return op in _NATIVE
 
 
-def emit_pure(plane: Plane, inst: Inst) -> Form:
+def emit_pure(plane: Plane, inst: Inst) -> Representation:
     if not inst.args:
         return plane.positions[inst.op]
     shape = plane.lanes.of(inst.results[0])
@@ -104,12 +104,14 @@ def emit_pure(plane: Plane, inst: Inst) -> Form:
         and shape.is_varying
         and any(map(plane.lanes.is_uniform, inst.args))
     )
-    if inst.results[0].type.is_bool and (is_mixed or any(isinstance(form, Bits) for form in forms)):
+    if inst.results[0].type.is_bool and (
+        is_mixed or any(isinstance(form, LaneBits) for form in forms)
+    ):
         return _logic(plane, inst)
     return _compute(plane, inst, shape.is_varying)
 
 
-def _logic(plane: Plane, inst: Inst) -> Bits:
+def _logic(plane: Plane, inst: Inst) -> LaneBits:
     asm, operands = plane.asm, [plane.bits(arg) for arg in inst.args]
     a, *rest = (operand.bits for operand in operands)
     if inst.op is Op.SELECT:
@@ -118,10 +120,10 @@ def _logic(plane: Plane, inst: Inst) -> Bits:
         bits = asm.binary("xor", asm.binary("xor", a, rest[0]), -(inst.op is Op.EQ))
     else:
         bits = apply(asm, inst.op, i32, a, *rest)
-    return Bits(bits, all(operand.regular for operand in operands))
+    return LaneBits(bits, all(operand.regular for operand in operands))
 
 
-def _compute(plane: Plane, inst: Inst, varying: bool) -> Operand:
+def _compute(plane: Plane, inst: Inst, varying: bool) -> LlvmValue:
     asm, op, result = plane.asm, inst.op, inst.results[0]
     dtype, to = inst.args[-1].type, result.type
     intervals = plane.ranges.operands[inst]
@@ -162,7 +164,7 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> Operand:
     return apply(asm, op, dtype, *args)
 
 
-def _extremum(plane: Plane, inst: Inst, a: Operand, b: Operand) -> Operand:
+def _extremum(plane: Plane, inst: Inst, a: LlvmValue, b: LlvmValue) -> LlvmValue:
     """x86 has one instruction for it, which gives `b` if either is NaN. So `a` needs a test."""
     asm, (first, second) = plane.asm, inst.args
     if plane.features.has_ieee_minimum:
@@ -188,7 +190,7 @@ def _is_a_number(value: Value) -> bool:
     return inst is not None and inst.op is Op.CAST and not inst.args[0].type.is_float
 
 
-def _relaxed(asm: Assembler, op: Op, *args: Operand) -> Operand | None:
+def _relaxed(asm: Assembler, op: Op, *args: LlvmValue) -> LlvmValue | None:
     """What `fastmath` allows. LLVM is never told that a value is finite."""
     if not args[0].is_float:
         return None
@@ -210,7 +212,7 @@ def _is_of_short_values(plane: Plane, inst: Inst) -> bool:
         for arg in inst.args
         if not (arg.type.is_bool or plane.lanes.is_uniform(arg))
     ]
-    return bool(forms) and all(isinstance(form, Operand) and form.bits <= 16 for form in forms)
+    return bool(forms) and all(isinstance(form, LlvmValue) and form.bits <= 16 for form in forms)
 
 
 def _can_narrow(plane: Plane, inst: Inst, intervals: list[Interval], narrow: DType) -> bool:
@@ -227,7 +229,7 @@ def _can_narrow(plane: Plane, inst: Inst, intervals: list[Interval], narrow: DTy
     return (integer and op in _MODULAR) or (op in _BY_VALUE and fits)
 
 
-def apply(asm: Assembler, op: Op, dtype: DType, *args: Operand) -> Operand:
+def apply(asm: Assembler, op: Op, dtype: DType, *args: LlvmValue) -> LlvmValue:
     """An operation that needs nothing but its operands, which are of `dtype`."""
     kind = 2 if dtype.is_float else 0 if dtype.is_signed else 1
     a, b = args[0], args[-1]
@@ -264,7 +266,7 @@ def apply(asm: Assembler, op: Op, dtype: DType, *args: Operand) -> Operand:
     return a
 
 
-def _convert(asm: Assembler, op: Op, source: DType, to: DType, value: Operand) -> Operand:
+def _convert(asm: Assembler, op: Op, source: DType, to: DType, value: LlvmValue) -> LlvmValue:
     element = element_of(to)
     assert op is Op.BITCAST or bf16 not in (source, to)
     if op is Op.BITCAST:

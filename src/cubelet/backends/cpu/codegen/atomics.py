@@ -1,4 +1,4 @@
-"""Atomics, lane by lane where lanes may meet.
+"""Atomics, lane by lane where lanes may collide.
 
 One thread runs a cube, so those on shared memory are plain updates. So are those on arguments,
 under a mapping that is not `locked`.
@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from cubelet.backends.cpu.codegen.access_order import AccessOrder
 from cubelet.backends.cpu.codegen.arithmetic import apply
 from cubelet.backends.cpu.codegen.collectives import reduce_lanes
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane, lane_input
 from cubelet.backends.cpu.codegen.memory import emit_transfer, offsets_of
-from cubelet.backends.cpu.codegen.origins import Origins
 from cubelet.backends.cpu.codegen.plane import Plane, stored_element
-from cubelet.backends.cpu.codegen.text import Operand
+from cubelet.backends.cpu.codegen.text import LlvmValue
 from cubelet.ir import Access, Op, Space, Value
 
 _COMBINE = {Op[f"ATOMIC_{name}"]: Op[name] for name in "ADD SUB MIN MAX AND OR XOR".split()}  # noqa: SIM905
 
 
-def emit_atomic(plane: Plane, access: Access, origins: Origins, used: set[Value]) -> None:
-    olds = _Atomic(plane, access).emit(origins, not used.isdisjoint(access.results))
+def emit_atomic(plane: Plane, access: Access, order: AccessOrder, used: set[Value]) -> None:
+    olds = _Atomic(plane, access).emit(order, not used.isdisjoint(access.results))
     if access.buffer.type.is_bool:
         olds = [plane.asm.compare("ne", old, 0) for old in olds]
     plane.forms.update(zip(access.results, olds, strict=False))
@@ -35,7 +35,7 @@ class _Atomic:
         self.word = f"i{8 * self.dtype.itemsize}"
         self.align = f"align {self.dtype.itemsize}"
 
-    def emit(self, origins: Origins, is_read: bool) -> list[Operand]:
+    def emit(self, order: AccessOrder, is_read: bool) -> list[LlvmValue]:
         """`is_read` says whether the old values are needed."""
         plane, asm, access = self.plane, self.asm, self.access
         base = plane.pointers[access.buffer]
@@ -44,10 +44,10 @@ class _Atomic:
             pointer = asm.address(base, self.element, plane.scalar(access.offset))
             return (self.plain if shared else self.locked)(pointer, *self.combined())
         if shared and access.op in _COMBINE and self.are_consecutive():
-            return self.side_by_side(origins)
+            return self.side_by_side(order)
         operands = [lane_input(plane, operand) for operand in access.operands]
 
-        def in_turn(pointer: Operand) -> list[Operand]:
+        def in_turn(pointer: LlvmValue) -> list[LlvmValue]:
             return for_each_lane(plane, operands, lambda *own: self.plain(pointer, *own))
 
         if plane.lanes.is_uniform(access.offset):
@@ -58,7 +58,7 @@ class _Atomic:
                 # The lanes update a private copy in turn, and one exchange publishes it.
                 return self.retrying(pointer, in_turn)
 
-        def one(offset: Operand, *own: Operand) -> list[Operand]:
+        def one(offset: LlvmValue, *own: LlvmValue) -> list[LlvmValue]:
             pointer = asm.address(base, self.element, offset)
             return self.plain(pointer, *own) if shared else self.locked(pointer, *own)
 
@@ -70,7 +70,7 @@ class _Atomic:
     def is_one_place(self) -> bool:
         return self.plane.lanes.is_uniform(self.access.offset)
 
-    def combined(self) -> list[Operand]:
+    def combined(self) -> list[LlvmValue]:
         """The operands of all the lanes as one."""
         plane, access = self.plane, self.access
         if plane.width == 1:
@@ -82,16 +82,16 @@ class _Atomic:
         shape = self.plane.lanes.of(self.access.offset)
         return shape.pattern == self.plane.iota and not shape.scaled
 
-    def side_by_side(self, origins: Origins) -> list[Operand]:
+    def side_by_side(self, order: AccessOrder) -> list[LlvmValue]:
         plane, access = self.plane, self.access
         old, new = Value(self.dtype), Value(self.dtype)
-        emit_transfer(plane, Access(Op.LOAD, access.buffer, [access.offset], 0, [old]), origins)
+        emit_transfer(plane, Access(Op.LOAD, access.buffer, [access.offset], 0, [old]), order)
         operands = plane.vector(old), plane.vector(access.operands[0])
         plane.forms[new] = apply(self.asm, _COMBINE[access.op], self.dtype, *operands)
-        emit_transfer(plane, Access(Op.STORE, access.buffer, [access.offset, new], 0, []), origins)
+        emit_transfer(plane, Access(Op.STORE, access.buffer, [access.offset, new], 0, []), order)
         return [operands[0]]
 
-    def plain(self, pointer: Operand, *operands: Operand) -> list[Operand]:
+    def plain(self, pointer: LlvmValue, *operands: LlvmValue) -> list[LlvmValue]:
         asm, op = self.asm, self.access.op
         old = asm.load(pointer, self.element, 0, self.dtype.itemsize)
         if op is Op.ATOMIC_LOAD:
@@ -105,7 +105,7 @@ class _Atomic:
         asm.store(new, pointer, self.dtype.itemsize)
         return [old]
 
-    def locked(self, pointer: Operand, *operands: Operand) -> list[Operand]:
+    def locked(self, pointer: LlvmValue, *operands: LlvmValue) -> list[LlvmValue]:
         op = self.access.op
         if op is Op.ATOMIC_LOAD:
             return [self.read(pointer)]
@@ -118,8 +118,8 @@ class _Atomic:
         return [self.asm.define(self.element, 0, text)]
 
     def retrying(
-        self, pointer: Operand, update: Callable[[Operand], list[Operand]]
-    ) -> list[Operand]:
+        self, pointer: LlvmValue, update: Callable[[LlvmValue], list[LlvmValue]]
+    ) -> list[LlvmValue]:
         """Run `update` on a copy, and publish that unless another thread came between."""
         asm = self.asm
         copy, top, done = asm.alloca(self.element), asm.enter("retry"), asm.label("published")
@@ -133,9 +133,9 @@ class _Atomic:
         asm.start(done)
         return results
 
-    def read(self, pointer: Operand) -> Operand:
+    def read(self, pointer: LlvmValue) -> LlvmValue:
         text = f"load atomic {self.element}, {pointer} monotonic, {self.align}"
         return self.asm.define(self.element, 0, text)
 
-    def as_word(self, value: Operand) -> Operand:
+    def as_word(self, value: LlvmValue) -> LlvmValue:
         return self.asm.convert("bitcast", value, self.word)

@@ -7,8 +7,8 @@ import math
 from cubelet.backends.cpu.codegen import x86
 from cubelet.backends.cpu.codegen.arithmetic import apply
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane
-from cubelet.backends.cpu.codegen.plane import Bits, Form, Plane, stored_element
-from cubelet.backends.cpu.codegen.text import Operand, constant, constants
+from cubelet.backends.cpu.codegen.plane import LaneBits, Plane, Representation, stored_element
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant, constants
 from cubelet.dtypes import DType
 from cubelet.ir import Const, Inst, Op, Value
 from cubelet.passes.lanes import LANES
@@ -29,10 +29,10 @@ _DISTANCES = (1, 2, 4, 8, 16)
 IOTA = range(LANES)
 
 
-def emit_collective(plane: Plane, inst: Inst) -> list[Form]:
+def emit_collective(plane: Plane, inst: Inst) -> list[Representation]:
     asm, op, mask = plane.asm, inst.op, plane.mask.bits
     if op is Op.PLANE_ELECT:
-        return [Bits(asm.binary("and", mask, asm.binary("sub", mask.like(0), mask)))]
+        return [LaneBits(asm.binary("and", mask, asm.binary("sub", mask.like(0), mask)))]
     value = inst.args[0]
     if op in _REDUCTIONS:
         return [reduce_lanes(plane, _REDUCTIONS[op], value)]
@@ -55,12 +55,12 @@ def _identity(op: Op, dtype: DType) -> float:
     return 1 if op is Op.MUL else -1 if op is Op.AND else -0.0
 
 
-def _active_values(plane: Plane, op: Op, value: Value) -> Operand:
+def _active_values(plane: Plane, op: Op, value: Value) -> LlvmValue:
     values = plane.vector(value)
     return plane.blend(values, values.like(_identity(op, value.type)))
 
 
-def reduce_lanes(plane: Plane, op: Op, value: Value) -> Operand:
+def reduce_lanes(plane: Plane, op: Op, value: Value) -> LlvmValue:
     asm = plane.asm
     values = whole = _active_values(plane, op, value)
     nan_apart = value.type.is_float and op in (Op.MIN, Op.MAX)
@@ -77,11 +77,11 @@ def reduce_lanes(plane: Plane, op: Op, value: Value) -> Operand:
     return asm.select(any_nan, result.like(math.nan), result)
 
 
-def _scan(plane: Plane, op: Op, value: Value, exclusive: bool) -> Operand:
+def _scan(plane: Plane, op: Op, value: Value, exclusive: bool) -> LlvmValue:
     asm, values = plane.asm, _active_values(plane, op, value)
     identity = _identity(op, value.type)
 
-    def shifted(distance: int, fill: float) -> Operand:
+    def shifted(distance: int, fill: float) -> LlvmValue:
         picks = [lane - distance if lane >= distance else LANES + lane for lane in IOTA]
         return asm.shuffle(values, picks, values.like(fill))
 
@@ -99,7 +99,7 @@ def _source(op: Op, lane: int, operand: int) -> int:
     return source if 0 <= source < LANES else lane
 
 
-def _shuffle(plane: Plane, inst: Inst) -> Operand:
+def _shuffle(plane: Plane, inst: Inst) -> LlvmValue:
     asm, op, (value, operand) = plane.asm, inst.op, inst.args
     if plane.lanes.is_uniform(inst.results[0]):
         return plane.in_lane(
@@ -121,7 +121,7 @@ def _shuffle(plane: Plane, inst: Inst) -> Operand:
     return asm.convert("trunc", permuted, values.element)
 
 
-def _permute(plane: Plane, values: Operand, sources: Operand) -> Operand:
+def _permute(plane: Plane, values: LlvmValue, sources: LlvmValue) -> LlvmValue:
     asm = plane.asm
     if plane.features.has_mask_registers and values.bits == 32:
         return x86.permute(asm, values, sources)
@@ -130,7 +130,7 @@ def _permute(plane: Plane, values: Operand, sources: Operand) -> Operand:
     if plane.features.has_gather and values.bits >= 32:
         return x86.gather(plane, row, values.element, sources, constant("i1", True, LANES))
 
-    def fetch(source: Operand) -> list[Operand]:
+    def fetch(source: LlvmValue) -> list[LlvmValue]:
         return [asm.load(asm.address(row, values.element, source), values.element)]
 
     with plane.under(plane.full):

@@ -11,11 +11,11 @@ import itertools
 
 from cubelet.backends.cpu.codegen.counter import Counter
 from cubelet.backends.cpu.codegen.faults import holds_in_all_lanes
-from cubelet.backends.cpu.codegen.labels import Arrivals
+from cubelet.backends.cpu.codegen.labels import LabelState
 from cubelet.backends.cpu.codegen.plane import Fill, Mask, Plane
-from cubelet.backends.cpu.codegen.polling import Polls
+from cubelet.backends.cpu.codegen.polling import PollPoints
 from cubelet.backends.cpu.codegen.statements import Statements
-from cubelet.backends.cpu.codegen.text import Operand
+from cubelet.backends.cpu.codegen.text import LlvmValue
 from cubelet.ir import (
     Access,
     Block,
@@ -39,13 +39,13 @@ class Control:
     def __init__(self, plane: Plane) -> None:
         self.plane, self.asm, self.lanes = plane, plane.asm, plane.lanes
         self.statements = Statements(plane)
-        self.labels: dict[Label, Arrivals] = {}
+        self.labels: dict[Label, LabelState] = {}
         self.idle = ""
         self.abandon = ""
         """Where the innermost layout loop ends."""
         self.loop_depth = 0
         self.irregular_branches = 0
-        self.polls = Polls(plane)
+        self.polls = PollPoints(plane)
         self.edge_loops = 0
         """How many of the loops around are `is_edge`, and so worth no copies."""
 
@@ -54,8 +54,8 @@ class Control:
         self.inside(root.body, self.plane.full, end.block)
         self.asm.start(end.block)
 
-    def open(self, label: Label, hint: str) -> Arrivals:
-        self.labels[label] = Arrivals(self.plane, label, hint, self.loop_depth)
+    def open(self, label: Label, hint: str) -> LabelState:
+        self.labels[label] = LabelState(self.plane, label, hint, self.loop_depth)
         return self.labels[label]
 
     def inside(self, block: Block, mask: Mask, idle: str) -> None:
@@ -206,7 +206,7 @@ class Control:
             top, unroll=plane.width == 1 and not self.edge_loops and loop not in self.polls.loops
         )
 
-    def test(self, loop: Loop, counter: Counter, end: Arrivals) -> Mask:
+    def test(self, loop: Loop, counter: Counter, end: LabelState) -> Mask:
         """Send the lanes that have finished to the end, and give the mask of the rest."""
         plane, asm, mask = self.plane, self.asm, self.plane.mask
         body, leave = asm.label("body"), asm.label("leave")
@@ -229,7 +229,7 @@ class Control:
         return Mask(staying, mask.fill)
 
 
-def _narrowed(mask: Mask, bits: Operand, regular: bool) -> Mask:
+def _narrowed(mask: Mask, bits: LlvmValue, regular: bool) -> Mask:
     return Mask(bits, max(mask.fill, Fill.USUALLY_FULL if regular else Fill.MIXED))
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from cubelet.backends.cpu.codegen import affine
 from cubelet.backends.cpu.codegen.arithmetic import apply
 from cubelet.backends.cpu.codegen.labels import Cell
-from cubelet.backends.cpu.codegen.plane import Bits, Plane
-from cubelet.backends.cpu.codegen.text import Operand
+from cubelet.backends.cpu.codegen.plane import LaneBits, Plane
+from cubelet.backends.cpu.codegen.text import LlvmValue
 from cubelet.dtypes import i64
 from cubelet.ir import Const, Loop, Op
 from cubelet.passes.intervals import Interval, union
@@ -35,25 +35,25 @@ class Counter:
             and affine.is_far_from_wrapping(self.interval)
         )
 
-    def furthest(self) -> Operand:
+    def furthest(self) -> LlvmValue:
         """The count of the lane that finishes first."""
         form = self.plane.affine(self.value)
         assert form is not None
         lead = max(form.pattern) if self.order is Op.LT else min(form.pattern)
         return self.plane.asm.binary("add", form.base, lead)
 
-    def all_go_on(self) -> Operand:
+    def all_go_on(self) -> LlvmValue:
         stop = self.plane.scalar(self.stop)
         return apply(self.plane.asm, self.order, i64, self.furthest(), stop)
 
-    def going_on(self) -> Bits:
+    def going_on(self) -> LaneBits:
         plane = self.plane
         a, b = plane.affine(self.value), plane.affine(self.stop)
         if found := affine.compare(plane, self.order, a, b, self.interval, self.stops):
             return found
         element = plane.lane_element(i64, union(self.interval, self.stops))
         vectors = plane.vector(self.value, element), plane.vector(self.stop, element)
-        return Bits(plane.pack(apply(plane.asm, self.order, i64, *vectors)))
+        return LaneBits(plane.pack(apply(plane.asm, self.order, i64, *vectors)))
 
     def advance(self) -> None:
         plane = self.plane

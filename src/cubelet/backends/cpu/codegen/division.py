@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane
 from cubelet.backends.cpu.codegen.plane import Plane
-from cubelet.backends.cpu.codegen.text import Operand
+from cubelet.backends.cpu.codegen.text import LlvmValue
 from cubelet.dtypes import DType, i32
 from cubelet.ir import Const, Inst, Op
 
 
-def divide(plane: Plane, inst: Inst, dtype: DType, x: Operand, y: Operand) -> Operand:
+def divide(plane: Plane, inst: Inst, dtype: DType, x: LlvmValue, y: LlvmValue) -> LlvmValue:
     """The `QUOT` or `REM` of operands that are held as `dtype`."""
     asm, divisor = plane.asm, inst.args[1]
     left, right = plane.ranges.operands[inst]
@@ -18,7 +18,7 @@ def divide(plane: Plane, inst: Inst, dtype: DType, x: Operand, y: Operand) -> Op
     known = divisor.value if isinstance(divisor, Const) else 0
     fixed = known not in (0, -1)
 
-    def scalars(x: Operand, y: Operand) -> list[Operand]:
+    def scalars(x: LlvmValue, y: LlvmValue) -> list[LlvmValue]:
         if not fixed and right[0] <= 0:
             traps = asm.compare("eq", y, 0)
             if signed:
@@ -27,7 +27,7 @@ def divide(plane: Plane, inst: Inst, dtype: DType, x: Operand, y: Operand) -> Op
             y = asm.select(traps, y.like(1), y)
         return [asm.binary(instruction, x, y)]
 
-    def vectors(dtype: DType, x: Operand, y: Operand) -> Operand:
+    def vectors(dtype: DType, x: LlvmValue, y: LlvmValue) -> LlvmValue:
         if fixed and dtype.min <= known <= dtype.max:
             return asm.binary(instruction, x, y)  # LLVM makes this a multiplication.
         reciprocal = not signed and plane.lanes.is_uniform(divisor)
@@ -41,11 +41,11 @@ def divide(plane: Plane, inst: Inst, dtype: DType, x: Operand, y: Operand) -> Op
     if dtype.bits <= 32:
         return vectors(dtype, x, y)
 
-    def narrow() -> list[Operand]:
+    def narrow() -> list[LlvmValue]:
         small = vectors(i32, asm.resize(x, "i32"), asm.resize(y, "i32"))
         return [asm.resize(small, "i64")]
 
-    def wide() -> list[Operand]:
+    def wide() -> list[LlvmValue]:
         return for_each_lane(plane, [x, plane.scalar(divisor) if fixed else y], scalars)
 
     # Most 64-bit numbers that are divided are small.
@@ -54,8 +54,8 @@ def divide(plane: Plane, inst: Inst, dtype: DType, x: Operand, y: Operand) -> Op
 
 
 def _through_floats(
-    plane: Plane, dtype: DType, x: Operand, y: Operand, reciprocal: bool
-) -> Operand:
+    plane: Plane, dtype: DType, x: LlvmValue, y: LlvmValue, reciprocal: bool
+) -> LlvmValue:
     """Floats of twice the width divide integers exactly."""
     asm = plane.asm
     real = "double" if dtype.bits == 32 else "float"

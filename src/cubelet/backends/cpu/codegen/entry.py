@@ -9,7 +9,7 @@ from cubelet.backends.cpu.codegen.control import Control
 from cubelet.backends.cpu.codegen.memory import PADDING
 from cubelet.backends.cpu.codegen.plane import Affine, Plane, literal, stored_element
 from cubelet.backends.cpu.codegen.statements import ARGUMENTS
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.ir import Buffer, Op, Space, Value, const
 
 _SIGNATURE = (
@@ -17,8 +17,8 @@ _SIGNATURE = (
     "ptr noalias align 64 %scratch, ptr noalias %fault, ptr %poller) nounwind #0"  # See `llvm.py`.
 )
 _PLAN_SIGNATURE = f"void @{PLAN}(ptr noalias readonly %arguments, ptr noalias %plan) nounwind"
-_SCRATCH = Operand("ptr", 0, "%scratch")
-_FIRST, _STOP = Operand("i64", 0, "%first"), Operand("i64", 0, "%stop")
+_SCRATCH = LlvmValue("ptr", 0, "%scratch")
+_FIRST, _STOP = LlvmValue("i64", 0, "%first"), LlvmValue("i64", 0, "%stop")
 _LARGEST_ON_STACK = 4096
 _STACK_BUDGET = 32768
 
@@ -26,7 +26,7 @@ _STACK_BUDGET = 32768
 def emit_kernel(plane: Plane, slots: Mapping[Value, int], steps: tuple[Value, Value] | None) -> int:
     """Gives the bytes of scratch memory that it needs.
 
-    `slots` has each parameter's place in the row. A program that loops over its own steps has two
+    `slots` says where each parameter is packed. A program that loops over its own steps has two
     more parameters, `steps`, for the first and the stop.
     """
     asm = plane.asm
@@ -49,14 +49,14 @@ def emit_kernel(plane: Plane, slots: Mapping[Value, int], steps: tuple[Value, Va
 
 def emit_plan(plane: Plane, slots: Mapping[Value, int]) -> None:
     """The program's one argument is the plan."""
-    plane.pointers[plane.program.arguments[0]] = Operand("ptr", 0, "%plan")
+    plane.pointers[plane.program.arguments[0]] = LlvmValue("ptr", 0, "%plan")
     _read_parameters(plane, slots)
     Control(plane).kernel(plane.program.root)
     plane.asm.emit("ret void")
     plane.asm.finish(_PLAN_SIGNATURE)
 
 
-def _slot(plane: Plane, number: int, element: str) -> Operand:
+def _slot(plane: Plane, number: int, element: str) -> LlvmValue:
     return plane.asm.load(plane.asm.address(ARGUMENTS, "i64", number), element, align=8)
 
 
@@ -86,7 +86,7 @@ def _place_buffers(plane: Plane) -> int:
     return scratch + PADDING if scratch > PADDING else 0
 
 
-def _table(plane: Plane, name: str, buffer: Buffer) -> Operand:
+def _table(plane: Plane, name: str, buffer: Buffer) -> LlvmValue:
     element = stored_element(buffer.type)
     values = (const(buffer.type, number) for number in buffer.data)
     items = ", ".join(
@@ -95,7 +95,7 @@ def _table(plane: Plane, name: str, buffer: Buffer) -> Operand:
     )
     type = f"[{len(buffer.data)} x {element}]"
     plane.asm.globals[name] = f"{name} = private constant {type} [{items}], align 64"
-    return Operand("ptr", 0, name)
+    return LlvmValue("ptr", 0, name)
 
 
 def _run_cubes(plane: Plane) -> None:

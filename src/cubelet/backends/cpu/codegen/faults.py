@@ -9,12 +9,12 @@ from cubelet.backends.cpu.abi import COLUMN_SLOTS, LISTED, MOST_AXES
 from cubelet.backends.cpu.codegen.affine import step_of
 from cubelet.backends.cpu.codegen.outlining import call_cold
 from cubelet.backends.cpu.codegen.plane import Plane, fits_i32
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.passes.rerolling import SITE_SHIFT
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Access, Const, Inst, Value
 
-FAULT = Operand("ptr", 0, "%fault")
+FAULT = LlvmValue("ptr", 0, "%fault")
 
 
 def check_bounds(plane: Plane, access: Access) -> None:
@@ -34,18 +34,18 @@ def emit_assert(plane: Plane, inst: Inst) -> None:
     _require(plane, holds_in_all_lanes(plane, inst.args[0]), inst.site, ())
 
 
-def holds_in_all_lanes(plane: Plane, condition: Value) -> Operand:
+def holds_in_all_lanes(plane: Plane, condition: Value) -> LlvmValue:
     return _in_all_lanes(plane, plane.bits(condition).bits)
 
 
-def in_bounds(plane: Plane, access: Access, axis: int) -> Operand:
+def in_bounds(plane: Plane, access: Access, axis: int) -> LlvmValue:
     """Whether every active lane is in bounds on one axis."""
     index, extent = access.bounds[axis]
     indices, extents = (plane.ranges.operands[access][1 + k] for k in (axis, access.rank + axis))
     asm, form = plane.asm, plane.affine(index)
     step = step_of(plane, form)
     if form and not form.factors and plane.lanes.is_uniform(extent):
-        ends: list[Operand] = []
+        ends: list[LlvmValue] = []
         if step == 0 or plane.mask.is_full:
             steps = sorted({min(form.pattern), max(form.pattern)})
             ends = [asm.binary("add", form.base, step) for step in steps]
@@ -61,15 +61,15 @@ def in_bounds(plane: Plane, access: Access, axis: int) -> Operand:
     return _in_all_lanes(plane, plane.pack(inside))
 
 
-def _all(plane: Plane, tests: list[Operand]) -> Operand:
+def _all(plane: Plane, tests: list[LlvmValue]) -> LlvmValue:
     return reduce(lambda a, b: plane.asm.binary("and", a, b), tests)
 
 
-def _in_all_lanes(plane: Plane, bits: Operand) -> Operand:
+def _in_all_lanes(plane: Plane, bits: LlvmValue) -> LlvmValue:
     return plane.asm.compare("eq", plane.among_active(bits), plane.mask.bits)
 
 
-def _require(plane: Plane, passed: Operand, site: int, columns: Sequence[Value]) -> None:
+def _require(plane: Plane, passed: LlvmValue, site: int, columns: Sequence[Value]) -> None:
     asm = plane.asm
     good, bad = asm.label("checked"), asm.label("fault")
     asm.branch(passed, good, bad, likely=True)
@@ -90,10 +90,10 @@ def _passed(plane: Plane, number: Const) -> Value:
     return value
 
 
-def _record(plane: Plane, site: Operand, columns: Sequence[Value]) -> None:
+def _record(plane: Plane, site: LlvmValue, columns: Sequence[Value]) -> None:
     asm = plane.asm
 
-    def record(slot: int, value: Operand) -> None:
+    def record(slot: int, value: LlvmValue) -> None:
         asm.store(value, asm.address(FAULT, "i64", slot), align=8)
 
     record(0, site)
@@ -106,6 +106,6 @@ def _record(plane: Plane, site: Operand, columns: Sequence[Value]) -> None:
             record(at + 1, form.base)
         else:
             held = plane.form(value)
-            lanes = held if isinstance(held, Operand) else plane.vector(value)
+            lanes = held if isinstance(held, LlvmValue) else plane.vector(value)
             record(at + 1, constant("i64", lanes.bits))
             record(at + 2, lanes)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from cubelet.backends.cpu.codegen.plane import Affine, Bits, Plane, element_of
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.plane import Affine, LaneBits, Plane, element_of
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.ir import Label, Value
 from cubelet.passes.intervals import Interval
 
@@ -25,7 +25,7 @@ class Cell:
             self.zeros = [constant(element, 0, plane.width)]
         self.pointers = [plane.asm.alloca(zero.type) for zero in self.zeros]
 
-    def parts_of(self, value: Value) -> list[Operand]:
+    def parts_of(self, value: Value) -> list[LlvmValue]:
         plane = self.plane
         if self.shape.is_uniform:
             return [plane.scalar(value)]
@@ -37,11 +37,11 @@ class Cell:
             return [plane.bits(value).bits]
         return [plane.vector(value, self.zeros[0].element)]
 
-    def load(self) -> list[Operand]:
+    def load(self) -> list[LlvmValue]:
         pairs = zip(self.pointers, self.zeros, strict=True)
         return [self.plane.asm.load(pointer, zero.element, zero.lanes) for pointer, zero in pairs]
 
-    def store(self, parts: list[Operand]) -> None:
+    def store(self, parts: list[LlvmValue]) -> None:
         for part, pointer in zip(parts, self.pointers, strict=True):
             self.plane.asm.store(part, pointer)
 
@@ -64,10 +64,10 @@ class Cell:
             scaled = dict(zip(shape.scaled, factors, strict=True))
             forms[self.value] = Affine(first, shape.pattern, scaled)
         else:
-            forms[self.value] = Bits(first) if shape.is_varying and not first.lanes else first
+            forms[self.value] = LaneBits(first) if shape.is_varying and not first.lanes else first
 
 
-class Arrivals:
+class LabelState:
     """A label: its block, its values, and the lanes that have come."""
 
     def __init__(self, plane: Plane, label: Label, hint: str, loop_depth: int) -> None:
@@ -96,7 +96,7 @@ class Arrivals:
         bits = plane.mask.bits
         asm.store(asm.binary("or", self.arrived(), bits) if joining else bits, self.lanes)
 
-    def arrived(self) -> Operand:
+    def arrived(self) -> LlvmValue:
         return self.plane.asm.load(self.lanes, self.plane.word)
 
     def read(self) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from cubelet.backends.cpu.codegen.plane import Plane, stored_element
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.ir import Value
 
 
-def lane_input(plane: Plane, value: Value) -> Operand:
+def lane_input(plane: Plane, value: Value) -> LlvmValue:
     """`value` as `for_each_lane` takes it."""
     form = plane.scalar(value) if plane.lanes.is_uniform(value) else plane.vector(value)
     return plane.asm.convert("zext", form, stored_element(value.type))
@@ -17,10 +17,10 @@ def lane_input(plane: Plane, value: Value) -> Operand:
 
 def for_each_lane(
     plane: Plane,
-    inputs: Sequence[Operand],
-    body: Callable[..., list[Operand]],
+    inputs: Sequence[LlvmValue],
+    body: Callable[..., list[LlvmValue]],
     unroll: bool = False,
-) -> list[Operand]:
+) -> list[LlvmValue]:
     """Call `body` on each lane's inputs, lowest first, and collect its results in vectors.
 
     A scalar input is the same for each lane. No vector is of `i1`.

@@ -7,10 +7,10 @@ they read, since one thread owns that and it is padded.
 from __future__ import annotations
 
 from cubelet.backends.cpu.codegen import x86
+from cubelet.backends.cpu.codegen.access_order import AccessOrder
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane
-from cubelet.backends.cpu.codegen.origins import Origins
 from cubelet.backends.cpu.codegen.plane import Affine, Plane, stored_element
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.codegen.transposes import load_rows, store_rows
 from cubelet.backends.cpu.codegen.windows import Window, plan_windows
 from cubelet.dtypes import AddressType
@@ -23,13 +23,13 @@ _STORE_AHEAD = 2048
 _FURTHEST_PREFETCH = 16384
 
 
-def emit_transfer(plane: Plane, access: Access, origins: Origins) -> None:
-    values = _Transfer(plane, access).emit(origins)
+def emit_transfer(plane: Plane, access: Access, order: AccessOrder) -> None:
+    values = _Transfer(plane, access).emit(order)
     for result, value in zip(access.results, values, strict=True):
         plane.forms[result] = plane.asm.compare("ne", value, 0) if result.type.is_bool else value
 
 
-def offsets_of(plane: Plane, offset: Value) -> Operand:
+def offsets_of(plane: Plane, offset: Value) -> LlvmValue:
     narrow = plane.program.address_type is AddressType.U32
     return plane.vector(offset, "i32" if narrow else "i64")
 
@@ -42,9 +42,9 @@ class _Transfer:
         self.size = access.buffer.type.itemsize
         self.lanes = plane.width
         self.storing = access.op is Op.STORE
-        self.data: list[Operand] = []
+        self.data: list[LlvmValue] = []
 
-    def emit(self, origins: Origins) -> list[Operand]:
+    def emit(self, order: AccessOrder) -> list[LlvmValue]:
         plane, access = self.plane, self.access
         if plane.lanes.is_uniform(access.offset):
             return self.scalars()
@@ -56,24 +56,24 @@ class _Transfer:
         if form and windows and (not self.storing or all(w.is_exclusive for w in windows)):
             if self.may_overrun(form) and not self.storing:
                 return plane.using(plane.full, lambda: self.windows(form, windows))()
-            if access in origins.streams and len(windows) == 1 and windows[0].is_dense:
+            if access in order.streams and len(windows) == 1 and windows[0].is_dense:
                 # The hardware fetches ahead of loads well, but less so ahead of stores.
                 self.prefetch(self.asm.binary("add", form.base, _STORE_AHEAD // self.size))
             return plane.full_or_masked(lambda: self.windows(form, windows))
         offsets = offsets_of(plane, access.offset)
-        if access.offset not in origins.loaded and access.width == 1 and form is None:
+        if access.offset not in order.loaded and access.width == 1 and form is None:
             return self.perhaps_in_order(offsets)
-        if access.offset in origins.stepping and access.buffer.space is Space.GLOBAL:
+        if access.offset in order.stepping and access.buffer.space is Space.GLOBAL:
             self.prefetch_beyond(offsets)
         return self.scattered(offsets)
 
-    def stored(self, value: Operand) -> Operand:
+    def stored(self, value: LlvmValue) -> LlvmValue:
         return self.asm.convert("zext", value, self.element)
 
-    def at(self, offset: Operand | int, base: Operand | None = None) -> Operand:
+    def at(self, offset: LlvmValue | int, base: LlvmValue | None = None) -> LlvmValue:
         return self.asm.address(base or self.base, self.element, offset)
 
-    def scalars(self) -> list[Operand]:
+    def scalars(self) -> list[LlvmValue]:
         plane, asm, access = self.plane, self.asm, self.access
         first = asm.address(self.base, self.element, plane.scalar(access.offset), plane.width == 1)
         places = [self.at(component, first) for component in range(access.width)]
@@ -90,7 +90,7 @@ class _Transfer:
         reach = (max(form.pattern) - min(form.pattern) + self.access.width) * self.size
         return space is Space.SHARED and not form.factors and reach <= PADDING
 
-    def prefetch_beyond(self, offsets: Operand) -> None:
+    def prefetch_beyond(self, offsets: LlvmValue) -> None:
         """Each lane walks a row of its own, an order that the hardware cannot follow.
 
         The next plane's rows most likely follow the last lane's, so fetch on from there, as much
@@ -105,7 +105,7 @@ class _Transfer:
         asm.store(ahead, cursor)
         self.prefetch(ahead)
 
-    def prefetch(self, offset: Operand) -> None:
+    def prefetch(self, offset: LlvmValue) -> None:
         """Fetch as much as the plane's access covers."""
         first = self.at(offset)
         for_reading, keep, data = (constant("i32", flag) for flag in (0, 3, 1))
@@ -113,7 +113,7 @@ class _Transfer:
             pointer = self.asm.address(first, "i8", line)
             self.asm.call("llvm.prefetch.p0", None, pointer, for_reading, keep, data)
 
-    def perhaps_in_order(self, offsets: Operand) -> list[Operand]:
+    def perhaps_in_order(self, offsets: LlvmValue) -> list[LlvmValue]:
         """Clamped and divided positions are mostly consecutive, and a test is far cheaper."""
         plane, asm = self.plane, self.asm
         first = asm.extract(offsets, 0)
@@ -123,13 +123,13 @@ class _Transfer:
         matching = plane.among_active(plane.pack(asm.compare("eq", offsets, in_order)))
         windows = plan_windows(self.lanes, plane.iota, (), 1) or []
 
-        def plain() -> list[Operand]:
+        def plain() -> list[LlvmValue]:
             return self.windows(Affine(asm.resize(first, "i64"), plane.iota), windows)
 
         usual = asm.compare("eq", matching, -1)
         return asm.either(usual, plane.using(plane.full, plain), lambda: self.scattered(offsets))
 
-    def windows(self, form: Affine, windows: list[Window]) -> list[Operand]:
+    def windows(self, form: Affine, windows: list[Window]) -> list[LlvmValue]:
         plane, features = self.plane, self.plane.features
         dense = all(window.is_dense for window in windows)
         blending = self.storing and self.may_overrun(form)
@@ -147,7 +147,7 @@ class _Transfer:
         runs = [self.load_window(start, window) for start, window in placed]
         return [self.asm.concatenate(parts) for parts in zip(*runs, strict=True)]
 
-    def start_of(self, form: Affine, lane: int, start: int) -> Operand:
+    def start_of(self, form: Affine, lane: int, start: int) -> LlvmValue:
         """The address of `start` past the base and the run-time part of a lane's offset."""
         offset = form.base
         for pattern, factor in form.factors.items():
@@ -155,14 +155,14 @@ class _Transfer:
                 offset = self.asm.binary("add", offset, self.asm.binary("mul", factor, step))
         return self.at(start, self.at(offset))
 
-    def used(self, window: Window, piece: int) -> Operand:
+    def used(self, window: Window, piece: int) -> LlvmValue:
         """Which elements of a piece belong to an active lane."""
         places = range(piece, piece + window.piece_size)
         picks = [window.owners.get(place, (self.lanes, 0))[0] for place in places]
         active = self.plane.expand(self.plane.mask.bits)
         return self.asm.shuffle(active, picks, active.like(False))
 
-    def load_window(self, start: Operand, window: Window) -> list[Operand]:
+    def load_window(self, start: LlvmValue, window: Window) -> list[LlvmValue]:
         asm, length = self.asm, len(window.places)
         if window.span == 1:
             return [asm.splat(asm.load(start, self.element, 0, self.size), length)]
@@ -179,7 +179,7 @@ class _Transfer:
             for component in range(window.width)
         ]
 
-    def store_window(self, start: Operand, window: Window, blending: bool) -> None:
+    def store_window(self, start: LlvmValue, window: Window, blending: bool) -> None:
         asm, whole = self.asm, self.asm.concatenate(self.data)
         for piece in window.pieces:
             pointer, places = self.at(piece, start), range(piece, piece + window.piece_size)
@@ -195,16 +195,18 @@ class _Transfer:
             else:
                 self.masked_store("store", values, pointer, self.used(window, piece))
 
-    def masked_load(self, kind: str, pointer: Operand, used: Operand) -> Operand:
+    def masked_load(self, kind: str, pointer: LlvmValue, used: LlvmValue) -> LlvmValue:
         zeros, align = constant(self.element, 0, used.lanes), constant("i32", self.size)
         name = f"llvm.masked.{kind}.{zeros.suffix}.{pointer.suffix}"
         return self.asm.call(name, zeros, pointer, align, used, zeros)
 
-    def masked_store(self, kind: str, values: Operand, pointer: Operand, used: Operand) -> None:
+    def masked_store(
+        self, kind: str, values: LlvmValue, pointer: LlvmValue, used: LlvmValue
+    ) -> None:
         name = f"llvm.masked.{kind}.{values.suffix}.{pointer.suffix}"
         self.asm.call(name, None, values, pointer, constant("i32", self.size), used)
 
-    def scattered(self, offsets: Operand) -> list[Operand]:
+    def scattered(self, offsets: LlvmValue) -> list[LlvmValue]:
         plane, features = self.plane, self.plane.features
         width = self.access.width
         if width > 1 and (plane.mask.is_full or not self.storing):
@@ -220,7 +222,7 @@ class _Transfer:
             lambda: self.gathered(offsets) if plane.mask.is_full else self.lane_by_lane(offsets)
         )
 
-    def transposed(self, offsets: Operand) -> list[Operand]:
+    def transposed(self, offsets: LlvmValue) -> list[LlvmValue]:
         """Plain accesses for each lane. An inactive lane repeats an active one's load."""
         plane, asm, width = self.plane, self.asm, self.access.width
         form = plane.affine(self.access.offset) if plane.mask.is_full else None
@@ -237,7 +239,7 @@ class _Transfer:
         store_rows(asm, starts, self.data)
         return []
 
-    def gathered(self, offsets: Operand) -> list[Operand]:
+    def gathered(self, offsets: LlvmValue) -> list[LlvmValue]:
         active = self.plane.expand(self.plane.mask.bits)
         bases = [self.at(component) for component in range(self.access.width)]
         if (
@@ -254,10 +256,10 @@ class _Transfer:
             self.masked_store("scatter", values, pointers, active)
         return []
 
-    def lane_by_lane(self, offsets: Operand) -> list[Operand]:
+    def lane_by_lane(self, offsets: LlvmValue) -> list[LlvmValue]:
         asm, width = self.asm, self.access.width
 
-        def one(offset: Operand, *values: Operand) -> list[Operand]:
+        def one(offset: LlvmValue, *values: LlvmValue) -> list[LlvmValue]:
             first = self.at(offset)
             places = [self.at(component, first) for component in range(width)]
             if not self.storing:

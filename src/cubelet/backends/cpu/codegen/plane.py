@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from cubelet.backends.cpu.abi import Features
-from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant, constants
+from cubelet.backends.cpu.abi import CpuFeatures
+from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant, constants
 from cubelet.backends.cpu.mapping import Mapping
 from cubelet.dtypes import DType, f32, f64, i32
 from cubelet.ir import Buffer, Const, Op, Program, TargetProperties, Value, bits_of
@@ -29,21 +29,21 @@ _I32 = whole(i32)
 class Affine:
     """The run-time parts of a `lanes.Shape`, all `i64`."""
 
-    base: Operand
+    base: LlvmValue
     pattern: Pattern = FLAT
-    factors: dict[Pattern, Operand] = field(default_factory=dict)
+    factors: dict[Pattern, LlvmValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
-class Bits:
+class LaneBits:
     """A bool for each lane."""
 
-    bits: Operand
+    bits: LlvmValue
     regular: bool = False
     """It comes from comparing positions, so most planes are all true or all false."""
 
 
-Form = Operand | Affine | Bits
+Representation = LlvmValue | Affine | LaneBits
 
 
 class Fill(enum.IntEnum):
@@ -59,7 +59,7 @@ class Fill(enum.IntEnum):
 class Mask:
     """The active lanes. Only a lone jump ever runs with none."""
 
-    bits: Operand
+    bits: LlvmValue
     fill: Fill
 
     @property
@@ -86,7 +86,7 @@ def lane_bits(dtype: DType, interval: Interval) -> int:
     return 32 if dtype.is_integer and dtype.bits == 64 and fits_i32(interval) else dtype.bits
 
 
-def literal(value: Const) -> Operand:
+def literal(value: Const) -> LlvmValue:
     return constant(element_of(value.type), bits_of(value) if value.type.is_half else value.value)
 
 
@@ -95,7 +95,7 @@ class Plane:
         self,
         program: Program,
         target: TargetProperties,
-        features: Features,
+        features: CpuFeatures,
         mapping: Mapping,
         asm: Assembler,
     ) -> None:
@@ -110,24 +110,24 @@ class Plane:
         self.word = f"i{self.width}"
         """The type that has a bit for each lane."""
         self.mask = self.full = Mask(constant(self.word, -1), Fill.FULL)
-        self.forms: dict[Value, Form] = {}
-        self.positions: dict[Op, Form] = {}
-        self.pointers: dict[Buffer, Operand] = {}
+        self.forms: dict[Value, Representation] = {}
+        self.positions: dict[Op, Representation] = {}
+        self.pointers: dict[Buffer, LlvmValue] = {}
         self.checked: dict[tuple[Value, Value], None] = {}
         """The `(index, extent)` pairs that every active lane has passed already, oldest first."""
 
-    def form(self, value: Value) -> Form:
+    def form(self, value: Value) -> Representation:
         return literal(value) if isinstance(value, Const) else self.forms[value]
 
-    def scalar(self, value: Value) -> Operand:
+    def scalar(self, value: Value) -> LlvmValue:
         form = self.form(value)
-        assert isinstance(form, Operand) and not form.lanes
+        assert isinstance(form, LlvmValue) and not form.lanes
         return form
 
     def affine(self, value: Value) -> Affine | None:
         """A uniform or affine integer, or `None` for any other."""
         form = self.form(value)
-        if isinstance(form, Operand) and not form.lanes:
+        if isinstance(form, LlvmValue) and not form.lanes:
             return Affine(self.asm.resize(form, "i64", value.type.is_signed))
         return form if isinstance(form, Affine) else None
 
@@ -136,11 +136,11 @@ class Plane:
         narrow = dtype.is_integer and dtype.bits == 64 and fits_i32(interval)
         return "i32" if narrow else element_of(dtype)
 
-    def vector(self, value: Value, element: str | None = None, depth: int = 0) -> Operand:
+    def vector(self, value: Value, element: str | None = None, depth: int = 0) -> LlvmValue:
         """Every lane of `value`; with a narrower `element`, the low bits of each."""
         asm, form = self.asm, self.form(value)
         element = element or element_of(value.type)
-        if isinstance(form, Bits):
+        if isinstance(form, LaneBits):
             return self.expand(form.bits)
         if isinstance(form, Affine):
             return self.spread(form, element)
@@ -157,7 +157,7 @@ class Plane:
             return asm.binary(_WRAPPING[inst.op], a, b)
         return asm.resize(form, element)
 
-    def spread(self, form: Affine, element: str) -> Operand:
+    def spread(self, form: Affine, element: str) -> LlvmValue:
         asm = self.asm
         total = asm.splat(asm.resize(form.base, element), self.width)
         if form.pattern != FLAT:
@@ -167,22 +167,22 @@ class Plane:
             total = asm.binary("add", total, asm.binary("mul", scale, self.steps(element, pattern)))
         return total
 
-    def steps(self, element: str, pattern: Pattern) -> Operand:
+    def steps(self, element: str, pattern: Pattern) -> LlvmValue:
         return constants(element, pattern[: self.width])
 
-    def bits(self, value: Value) -> Bits:
+    def bits(self, value: Value) -> LaneBits:
         form = self.form(value)
-        if isinstance(form, Bits):
+        if isinstance(form, LaneBits):
             return form
-        assert isinstance(form, Operand)
+        assert isinstance(form, LlvmValue)
         if form.lanes:
-            return Bits(self.pack(form))
-        return Bits(self.asm.resize(form, self.word), regular=True)
+            return LaneBits(self.pack(form))
+        return LaneBits(self.asm.resize(form, self.word), regular=True)
 
-    def pack(self, truths: Operand) -> Operand:
+    def pack(self, truths: LlvmValue) -> LlvmValue:
         return self.asm.convert("bitcast", truths, self.word, 0)
 
-    def expand(self, bits: Operand) -> Operand:
+    def expand(self, bits: LlvmValue) -> LlvmValue:
         """The bits of an integer as a vector of bools."""
         asm = self.asm
         if bits == self.full.bits:
@@ -194,34 +194,34 @@ class Plane:
         every = asm.splat(asm.resize(bits, "i32", signed=False), self.width)
         return asm.compare("ne", asm.binary("and", every, own), 0)
 
-    def blend(self, active: Operand, inactive: Operand) -> Operand:
+    def blend(self, active: LlvmValue, inactive: LlvmValue) -> LlvmValue:
         if self.mask.is_full:
             return active
         return self.asm.select(self.expand(self.mask.bits), active, inactive)
 
-    def among_active(self, bits: Operand) -> Operand:
+    def among_active(self, bits: LlvmValue) -> LlvmValue:
         return bits if self.mask.is_full else self.asm.binary("and", bits, self.mask.bits)
 
-    def first_lane(self) -> Operand:
+    def first_lane(self) -> LlvmValue:
         if self.mask.is_full:
             return constant("i32", 0)
         return self.asm.intrinsic("cttz", self.mask_word(), constant("i1", True))
 
-    def last_lane(self) -> Operand:
+    def last_lane(self) -> LlvmValue:
         if self.mask.is_full:
             return constant("i32", self.width - 1)
         leading = self.asm.intrinsic("ctlz", self.mask_word(), constant("i1", True))
         return self.asm.binary("xor", leading, 31)
 
-    def mask_word(self) -> Operand:
+    def mask_word(self) -> LlvmValue:
         return self.asm.resize(self.mask.bits, "i32", signed=False)
 
-    def in_lane(self, value: Value, lane: Callable[[], Operand]) -> Operand:
+    def in_lane(self, value: Value, lane: Callable[[], LlvmValue]) -> LlvmValue:
         if self.lanes.is_uniform(value):
             return self.scalar(value)
         return self.asm.extract(self.vector(value), lane())
 
-    def is_full(self) -> Operand:
+    def is_full(self) -> LlvmValue:
         return self.asm.compare("eq", self.mask.bits, -1)
 
     @contextmanager
@@ -230,7 +230,7 @@ class Plane:
         yield
         self.mask = outer
 
-    def full_or_masked(self, emit: Callable[[], list[Operand]]) -> list[Operand]:
+    def full_or_masked(self, emit: Callable[[], list[LlvmValue]]) -> list[LlvmValue]:
         """Emit an operation under the mask, after an unmasked copy where that would pay."""
         mask = self.mask
         worst = Fill.USUALLY_FULL if self.features.has_mask_registers else Fill.MIXED
@@ -241,8 +241,10 @@ class Plane:
             self.is_full(), self.using(self.full, emit), self.using(partial, emit)
         )
 
-    def using(self, mask: Mask, emit: Callable[[], list[Operand]]) -> Callable[[], list[Operand]]:
-        def masked() -> list[Operand]:
+    def using(
+        self, mask: Mask, emit: Callable[[], list[LlvmValue]]
+    ) -> Callable[[], list[LlvmValue]]:
+        def masked() -> list[LlvmValue]:
             with self.under(mask):
                 return emit()
 

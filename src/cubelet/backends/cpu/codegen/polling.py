@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from cubelet.backends.cpu.abi import STOPPED_SLOT
 from cubelet.backends.cpu.codegen.plane import Plane
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.ir import Access, Loop, Op, walk
 
-POLLER = Operand("ptr", 0, "%poller")
+POLLER = LlvmValue("ptr", 0, "%poller")
 # A usual call would keep a loop's values out of the registers, however seldom it is made. This is
 # x86's way to say that it changes none, and other targets ignore it.
 _SAVES_REGISTERS = '"no_caller_saved_registers" cold memory(argmem: readwrite)'
@@ -36,7 +36,7 @@ def _weight(plane: Plane, loop: Loop) -> int:
     return _OUTER_WEIGHT if is_outer else 1
 
 
-class Polls:
+class PollPoints:
     def __init__(self, plane: Plane) -> None:
         self.asm = plane.asm
         loops = (s for s in plane.program.statements() if isinstance(s, Loop) and not s.is_layout)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 _FLOATS = {"half": "f16", "float": "f32", "double": "f64"}
 
 
-class Operand(NamedTuple):
+class LlvmValue(NamedTuple):
     element: str
     lanes: int
     """0 for a scalar."""
@@ -35,14 +35,14 @@ class Operand(NamedTuple):
         element = "p0" if self.element == "ptr" else _FLOATS.get(self.element, self.element)
         return f"v{self.lanes}{element}" if self.lanes else element
 
-    def like(self, number: float) -> Operand:
+    def like(self, number: float) -> LlvmValue:
         return constant(self.element, number, self.lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
 
-def constant(element: str, number: float, lanes: int = 0) -> Operand:
+def constant(element: str, number: float, lanes: int = 0) -> LlvmValue:
     if element in _FLOATS:
         text = "0x" + struct.pack(">d", number).hex()
     elif element == "i1":
@@ -50,12 +50,12 @@ def constant(element: str, number: float, lanes: int = 0) -> Operand:
     else:
         half = 1 << (int(element[1:]) - 1)
         text = str((int(number) + half) % (2 * half) - half)
-    return Operand(element, lanes, f"splat ({element} {text})" if lanes else text)
+    return LlvmValue(element, lanes, f"splat ({element} {text})" if lanes else text)
 
 
-def constants(element: str, numbers: Sequence[float]) -> Operand:
+def constants(element: str, numbers: Sequence[float]) -> LlvmValue:
     items = ", ".join(str(constant(element, number)) for number in numbers)
-    return Operand(element, len(numbers), f"<{items}>")
+    return LlvmValue(element, len(numbers), f"<{items}>")
 
 
 class Assembler:
@@ -74,40 +74,44 @@ class Assembler:
     def emit(self, text: str) -> None:
         self.lines.append(f"  {text}")
 
-    def define(self, element: str, lanes: int, text: str) -> Operand:
+    def define(self, element: str, lanes: int, text: str) -> LlvmValue:
         name = f"%v{next(self._numbers)}"
         self.lines.append(f"  {name} = {text}")
-        value = Operand(element, lanes, name)
+        value = LlvmValue(element, lanes, name)
         self.types[name] = value.type
         return value
 
-    def binary(self, op: str, a: Operand, b: Operand | float) -> Operand:
-        b = b if isinstance(b, Operand) else a.like(b)
+    def binary(self, op: str, a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
+        b = b if isinstance(b, LlvmValue) else a.like(b)
         return self.define(a.element, a.lanes, f"{op} {a}, {b.name}")
 
-    def compare(self, predicate: str, a: Operand, b: Operand | float) -> Operand:
-        b = b if isinstance(b, Operand) else a.like(b)
+    def compare(self, predicate: str, a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
+        b = b if isinstance(b, LlvmValue) else a.like(b)
         op = "fcmp" if a.is_float else "icmp"
         return self.define("i1", a.lanes, f"{op} {predicate} {a}, {b.name}")
 
-    def select(self, condition: Operand, yes: Operand, no: Operand) -> Operand:
+    def select(self, condition: LlvmValue, yes: LlvmValue, no: LlvmValue) -> LlvmValue:
         return self.define(yes.element, yes.lanes, f"select {condition}, {yes}, {no}")
 
-    def convert(self, op: str, value: Operand, element: str, lanes: int | None = None) -> Operand:
-        to = Operand(element, value.lanes if lanes is None else lanes, "")
+    def convert(
+        self, op: str, value: LlvmValue, element: str, lanes: int | None = None
+    ) -> LlvmValue:
+        to = LlvmValue(element, value.lanes if lanes is None else lanes, "")
         if to.type == value.type:
             return value
         return self.define(element, to.lanes, f"{op} {value} to {to.type}")
 
-    def resize(self, value: Operand, element: str, signed: bool = True) -> Operand:
+    def resize(self, value: LlvmValue, element: str, signed: bool = True) -> LlvmValue:
         """An integer in another width."""
         op = "trunc" if int(element[1:]) < value.bits else "sext" if signed else "zext"
         return self.convert(op, value, element)
 
-    def freeze(self, value: Operand) -> Operand:
+    def freeze(self, value: LlvmValue) -> LlvmValue:
         return self.define(value.element, value.lanes, f"freeze {value}")
 
-    def call(self, name: str, like: Operand | None, *args: Operand, flags: str = "") -> Operand:
+    def call(
+        self, name: str, like: LlvmValue | None, *args: LlvmValue, flags: str = ""
+    ) -> LlvmValue:
         """Call an intrinsic whose result has the type of `like`, or is void."""
         result = like.type if like else "void"
         self.globals[name] = f"declare {result} @{name}({', '.join(arg.type for arg in args)})"
@@ -115,25 +119,27 @@ class Assembler:
         if like:
             return self.define(like.element, like.lanes, text)
         self.emit(text)
-        return Operand("void", 0, "")
+        return LlvmValue("void", 0, "")
 
-    def intrinsic(self, name: str, first: Operand, *rest: Operand, flags: str = "") -> Operand:
+    def intrinsic(
+        self, name: str, first: LlvmValue, *rest: LlvmValue, flags: str = ""
+    ) -> LlvmValue:
         """Call an intrinsic that is overloaded on its first operand, and gives that type."""
         return self.call(f"llvm.{name}.{first.suffix}", first, first, *rest, flags=flags)
 
-    def extract(self, vector: Operand, lane: Operand | int) -> Operand:
-        lane = lane if isinstance(lane, Operand) else constant("i32", lane)
+    def extract(self, vector: LlvmValue, lane: LlvmValue | int) -> LlvmValue:
+        lane = lane if isinstance(lane, LlvmValue) else constant("i32", lane)
         return self.define(vector.element, 0, f"extractelement {vector}, {lane}")
 
-    def splat(self, value: Operand, lanes: int) -> Operand:
+    def splat(self, value: LlvmValue, lanes: int) -> LlvmValue:
         if not value.name.startswith("%"):
-            return Operand(value.element, lanes, f"splat ({value})")
-        to = Operand(value.element, lanes, "poison")
+            return LlvmValue(value.element, lanes, f"splat ({value})")
+        to = LlvmValue(value.element, lanes, "poison")
         one = self.define(value.element, lanes, f"insertelement {to}, {value}, i32 0")
         text = f"shufflevector {one}, {to}, <{lanes} x i32> zeroinitializer"
         return self.define(value.element, lanes, text)
 
-    def shuffle(self, a: Operand, picks: Iterable[int], b: Operand | None = None) -> Operand:
+    def shuffle(self, a: LlvmValue, picks: Iterable[int], b: LlvmValue | None = None) -> LlvmValue:
         """The picked elements of `a` followed by `b`."""
         picks = list(picks)
         if picks == list(range(a.lanes)):
@@ -142,40 +148,40 @@ class Assembler:
         text = f"shufflevector {a}, {b or a}, <{len(picks)} x i32> <{items}>"
         return self.define(a.element, len(picks), text)
 
-    def concatenate(self, parts: Sequence[Operand]) -> Operand:
+    def concatenate(self, parts: Sequence[LlvmValue]) -> LlvmValue:
         """Vectors of one type end to end. The last is repeated up to a power of two."""
         while len(parts) > 1:
             pairs = itertools.zip_longest(parts[::2], parts[1::2])
             parts = [self.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
         return parts[0]
 
-    def alloca(self, type: str, align: int = 0) -> Operand:
+    def alloca(self, type: str, align: int = 0) -> LlvmValue:
         name = f"%v{next(self._numbers)}"
         self.prologue.append(f"  {name} = alloca {type}" + (f", align {align}" if align else ""))
-        return Operand("ptr", 0, name)
+        return LlvmValue("ptr", 0, name)
 
-    def variable(self, initial: Operand) -> Operand:
+    def variable(self, initial: LlvmValue) -> LlvmValue:
         """A cell that is set once, when the function starts."""
         cell = self.alloca(initial.type)
         self.prologue.append(f"  store {initial}, {cell}")
         return cell
 
     def address(
-        self, base: Operand, element: str, offset: Operand | int, inside: bool = False
-    ) -> Operand:
+        self, base: LlvmValue, element: str, offset: LlvmValue | int, inside: bool = False
+    ) -> LlvmValue:
         """With `inside`, the address is surely within the base's own allocation."""
         if offset == 0:
             return base
-        offset = offset if isinstance(offset, Operand) else constant("i64", offset)
+        offset = offset if isinstance(offset, LlvmValue) else constant("i64", offset)
         return self.define(
             "ptr", offset.lanes, f"getelementptr {'inbounds ' * inside}{element}, {base}, {offset}"
         )
 
-    def load(self, pointer: Operand, element: str, lanes: int = 0, align: int = 1) -> Operand:
-        type = Operand(element, lanes, "").type
+    def load(self, pointer: LlvmValue, element: str, lanes: int = 0, align: int = 1) -> LlvmValue:
+        type = LlvmValue(element, lanes, "").type
         return self.define(element, lanes, f"load {type}, {pointer}, align {align}")
 
-    def store(self, value: Operand, pointer: Operand, align: int = 1) -> None:
+    def store(self, value: LlvmValue, pointer: LlvmValue, align: int = 1) -> None:
         self.emit(f"store {value}, {pointer}, align {align}")
 
     def label(self, hint: str) -> str:
@@ -202,22 +208,22 @@ class Assembler:
         self.start(label)
         return label
 
-    def branch(self, condition: Operand, yes: str, no: str, likely: bool = False) -> None:
+    def branch(self, condition: LlvmValue, yes: str, no: str, likely: bool = False) -> None:
         if likely:
             self.globals["!0"] = '!0 = !{!"branch_weights", i32 2000, i32 1}'
         self.emit(f"br {condition}, label %{yes}, label %{no}" + (", !prof !0" if likely else ""))
 
-    def go_on_if(self, condition: Operand, otherwise: str, likely: bool = False) -> None:
+    def go_on_if(self, condition: LlvmValue, otherwise: str, likely: bool = False) -> None:
         label = self.label("on")
         self.branch(condition, label, otherwise, likely)
         self.start(label)
 
     def either(
         self,
-        condition: Operand,
-        usual: Callable[[], list[Operand]],
-        other: Callable[[], list[Operand]],
-    ) -> list[Operand]:
+        condition: LlvmValue,
+        usual: Callable[[], list[LlvmValue]],
+        other: Callable[[], list[LlvmValue]],
+    ) -> list[LlvmValue]:
         """The results of `usual` if the condition holds, and else those of `other`."""
         labels = self.label("usual"), self.label("other")
         join = self.label("join")

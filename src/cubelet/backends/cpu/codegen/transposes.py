@@ -6,16 +6,16 @@ loads it, and shuffles within 128 bits are the cheapest, so only squares of chun
 
 from __future__ import annotations
 
-from cubelet.backends.cpu.codegen.text import Assembler, Operand
+from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue
 
 _CHUNK_BITS = 128
 
 
-def load_rows(asm: Assembler, starts: list[Operand], element: str, width: int) -> list[Operand]:
+def load_rows(asm: Assembler, starts: list[LlvmValue], element: str, width: int) -> list[LlvmValue]:
     """A vector for each of the `width` elements that lie at each lane's address."""
-    bits = Operand(element, 0, "").bits
+    bits = LlvmValue(element, 0, "").bits
     size, firsts = _chunks(width, len(starts), bits)
-    columns: dict[int, Operand] = {}
+    columns: dict[int, LlvmValue] = {}
     for first in firsts:
         chunks = [
             asm.load(asm.address(s, element, first), element, size, bits // 8) for s in starts
@@ -25,7 +25,7 @@ def load_rows(asm: Assembler, starts: list[Operand], element: str, width: int) -
     return list(columns.values())
 
 
-def store_rows(asm: Assembler, starts: list[Operand], columns: list[Operand]) -> None:
+def store_rows(asm: Assembler, starts: list[LlvmValue], columns: list[LlvmValue]) -> None:
     element, bits = columns[0].element, columns[0].bits
     size, firsts = _chunks(len(columns), len(starts), bits)
     squares = [_transpose(asm, columns[first : first + size]) for first in firsts]
@@ -42,7 +42,7 @@ def _chunks(width: int, lanes: int, bits: int) -> tuple[int, list[int]]:
     return size, [min(first, width - size) for first in range(0, width, size)]
 
 
-def _transpose(asm: Assembler, rows: list[Operand]) -> list[Operand]:
+def _transpose(asm: Assembler, rows: list[LlvmValue]) -> list[LlvmValue]:
     """Transpose each square that lies across the vectors, by interleaving halves."""
     size, lanes, half = len(rows), rows[0].lanes, len(rows) // 2
     halves = [

@@ -1,18 +1,20 @@
-"""The few x86 instructions that LLVM does not reach by itself. Each caller has a portable twin."""
+"""The few x86 instructions that LLVM does not reach by itself. Each caller has a portable path."""
 
 from __future__ import annotations
 
 from cubelet.backends.cpu.codegen.plane import Plane
-from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant
+from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant
 
 
-def _split(asm: Assembler, vector: Operand, lanes: int) -> list[Operand]:
+def _split(asm: Assembler, vector: LlvmValue, lanes: int) -> list[LlvmValue]:
     return [asm.shuffle(vector, range(at, at + lanes)) for at in range(0, vector.lanes, lanes)]
 
 
-def gather(plane: Plane, base: Operand, element: str, offsets: Operand, active: Operand) -> Operand:
+def gather(
+    plane: Plane, base: LlvmValue, element: str, offsets: LlvmValue, active: LlvmValue
+) -> LlvmValue:
     """Elements of 32 or 64 bits at `i32` offsets. LLVM's own gather often widens those first."""
-    asm, bits = plane.asm, Operand(element, 0, "").bits
+    asm, bits = plane.asm, LlvmValue(element, 0, "").bits
     lanes = min(plane.features.vector_bits // bits, plane.width)
     real, letter = ("float", "s") if bits == 32 else ("double", "d")
     if lanes * bits == 512:
@@ -27,7 +29,7 @@ def gather(plane: Plane, base: Operand, element: str, offsets: Operand, active: 
     return asm.convert("bitcast", asm.concatenate(parts), element)
 
 
-def permute(asm: Assembler, values: Operand, sources: Operand) -> Operand:
+def permute(asm: Assembler, values: LlvmValue, sources: LlvmValue) -> LlvmValue:
     """With AVX-512, the 32-bit value of each source lane."""
     low, high = _split(asm, asm.convert("bitcast", values, "i32"), 16)
     name = "llvm.x86.avx512.vpermi2var.d.512"
@@ -35,11 +37,11 @@ def permute(asm: Assembler, values: Operand, sources: Operand) -> Operand:
     return asm.convert("bitcast", asm.concatenate(parts), values.element)
 
 
-def rsqrt(plane: Plane, x: Operand) -> Operand:
+def rsqrt(plane: Plane, x: LlvmValue) -> LlvmValue:
     """An estimate and one Newton step. From AVX-512's 14 bits, that is within an ulp or two."""
     asm, lanes = plane.asm, min(max(x.lanes, 4), plane.features.vector_bits // 32)
 
-    def estimate(part: Operand) -> Operand:
+    def estimate(part: LlvmValue) -> LlvmValue:
         if not plane.features.has_mask_registers:
             name = "llvm.x86.avx.rsqrt.ps.256" if lanes == 8 else "llvm.x86.sse.rsqrt.ps"
             return asm.call(name, part, part)

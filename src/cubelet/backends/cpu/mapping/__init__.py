@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from cubelet.ir import Const, Loop, Program, Value
 
-MANY_PER_THREAD = 256
-FEWEST_TO_SHAPE = 4096
+MANY_UNITS_PER_THREAD = 256
+SMALL_LAUNCH_UNITS = 4096
 """A launch of fewer units, none of which has a loop, is quick under any mapping."""
-_LONG = 64
+_LONG_EXTENT = 64
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Mapping:
     locked: bool = True
     """Whether atomics on arguments are locked instructions. See `scatter/` for the other way."""
     short_rows: bool = False
-    """Whether the steady loop takes planes that are not full too, since most are so."""
+    """Whether rows are so short that the steady loop should take partly filled planes too."""
     overlapping: bool = False
     """Whether the code must allow for arrays that overlap."""
 
@@ -35,17 +35,17 @@ class Mapping:
         return text + ", for arrays that overlap" * self.overlapping
 
 
-class Situation(NamedTuple):
-    """The kind of launch that the cost model's choice is for. Each number is a count of bits."""
+class ShapeBucket(NamedTuple):
+    """The launches for which the cost model makes one choice. Each number is a bit length."""
 
-    units: int = MANY_PER_THREAD.bit_length()
-    """For each thread."""
+    units: int = MANY_UNITS_PER_THREAD.bit_length()
+    """Of the number of units that each thread gets."""
     extents: tuple[int, ...] = ()
-    """Empty if all are long."""
+    """Of each extent. It is empty if all the extents are long."""
 
     @property
     def is_typical(self) -> bool:
-        return self == Situation()
+        return self == ShapeBucket()
 
 
 def _number_in(program: Program, value: Value) -> int:
@@ -53,7 +53,9 @@ def _number_in(program: Program, value: Value) -> int:
     if isinstance(value, Const):
         return int(value.value)
     pairs = zip(program.parameters, program.example, strict=False)
-    return next((int(number) for parameter, number in pairs if parameter.value is value), _LONG)
+    return next(
+        (int(number) for parameter, number in pairs if parameter.value is value), _LONG_EXTENT
+    )
 
 
 def _shape_in(program: Program) -> list[int]:
@@ -63,20 +65,24 @@ def _shape_in(program: Program) -> list[int]:
     )
 
 
-def situation_of(program: Program, threads: int) -> Situation:
-    """That of the program's example. Launches that no mapping tells apart share one."""
+def shape_bucket_of(program: Program, threads: int) -> ShapeBucket:
+    """The bucket of the program's example launch."""
     shape = _shape_in(program)
     if not shape:
-        return Situation()
+        return ShapeBucket()
     each = -(-math.prod(shape) // threads)
     if not _has_long_loops(program):
-        if math.prod(shape) < FEWEST_TO_SHAPE:
-            return Situation()
-        each = MANY_PER_THREAD
-    extents = tuple(min(n, _LONG).bit_length() for n in shape) if min(shape) < _LONG else ()
-    return Situation(min(each, MANY_PER_THREAD).bit_length(), extents if len(shape) > 1 else ())
+        if math.prod(shape) < SMALL_LAUNCH_UNITS:
+            return ShapeBucket()
+        each = MANY_UNITS_PER_THREAD
+    extents = (
+        tuple(min(n, _LONG_EXTENT).bit_length() for n in shape) if min(shape) < _LONG_EXTENT else ()
+    )
+    return ShapeBucket(
+        min(each, MANY_UNITS_PER_THREAD).bit_length(), extents if len(shape) > 1 else ()
+    )
 
 
 def _has_long_loops(program: Program) -> bool:
     counts = (loop.constant_range for loop in program.statements() if isinstance(loop, Loop))
-    return any(count is None or count[_LONG:] for count in counts)
+    return any(count is None or count[_LONG_EXTENT:] for count in counts)

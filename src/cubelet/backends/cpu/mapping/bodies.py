@@ -32,13 +32,13 @@ from cubelet.passes.selects import CHEAP
 DIVISIONS = (Op.DIV, Op.SQRT, Op.FLOOR_DIV, Op.MOD)
 _SUMS = (Op.ADD, Op.SUB, Op.MUL_ADD)
 _LONG_ROW_BYTES = 1024
-_THROUGH_MEMORY = 8
-"""The latency of a store and a load of it."""
-_FOLLOWED = 4
+_STORE_FORWARDING_CYCLES = 8
+"""The latency from a store to a load of the same element."""
+_MOST_TRACED = 4
 """Following every carried value or store would take quadratic time, so a few stand for all."""
 
 
-class Strides(Lanes):
+class AxisLanes(Lanes):
     """The lane analysis of a program that is not laid out, as its steady iterations will be."""
 
     def __init__(self, program: Program, ranges: Ranges, axis: int | None) -> None:
@@ -62,7 +62,7 @@ class Strides(Lanes):
 
 
 @dataclass
-class Body:
+class BodySummary:
     is_innermost: bool
     invariants: Invariants | None = None
     steps: dict[Access, int | None] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class Body:
     """The accesses that can move in tiles."""
     streams: int = 0
     """How many arrays those go through, if the rows are long."""
-    chain: float = 0
+    recurrence: float = 0
     """The latency from one iteration's values to the next's."""
     stalls: float = 0
     """The part of its longest chain of operations that the processor cannot hide."""
@@ -82,26 +82,27 @@ class Body:
     """If LLVM can vectorise the loop, the width of its elements."""
 
 
-class Bodies(dict[Loop | None, Body]):
-    """The kernel's own is under None."""
+class BodySummaries(dict[Loop | None, BodySummary]):
+    """The summary of each loop, made on demand. That of the kernel's own body is under `None`."""
 
     def __init__(self, program: Program, ranges: Ranges, lanes: Lanes, example: Example) -> None:
         self.program, self.ranges, self.lanes, self.example = program, ranges, lanes, example
         self.addresses = Addresses(program)
 
-    def __missing__(self, loop: Loop | None) -> Body:
+    def __missing__(self, loop: Loop | None) -> BodySummary:
         statements = list(walk((loop or self.program.root).body))
-        body = self[loop] = Body(not any(isinstance(s, Loop) for s in statements))
+        body = self[loop] = BodySummary(not any(isinstance(s, Loop) for s in statements))
         if body.is_innermost:
             # The next iterations of a short body overlap with it.
             body.stalls = max(0, _longest_chain(statements) - 30) / 7
-            body.live, body.live_bits = self._pressure(statements, loop)
+            body.live, body.live_bits = self._register_pressure(statements, loop)
         if loop is None:
             return body
         accesses = [s for s in statements if isinstance(s, Access) and s.op is not Op.CHECK]
         body.invariants = Invariants(loop, Builder(self.program, []))
-        body.chain = max(
-            _carried_chain(loop, statements), _THROUGH_MEMORY * self._reads_back(accesses)
+        body.recurrence = max(
+            _carried_chain(loop, statements),
+            _STORE_FORWARDING_CYCLES * self._has_memory_recurrence(accesses),
         )
         if loop.counter is not None:
             body.steps = {a: body.invariants.step_of(a.offset, loop.counter) for a in accesses}
@@ -115,7 +116,7 @@ class Bodies(dict[Loop | None, Body]):
     def bits(self, value: Value) -> int:
         return lane_bits(value.type, self.ranges.of(value))
 
-    def _pressure(self, statements: list[Statement], loop: Loop | None) -> tuple[int, int]:
+    def _register_pressure(self, statements: list[Statement], loop: Loop | None) -> tuple[int, int]:
         """What comes from outside a loop is left out, since it is read from memory for free."""
         live: dict[Value, int] = {}
         inner = {value for statement in statements for value in results_of(statement)}
@@ -132,8 +133,8 @@ class Bodies(dict[Loop | None, Body]):
             most, most_bits = max(most, len(live)), max(most_bits, bits)
         return most, most_bits
 
-    def _simd_bits(self, loop: Loop, body: Body) -> int:
-        if not body.is_innermost or leaves_early(loop) or body.chain > 6:
+    def _simd_bits(self, loop: Loop, body: BodySummary) -> int:
+        if not body.is_innermost or leaves_early(loop) or body.recurrence > 6:
             return 0
         floats = [arg.source for arg in loop.body[-1].args if arg.type.is_float]
         may_regroup = self.program.fastmath or partial_sums(loop) > 1
@@ -143,9 +144,9 @@ class Bodies(dict[Loop | None, Body]):
             return 0
         return max((8 * access.buffer.type.itemsize for access in body.steps), default=64)
 
-    def _reads_back(self, accesses: list[Access]) -> bool:
+    def _has_memory_recurrence(self, accesses: list[Access]) -> bool:
         """Whether an iteration seems to read what the last has stored."""
-        for store in [access for access in accesses if access.op is Op.STORE][:_FOLLOWED]:
+        for store in [access for access in accesses if access.op is Op.STORE][:_MOST_TRACED]:
             written = self.addresses.of(store.offset)
             reads = (self.addresses.of(a.offset) for a in accesses if a.buffer is store.buffer)
             if any(read.base == written.base and read < written for read in reads):
@@ -165,7 +166,7 @@ def partial_sums(loop: Loop) -> int:
 
 def _carried_chain(loop: Loop, statements: list[Statement]) -> float:
     longest = 0.0
-    for slot, carried in enumerate(loop.head.values[:_FOLLOWED]):
+    for slot, carried in enumerate(loop.head.values[:_MOST_TRACED]):
         ready = {carried: 0.0}
         for statement in statements:
             if isinstance(statement, Jump) and statement.label is loop.head:
@@ -175,7 +176,7 @@ def _carried_chain(loop: Loop, statements: list[Statement]) -> float:
                     if arg in ready:
                         ready[value] = max(ready.get(value, 0), ready[arg])
             elif isinstance(statement, (Inst, Access)) and ready.keys() & statement.args:
-                _schedule(statement, ready)
+                _note_ready_cycle(statement, ready)
     return longest
 
 
@@ -183,11 +184,11 @@ def _longest_chain(statements: list[Statement]) -> float:
     ready: dict[Value, float] = {}
     for statement in statements:
         if isinstance(statement, (Inst, Access)):
-            _schedule(statement, ready)
+            _note_ready_cycle(statement, ready)
     return max(ready.values(), default=0)
 
 
-def _schedule(statement: Inst | Access, ready: dict[Value, float]) -> None:
+def _note_ready_cycle(statement: Inst | Access, ready: dict[Value, float]) -> None:
     """Note the cycle in which its results are ready."""
     start = max((ready.get(arg, 0) for arg in statement.args), default=0)
     ready.update(dict.fromkeys(statement.results, start + _latency(statement)))

@@ -1,19 +1,19 @@
 """Estimate the cycles that a plane takes for a kernel's body, at each width.
 
 The figures are those of a recent x86 core. They need only rank the widths, and measurement corrects
-them where they do not: see `contest.py`.
+them where they do not: see `selection.py`.
 """
 
 from __future__ import annotations
 
 import math
 
-from cubelet.backends.cpu.abi import Features
+from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.mapping.bodies import (
     DIVISIONS,
-    Bodies,
-    Body,
-    Strides,
+    AxisLanes,
+    BodySummaries,
+    BodySummary,
     leaves_early,
     partial_sums,
 )
@@ -39,47 +39,47 @@ from cubelet.ir import (
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.selects import CHEAP
 
-_UNKNOWN_TRIPS, _ENDLESS = 12, 1e30
+_UNKNOWN_TRIPS, _MOST_CYCLES = 12, 1e30
 _SCALAR_INTEGER, _SCALAR_FLOAT = 0.2, 0.35
 _MISPREDICTION = 14
 _CACHE_LINE_BITS = 512
 _MOST_STREAMS = 16
-"""So many long rows can be fetched ahead at once, and stay in the first-level cache."""
+"""This many long rows can be fetched ahead at once, and stay in the first-level cache."""
 
 _GATHER = "each lane reads or writes at a place of its own"
 _ROW_WALK = "each lane walks a row of its own, which moves in transposed tiles"
 _RAGGED = "units leave this loop at different times, so some lanes idle"
 _RECURRENCE = "each iteration waits for the last, and more lanes hide that"
-_CROWDED = "at 32 lanes this loop's values outnumber the registers"
-_ALONG_THE_LOOP = "with one lane, this loop itself runs in SIMD"
+_SPILLS = "at 32 lanes this loop's values outnumber the registers"
+_LOOP_VECTORISED = "with one lane, this loop itself runs in SIMD"
 
 
-class Cycles:
+class CycleModel:
     def __init__(
         self,
         program: Program,
         ranges: Ranges,
-        features: Features,
+        features: CpuFeatures,
         example: Example,
         axis: int | None,
     ) -> None:
         self.program, self.features, self.example = program, features, example
         self.notes: dict[tuple[Location | None, str], None] = {}
-        """What sways the choice, and where."""
+        """The facts that influence the choice, each with its source line."""
         self.locks = 0.0
-        """How many locked instructions the last plane would take."""
-        self._lanes = Strides(program, ranges, axis)
-        self._bodies = Bodies(program, ranges, self._lanes, example)
+        """How many locked instructions the plane that was last estimated would run."""
+        self._lanes = AxisLanes(program, ranges, axis)
+        self._bodies = BodySummaries(program, ranges, self._lanes, example)
         self._places = {self._place(s) for s in program.statements() if isinstance(s, Access)}
         self._width, self._is_edge, self._shares_lines = 1, False, False
 
     def of_plane(self, width: int, is_edge: bool, shares_lines: bool) -> float:
-        """`is_edge` is for a plane that is not full. `shares_lines` says that threads do."""
+        """`is_edge` is for a partly filled plane. `shares_lines` is for false sharing."""
         self._width, self._is_edge, self._shares_lines = width, is_edge, shares_lines
         self.locks, body = 0, self._bodies[None]
-        return self._block(self.program.root.body, body, 1) * self._crowding(None) + body.stalls
+        return self._block(self.program.root.body, body, 1) * self._spill_factor(None) + body.stalls
 
-    def _block(self, block: Block, body: Body, repeats: float) -> float:
+    def _block(self, block: Block, body: BodySummary, repeats: float) -> float:
         total = 0.0
         for statement in block:
             match statement:
@@ -94,7 +94,7 @@ class Cycles:
                 case If():
                     total += self._branch(statement, body, repeats)
                 case Loop():
-                    total += min(self._loop(statement, repeats), _ENDLESS)
+                    total += min(self._loop(statement, repeats), _MOST_CYCLES)
                 case Scope():
                     total += self._block(statement.body, body, repeats)
         return total
@@ -102,7 +102,7 @@ class Cycles:
     def _registers(self, bits: int) -> int:
         return -(-self._width * bits // self.features.vector_bits)
 
-    def _vectors(self, bits: int) -> float:
+    def _vector_cycles(self, bits: int) -> float:
         """The cycles of one plain operation. Wide registers have fewer ports, or take two turns."""
         used = min(self._width * bits, self.features.vector_bits)
         return self._registers(bits) * (0.75 if used > 256 else 0.45)
@@ -114,7 +114,7 @@ class Cycles:
         if not any(value.type.is_float for value in values):
             if op in DIVISIONS and not isinstance(inst.args[1], Const):
                 return self._width * 2.5 + 6 if is_vector else 4
-            each = self._vectors(bits) if is_vector else _SCALAR_INTEGER
+            each = self._vector_cycles(bits) if is_vector else _SCALAR_INTEGER
             return each * (4 if op in DIVISIONS else 1)
         if op in (Op.DIV, Op.SQRT):
             turns = max(self._width * bits // 256 if is_vector else 0, 1)
@@ -122,20 +122,20 @@ class Cycles:
         count = 1 if op in CHEAP else 24 + bits // 4
         if op is Op.RSQRT or (op is Op.CAST and inst.results[0].type.is_integer):
             count = 4
-        return count * (self._vectors(bits) if is_vector else _SCALAR_FLOAT)
+        return count * (self._vector_cycles(bits) if is_vector else _SCALAR_FLOAT)
 
     def _atomic(self, access: Access, repeats: float) -> float:
-        """With no lock."""
+        """The cycles of an atomic as a plain update. `locks` counts the locked instructions."""
         shape, width, dtype = self._lanes.of(access.offset), self._width, access.buffer.type
         if access.buffer.space is Space.GLOBAL:
             self.locks += repeats * (1 if shape.is_uniform else width)
         if width == 1:
             return 1.2
         if shape.is_uniform or shape.pattern == self._lanes.iota:
-            return 4 + 3 * self._vectors(dtype.bits)
+            return 4 + 3 * self._vector_cycles(dtype.bits)
         return width * (5 if dtype.is_float else 3.5)
 
-    def _access(self, access: Access, body: Body) -> float:
+    def _access(self, access: Access, body: BodySummary) -> float:
         shape, is_write = self._lanes.of(access.offset), access.op in WRITES
         bits, space = 8 * access.buffer.type.itemsize, access.buffer.space
         if self._width == 1 or (shape.is_uniform and space is not Space.LOCAL):
@@ -164,7 +164,7 @@ class Cycles:
             if is_write and stride > 1 and not merges:
                 return 1.5 * self._width
         shuffles = 1 if stride <= 1 else 3 if merges else stride + 1
-        return shuffles * access.width * self._vectors(bits) * (1.5 if is_write else 1)
+        return shuffles * access.width * self._vector_cycles(bits) * (1.5 if is_write else 1)
 
     def _gather(self, access: Access, bits: int) -> float:
         is_write = access.op in WRITES
@@ -181,7 +181,7 @@ class Cycles:
         """Whether it can be merged with an access of the next element."""
         return any(self._place(access, step) in self._places for step in (-1, 1))
 
-    def _branch(self, branch: If, body: Body, repeats: float) -> float:
+    def _branch(self, branch: If, body: BodySummary, repeats: float) -> float:
         known = self.example.of(branch.condition)
         if known is not None:
             return self._block(branch.then if known else branch.orelse, body, repeats)
@@ -202,22 +202,24 @@ class Cycles:
             idle = (0.4 if start else 0.12 if stop else 0.06) * math.log2(width)
             overhead += _MISPREDICTION * (0.5 + idle)
             trips *= 1 + idle
-        work = self._block(loop.body, body, min(repeats * trips, _ENDLESS)) * self._crowding(loop)
+        work = self._block(
+            loop.body, body, min(repeats * trips, _MOST_CYCLES)
+        ) * self._spill_factor(loop)
         work += 0.5 + body.stalls + 3 * (is_ragged and width > 1)
         if width == 1 and body.simd_bits and trips * partial_sums(loop) >= 16:
-            self.notes[loop.location, _ALONG_THE_LOOP] = None
+            self.notes[loop.location, _LOOP_VECTORISED] = None
             return trips * work * body.simd_bits / min(self.features.vector_bits, 256) + 12
         # The processor overlaps short loops with what follows them.
-        chain = body.chain * min(max(trips * work / 100, 0.35), 1)
+        chain = body.recurrence * min(max(trips * work / 100, 0.35), 1)
         if chain > work:
             self.notes[loop.location, _RECURRENCE] = None
         return trips * max(work, chain) + overhead
 
-    def _crowding(self, loop: Loop | None) -> float:
+    def _spill_factor(self, loop: Loop | None) -> float:
         """How much slower a body runs for keeping values on the stack."""
         body = self._bodies[loop]
         needed = max(body.live, self._registers(body.live_bits), 1) if self._width > 1 else 1
         spilled = max(0, 1 - (self.features.registers - 2) / needed)
         if spilled > 0.3 and loop:
-            self.notes[loop.location, _CROWDED] = None
+            self.notes[loop.location, _SPILLS] = None
         return 1 + (0.7 if loop else 0.25) * spilled

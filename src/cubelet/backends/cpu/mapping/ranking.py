@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass, replace
 
 from cubelet.backends.cpu import scatter
-from cubelet.backends.cpu.abi import Features
-from cubelet.backends.cpu.mapping import FEWEST_TO_SHAPE, Mapping
-from cubelet.backends.cpu.mapping.cycles import Cycles
+from cubelet.backends.cpu.abi import CpuFeatures
+from cubelet.backends.cpu.mapping import SMALL_LAUNCH_UNITS, Mapping
+from cubelet.backends.cpu.mapping.cycles import CycleModel
 from cubelet.backends.cpu.passes.example import Example
 from cubelet.backends.cpu.passes.steps import Rows
 from cubelet.errors import Location
@@ -37,33 +37,33 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class MappingRanking:
     estimates: list[Estimate]
     """The fastest first."""
     notes: list[tuple[Location | None, str]]
-    """What sways the choice, and where."""
+    """The facts that influence the choice, each with its source line."""
 
 
 def rank_mappings(
     program: Program,
     target: TargetProperties,
-    features: Features,
+    features: CpuFeatures,
     threads: int,
     is_typical: bool,
     every_axis: bool = False,
-) -> Ranking:
+) -> MappingRanking:
     """`program` is settled. With `is_typical`, a small example stands for a large launch."""
     widths, notes = _widths(program)
     if len(widths) == 1 and program.forall is None and not scatter.can_unlock(program):
-        return Ranking([Estimate(Mapping(widths[0]), 0, 0)], notes)
+        return MappingRanking([Estimate(Mapping(widths[0]), 0, 0)], notes)
     shape = program.forall.shape if program.forall else ()
     example = Example(program)
-    if is_small := is_typical and math.prod(example.of(n) or 0 for n in shape) < FEWEST_TO_SHAPE:
+    if is_small := is_typical and math.prod(example.of(n) or 0 for n in shape) < SMALL_LAUNCH_UNITS:
         example.forget(program.forall.index if program.forall else ())
     ranges = Ranges(program, target)
-    found: list[tuple[Estimate, Cycles]] = []
-    for axis in reversed(range(len(shape))) if _is_free_of_cubes(program) else [None]:
-        cycles = Cycles(program, ranges, features, example, axis)
+    found: list[tuple[Estimate, CycleModel]] = []
+    for axis in reversed(range(len(shape))) if _ignores_cubes(program) else [None]:
+        cycles = CycleModel(program, ranges, features, example, axis)
         rows, length = _layout(program, example, axis)
         if is_small and axis is not None:
             rows, length = _TYPICAL_EXTENT ** (len(shape) > 1), _TYPICAL_EXTENT
@@ -74,7 +74,7 @@ def rank_mappings(
         if length >= 2 * LANES and not (cycles.notes or every_axis):
             break  # No other axis can do better.
     found.sort(key=lambda pair: pair[0].nanoseconds)
-    return Ranking([estimate for estimate, _ in found], [*notes, *found[0][1].notes])
+    return MappingRanking([estimate for estimate, _ in found], [*notes, *found[0][1].notes])
 
 
 def _widths(program: Program) -> tuple[list[int], list[tuple[Location | None, str]]]:
@@ -87,11 +87,11 @@ def _widths(program: Program) -> tuple[list[int], list[tuple[Location | None, st
             return [LANES], [(statement.location, "the kernel prints")]
         if is_barrier(statement):
             widths = [next(n for n in LANE_COUNTS if n >= min(program.units, LANES))]
-            return widths, [(statement.location, "each plane more makes a barrier dearer")]
+            return widths, [(statement.location, "a barrier costs more with each extra plane")]
     return list(reversed(LANE_COUNTS)), []
 
 
-def _is_free_of_cubes(program: Program) -> bool:
+def _ignores_cubes(program: Program) -> bool:
     """Whether it is a `forall` that cannot tell how its units are laid out."""
     return program.forall is not None and not any(
         isinstance(s, Inst) and (s.op.form is Form.POSITION or s.op.collective or s.op is Op.PRINT)
@@ -108,9 +108,9 @@ def _layout(program: Program, example: Example, axis: int | None) -> tuple[int, 
 
 
 def _estimates(
-    cycles: Cycles, mapping: Mapping, rows: int, length: int, threads: int
+    cycles: CycleModel, mapping: Mapping, rows: int, length: int, threads: int
 ) -> list[Estimate]:
-    """With locked atomics, and without if they can do so."""
+    """The estimate with locked atomics, and one without locks if the kernel allows that."""
     program, width, in_cubes = cycles.program, mapping.lanes, mapping.axis is None
     full, rest = divmod(length, width)
     steps = rows if in_cubes else rows * (full + bool(rest))

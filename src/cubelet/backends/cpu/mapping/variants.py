@@ -21,7 +21,7 @@ from cubelet.runtime.forks import SETUP_LOCK
 @dataclass(eq=False)
 class Variant:
     mapping: Mapping
-    record: pool.Variant
+    record: pool.VariantRecord
     library: Library
 
     @property
@@ -30,43 +30,40 @@ class Variant:
 
 
 def step_cost(picoseconds: int | None) -> int:
-    """As the pool takes it."""
+    """A step's cost in the range that the pool takes. `None` means that it is unknown."""
     return pool.UNKNOWN_COST if picoseconds is None else min(picoseconds or 1, pool.UNKNOWN_COST)
 
 
 class Variants:
-    """None is unloaded before the kernel is, so native code may keep their addresses."""
+    """No variant is unloaded before its kernel is, so native code may keep their addresses."""
 
     def __init__(self, compiler: CpuCompiler, compiled: CompiledKernel, program: Program) -> None:
         self.compiler, self._program = compiler, program
         self._prints = any(site.pieces for site in program.sites)
         self._has_atomics = bool(program.explicit_atomics())
         self.metadata: Metadata[str, Any] = compiled.metadata
-        """That of the first."""
+        """The metadata of the first variant."""
         self.compile_seconds = 0.02 + 3e-6 * len(compiled.source)
-        """Roughly what another would take."""
+        """Roughly how long another variant would take to compile."""
         self._loaded: dict[Mapping, Variant] = {}
         self.first = self._load(compiled)
 
-    def __contains__(self, mapping: Mapping) -> bool:
-        return mapping in self._loaded
-
-    def get(self, mapping: Mapping, launch: Program) -> Variant:
-        """`launch` is the program, with the launch that needs the code for its example."""
+    def get(self, mapping: Mapping, program: Program) -> Variant:
+        """The code for a mapping. The example of `program` is the launch that needs it."""
         if mapping not in self._loaded:
             with SETUP_LOCK:
                 if mapping not in self._loaded:
                     key = "variant", self.metadata["digest"], repr(mapping)
                     self._load(
-                        build_cached(key, lambda: self.compiler.compile_program(launch, mapping))
+                        build_cached(key, lambda: self.compiler.compile_program(program, mapping))
                     )
         return self._loaded[mapping]
 
-    def fallback(self, variant: Variant, launch: Program) -> Variant:
-        """Its twin for arrays that overlap."""
-        twin = self.get(dataclasses.replace(variant.mapping, overlapping=True), launch)
-        variant.record.fallback = twin.address
-        return twin
+    def fallback(self, variant: Variant, program: Program) -> Variant:
+        """The same mapping, compiled for arrays that overlap."""
+        fallback = self.get(dataclasses.replace(variant.mapping, overlapping=True), program)
+        variant.record.fallback = fallback.address
+        return fallback
 
     def _load(self, compiled: CompiledKernel) -> Variant:
         assert compiled.binary is not None
@@ -74,12 +71,14 @@ class Variants:
         mapping, cost = Mapping(**metadata["mapping"]), metadata["step_cost"]
         library = Library(compiled.binary, [abi.ENTRY, *[abi.PLAN] * metadata["has_plan"]], {})
         units = self._program.units if mapping.axis is None else mapping.lanes
-        record = pool.Variant(
+        record = pool.VariantRecord(
             entry=library[abi.ENTRY],
             plan=library[abi.PLAN] if metadata["has_plan"] else 0,
             scratch_bytes=metadata["scratch_bytes"],
             step_cost=step_cost(None if self._prints else cost),
-            brief=pool.BRIEF if mapping.locked else pool.BRIEF_UNLOCKED,
+            inline_limit=pool.INLINE_NANOSECONDS
+            if mapping.locked
+            else pool.INLINE_NANOSECONDS_UNLOCKED,
             longest_chunk=pool.CHUNK_UNITS // max(units, 1 if mapping.axis is not None else 256),
             has_atomics=self._has_atomics or not mapping.locked,
         )

@@ -25,7 +25,7 @@ from cubelet.passes.selects import CHEAP
 _LONGEST_COPIED = 1500
 _TRIPS = 8
 """How much more a statement counts for each loop around it."""
-_DEAR_OPERATION = 40
+_MATHS_FUNCTION_SIZE = 40
 """How many statements a maths function comes to."""
 _STATEMENTS_PER_GAIN = 20
 """Saving one test among more statements than this does not pay for a copy of them."""
@@ -74,7 +74,7 @@ def _size(statement: Statement) -> int:
     if not isinstance(statement, Inst) or not (statement.op.pure and statement.args):
         return 1
     is_plain = statement.op in CHEAP or statement.op in (Op.DIV, Op.SQRT, Op.RSQRT, Op.FMA)
-    return 1 if is_plain or not statement.args[0].type.is_float else _DEAR_OPERATION
+    return 1 if is_plain or not statement.args[0].type.is_float else _MATHS_FUNCTION_SIZE
 
 
 def _is_over_rows(loop: Loop) -> bool:

@@ -18,7 +18,7 @@ _SHORTEST_ROW_BITS = 3
 def plan_program(
     kernel: Program, mapping: Mapping, apart: Iterable[tuple[Buffer, Buffer]]
 ) -> tuple[Program, dict[Value, int]]:
-    """`kernel` is not laid out. Gives the place in the row of each parameter that is added."""
+    """`kernel` is not laid out. Gives the slot of each parameter that is added."""
     out = Buffer("plan", i64, Space.GLOBAL)
     program = replace(kernel, root=Scope(), buffers=[out], parameters=kernel.parameters[:])
     program.forall, program.apart = None, frozenset()
@@ -60,8 +60,8 @@ def plan_program(
     pairs = sorted(sorted(map(kernel.arguments.index, pair)) for pair in apart)
     spans = {k: span(kernel.arguments[k]) for k in sorted({k for pair in pairs for k in pair})}
     for (low, high), (other_low, other_high) in ((spans[i], spans[j]) for i, j in pairs):
-        meet = b.op(Op.AND, b.op(Op.LT, low, other_high), b.op(Op.LT, other_low, high))
-        steps = b.op(Op.SELECT, meet, b.index(-1), steps)
+        overlap = b.op(Op.AND, b.op(Op.LT, low, other_high), b.op(Op.LT, other_low, high))
+        steps = b.op(Op.SELECT, overlap, b.index(-1), steps)
     b.access(Op.STORE, out, b.index(0), operands=[steps, size_class])
     b.jump(program.root.end)
     return program, slots

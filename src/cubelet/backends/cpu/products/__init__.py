@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from cubelet.backends.cpu.abi import Features
+from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.codegen.plane import Plane
 from cubelet.backends.cpu.products.blocking import WORKSPACE_BYTES, Blocking
 from cubelet.backends.cpu.products.pairs import PairedBlocking
@@ -18,7 +18,7 @@ from cubelet.ir.rewrite import copy_program
 from cubelet.passes.products import lower_products
 
 
-def prepare_products(program: Program, features: Features) -> Program:
+def prepare_products(program: Program, features: CpuFeatures) -> Program:
     """A copy of `program` whose products have memory to pack into, or else are spelt out."""
     workspace = Buffer("workspace", u8, Space.SHARED, WORKSPACE_BYTES)
 

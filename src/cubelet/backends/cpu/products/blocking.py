@@ -10,7 +10,7 @@ same bits however its rows and columns are shared among cubes, if each has over 
 
 from __future__ import annotations
 
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.products.copies import ROWS_AHEAD, copy
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.backends.cpu.products.tiles import HEIGHT, Tiles
@@ -43,7 +43,7 @@ WORKSPACE_BYTES = sum(_AREAS.values())
 
 
 class Blocking:
-    def __init__(self, routine: Routine, tiles: Tiles, workspace: Operand) -> None:
+    def __init__(self, routine: Routine, tiles: Tiles, workspace: LlvmValue) -> None:
         self.r, self.tiles, self.workspace = routine, tiles, workspace
         self.dtype, self.width = tiles.dtype, tiles.width
         # Processors with narrower vectors tend to have smaller caches.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cubelet.backends.cpu.codegen.plane import element_of
-from cubelet.backends.cpu.codegen.text import Operand, constant, constants
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant, constants
 from cubelet.backends.cpu.codegen.transposes import load_rows
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.dtypes import DType, bf16, f16, f32
@@ -75,11 +75,11 @@ class _Copy:
             for k, row in enumerate(load_rows(r, starts, source.element, _SQUARE)):
                 r.store(self.converted(row), to.at(k, 0).start)
 
-    def converted(self, value: Operand) -> Operand:
+    def converted(self, value: LlvmValue) -> LlvmValue:
         return _convert(self.routine, value, self.source.dtype, self.to.dtype)
 
 
-def _convert(r: Routine, value: Operand, source: DType, to: DType) -> Operand:
+def _convert(r: Routine, value: LlvmValue, source: DType, to: DType) -> LlvmValue:
     """As `CAST`, but never from a float to an integer, or from `f64` to a half."""
     if source is to:
         return value

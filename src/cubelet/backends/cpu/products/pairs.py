@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.products.blocking import BAND, DEPTH, FEW_ROWS, Blocking
 from cubelet.backends.cpu.products.copies import ROWS_AHEAD
 from cubelet.backends.cpu.products.routines import Number, Routine, View
@@ -26,7 +26,7 @@ class PairedTiles(Tiles):
     name = "pairs"
     has_narrow_tiles = False
 
-    def add_product(self, r: Routine, total: Operand, x: Operand, y: Operand) -> Operand:
+    def add_product(self, r: Routine, total: LlvmValue, x: LlvmValue, y: LlvmValue) -> LlvmValue:
         halves = [r.convert("bitcast", words, "bfloat", 2 * words.lanes) for words in (x, y)]
         return r.call("llvm.x86.avx512bf16.dpbf16ps.512", total, total, *halves)
 
@@ -83,7 +83,7 @@ class PairedBlocking(Blocking):
         return view.unless(is_needed, copy)
 
     def pair_up(
-        self, low: View, high: View, to: View, rows: Number, columns: Number, is_safe: Operand
+        self, low: View, high: View, to: View, rows: Number, columns: Number, is_safe: LlvmValue
     ) -> None:
         """The rows are dense whole vectors. `is_safe` is cleared if a number is too small."""
         write = partial(_write_pair_up, self.tiles.lanes)

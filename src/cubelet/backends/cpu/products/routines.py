@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from cubelet.backends.cpu.codegen.plane import element_of
-from cubelet.backends.cpu.codegen.text import Assembler, Operand, constant
+from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant
 from cubelet.dtypes import DType
 
 
@@ -16,9 +16,9 @@ class Number:
     """An `i64` or an `i1` in a routine. Division is for numbers that are not negative."""
 
     routine: Routine
-    operand: Operand
+    operand: LlvmValue
 
-    def _other(self, other: Number | int) -> Operand:
+    def _other(self, other: Number | int) -> LlvmValue:
         return other.operand if isinstance(other, Number) else self.operand.like(other)
 
     def _binary(self, op: str, other: Number | int) -> Number:
@@ -82,7 +82,7 @@ class Number:
 class View:
     """A matrix whose sizes are known elsewhere. The strides count elements."""
 
-    start: Operand
+    start: LlvmValue
     dtype: DType
     down: Number
     across: Number
@@ -111,7 +111,7 @@ class View:
         return View(start, other.dtype, down, condition.choose(other.across, self.across))
 
 
-Argument = Operand | Number | View
+Argument = LlvmValue | Number | View
 
 
 class Routine(Assembler):
@@ -121,13 +121,13 @@ class Routine(Assembler):
         super().__init__()
         self.name = name
         self.globals, self._numbers = module.globals, module._numbers
-        self._parameters: list[Operand] = []
+        self._parameters: list[LlvmValue] = []
 
-    def _parameter(self, element: str) -> Operand:
-        self._parameters.append(Operand(element, 0, f"%p{len(self._parameters)}"))
+    def _parameter(self, element: str) -> LlvmValue:
+        self._parameters.append(LlvmValue(element, 0, f"%p{len(self._parameters)}"))
         return self._parameters[-1]
 
-    def pointer(self) -> Operand:
+    def pointer(self) -> LlvmValue:
         """The next parameter."""
         return self._parameter("ptr")
 
@@ -148,7 +148,7 @@ class Routine(Assembler):
             return value
         return Number(self, constant("i1" if isinstance(value, bool) else "i64", value))
 
-    def prefetch(self, address: Operand) -> None:
+    def prefetch(self, address: LlvmValue) -> None:
         self.call("llvm.prefetch.p0", None, address, *[constant("i32", n) for n in (0, 3, 1)])
 
     def close(self) -> None:
@@ -163,7 +163,7 @@ class Routine(Assembler):
             callee = Routine(self, name)
             write(callee)
             callee.close()
-        operands: list[Operand] = []
+        operands: list[LlvmValue] = []
         for argument in arguments:
             if isinstance(argument, View):
                 operands += [argument.start, argument.down.operand, argument.across.operand]

@@ -6,8 +6,8 @@ import itertools
 from dataclasses import dataclass
 from functools import partial
 
-from cubelet.backends.cpu.abi import Features
-from cubelet.backends.cpu.codegen.text import Operand, constant
+from cubelet.backends.cpu.abi import CpuFeatures
+from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.products.routines import Number, Routine, View
 from cubelet.dtypes import DType
 
@@ -20,7 +20,7 @@ _LINE_BYTES = 64
 @dataclass(frozen=True)
 class Tiles:
     dtype: DType
-    features: Features
+    features: CpuFeatures
     fuses: bool
 
     name = "plain"
@@ -104,7 +104,7 @@ class Tiles:
         for cell, address in zip(cells, addresses, strict=True):
             r.store(r.load(cell, element, lanes), address)
 
-    def add_product(self, r: Routine, total: Operand, x: Operand, y: Operand) -> Operand:
+    def add_product(self, r: Routine, total: LlvmValue, x: LlvmValue, y: LlvmValue) -> LlvmValue:
         if not total.is_float:
             return r.binary("add", total, r.binary("mul", x, y))
         if self.fuses and self.features.has_fma:

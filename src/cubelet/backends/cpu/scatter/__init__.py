@@ -27,7 +27,7 @@ from cubelet.ir import (
 from cubelet.runtime.memory.layout import span_of
 
 _COPY_NANOSECONDS, _BYTE_NANOSECONDS = 15_000, 0.12
-"""To make one thread's copies, and merge them."""
+"""The time to make one thread's copies and merge them: a fixed part, and one for each byte."""
 _MERGES = {
     **{Op[f"ATOMIC_{name}"]: Op[name] for name in ("ADD", "MIN", "MAX", "AND", "OR", "XOR")},
     Op.ATOMIC_SUB: Op.ADD,
@@ -40,7 +40,7 @@ def atomics_of(program: Program) -> list[Access]:
 
 
 def can_unlock(program: Program) -> bool:
-    """A kernel that may wait for another launch through its atomics must not keep that away."""
+    """Whether it may drop its locks. If it may wait for another launch, a claim could deadlock."""
     atomics = set(atomics_of(program))
     if program.shared or any(a.op is Op.ATOMIC_LOAD or a.buffer.axes is None for a in atomics):
         return False

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 from cubelet.runtime.forks import in_forked_child
 
-Span = tuple[int, int]
+ByteRange = tuple[int, int]
 """The first byte, and the one past the last."""
 
 
-def meet(a: Span, b: Span) -> bool:
+def spans_overlap(a: ByteRange, b: ByteRange) -> bool:
     return a[0] < b[1] and b[0] < a[1]
 
 
 @dataclass(eq=False)
 class _Claim:
-    spans: Sequence[Span]
+    spans: Sequence[ByteRange]
     thread: int
     is_exclusive: bool = False
 
@@ -38,16 +38,18 @@ class Claims:
         self._changed = threading.Condition()
 
     @contextmanager
-    def holding(self, spans: Sequence[Span], exclusive: bool) -> Iterator[bool]:
-        """Gives whether the claim is exclusive, which it cannot be beside another's.
+    def holding(self, spans: Sequence[ByteRange], exclusive: bool) -> Iterator[bool]:
+        """Yields whether the claim is exclusive, which it is not if another claim overlaps it.
 
         It waits only for exclusive claims, whose launches wait for nothing.
         """
         claim = _Claim(spans, threading.get_ident())
         try:
             with self._changed:
-                self._changed.wait_for(lambda: not any(c.is_exclusive for c in self._rivals(claim)))
-                claim.is_exclusive = exclusive and not self._rivals(claim)
+                self._changed.wait_for(
+                    lambda: not any(c.is_exclusive for c in self._conflicts(claim))
+                )
+                claim.is_exclusive = exclusive and not self._conflicts(claim)
                 self._held.append(claim)
                 self._publish(len(self._held))
             yield claim.is_exclusive
@@ -57,11 +59,11 @@ class Claims:
                 self._publish(len(self._held))
                 self._changed.notify_all()
 
-    def _rivals(self, claim: _Claim) -> list[_Claim]:
-        """A claim of this thread's own is that of a launch which a signal handler interrupted."""
+    def _conflicts(self, claim: _Claim) -> list[_Claim]:
+        """Overlapping claims, less this thread's own, whose launch a signal handler interrupted."""
         return [
             other
             for other in self._held
-            if any(meet(a, b) for a in claim.spans for b in other.spans)
+            if any(spans_overlap(a, b) for a in claim.spans for b in other.spans)
             and not (other.is_exclusive and other.thread == claim.thread)
         ]

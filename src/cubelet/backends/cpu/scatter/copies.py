@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from cubelet.backends.cpu import abi
-from cubelet.backends.cpu.rows import Row
+from cubelet.backends.cpu.packing import PackedLaunch
 from cubelet.dtypes import DType, ExecutionMode, i64, integer_type
 from cubelet.ir import (
     Buffer,
@@ -28,26 +28,26 @@ from cubelet.passes.forall import FORALL_CUBE_DIM, go_on_if
 Merge = Callable[[int, int, int], None]
 """Takes the address of an array, that of a copy, and the number of elements."""
 _GAP_BYTES = 128
-"""Between two copies, so that they share no cache line."""
+"""The padding between two copies, so that they share no cache line."""
 
 
-class Copies:
-    def __init__(self, row: Row, operations: Mapping[int, Op], threads: int) -> None:
+class PrivateCopies:
+    def __init__(self, launch: PackedLaunch, operations: Mapping[int, Op], threads: int) -> None:
         """`operations` says how each argument's copies are merged."""
         self._parts = []
-        rows = np.frombuffer(row.data * threads, np.int64).reshape(threads, -1).copy()
+        packed = np.frombuffer(launch.data * threads, np.int64).reshape(threads, -1).copy()
         for (place, op), (low, high) in zip(
-            operations.items(), row.spans([*operations]), strict=True
+            operations.items(), launch.spans([*operations]), strict=True
         ):
-            dtype = row.format.arguments[place].type
+            dtype = launch.format.arguments[place].type
             count = (high - low) // dtype.itemsize
             shape = threads - 1, count + _GAP_BYTES // dtype.itemsize
             copies = np.full(shape, identity(op, dtype).value, dtype.dtype)
             addresses = range(copies.ctypes.data, 1 << 63, copies.strides[0])[: threads - 1]
-            rows[1:, abi.FIRST_ARRAY_SLOT + place] += [address - low for address in addresses]
+            packed[1:, abi.FIRST_ARRAY_SLOT + place] += [address - low for address in addresses]
             self._parts.append((op, dtype, low, addresses, count, copies))
-        self.rows = rows.tobytes()
-        """One for each thread."""
+        self.packed = packed.tobytes()
+        """The packed arguments of each thread, end to end."""
 
     def merge(self, find: Callable[[Op, DType], Merge]) -> None:
         for op, dtype, array, addresses, count, _ in self._parts:

@@ -1,4 +1,4 @@
-"""A launch's arguments as a row of slots: see `abi.py`."""
+"""A launch's arguments packed into 8-byte slots: see `abi.py`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from cubelet.backends.cpu import abi
-from cubelet.backends.cpu.scatter.claims import Span
+from cubelet.backends.cpu.scatter.claims import ByteRange
 from cubelet.dtypes import bf16
 from cubelet.ir import Const, Program, Value
 
@@ -18,7 +18,7 @@ from cubelet.ir import Const, Program, Value
 _SLOT_FORMATS = {"f16": "e6x", "bf16": "f4x", "f32": "f4x", "f64": "d", "u64": "Q"}
 
 
-class RowFormat:
+class LaunchFormat:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.arguments = program.arguments
@@ -30,22 +30,22 @@ class RowFormat:
         self._bfloats = [k for k, dtype in enumerate(types) if dtype is bf16]
 
     def pack(self, *values: Any) -> bytes:
-        row = self.slots.pack(*values)
+        packed = self.slots.pack(*values)
         for index in self._bfloats:
             start = 8 * (self.first_scalar_slot + index)
-            row = row[:start] + row[start + 2 : start + 4] + bytes(2) + row[start + 4 :]
-        return row
+            packed = packed[:start] + packed[start + 2 : start + 4] + bytes(2) + packed[start + 4 :]
+        return packed
 
 
-class Row:
-    """A launch, read back from its row."""
+class PackedLaunch:
+    """A launch, read back from its packed arguments."""
 
-    def __init__(self, format: RowFormat, data: bytes, cubes: int) -> None:
+    def __init__(self, format: LaunchFormat, data: bytes, cubes: int) -> None:
         self.format, self.data, self.cubes = format, data, cubes
         self._slots = format.slots.unpack(data)
         forall = format.program.forall
         self.units = max(math.prod(map(self._number, forall.shape)) if forall else cubes, 1)
-        """Those of a `forall`, and otherwise the cubes."""
+        """The number of units of a `forall`, and otherwise the number of cubes."""
 
     @cached_property
     def program(self) -> Program:
@@ -53,11 +53,11 @@ class Row:
         scalars = self._slots[self.format.first_scalar_slot :]
         return dataclasses.replace(self.format.program, example=scalars, example_cubes=self.cubes)
 
-    def spans(self, places: Sequence[int]) -> list[Span]:
-        """The memory of some arguments."""
+    def spans(self, places: Sequence[int]) -> list[ByteRange]:
+        """The bytes that each of these array arguments spans."""
         return [self._span(place) for place in places]
 
-    def _span(self, place: int) -> Span:
+    def _span(self, place: int) -> ByteRange:
         buffer = self.format.arguments[place]
         if buffer.axes is None:
             return 0, 1 << 64

@@ -18,7 +18,7 @@ from cubelet.ir import (
 from cubelet.passes.lanes import Lanes
 
 
-class Origins:
+class AccessOrder:
     def __init__(self, program: Program, lanes: Lanes) -> None:
         self.loaded: set[Value] = set()
         """The values whose lanes differ because data does, and so are in no order."""
