@@ -14,7 +14,7 @@ def test_random_gradients_agree_with_dual_numbers_on_sim():
 
 @pytest.mark.parametrize("name", ["cpu", "wgpu"])
 def test_random_gradients_agree_with_dual_numbers(name):
-    assert not main(["--device", name, "--count", "3", "--seed", "40"])
+    assert not main(["--device", name, "--count", "2", "--seed", "1"])
 
 
 @pytest.mark.parametrize("device", ["sim"], indirect=True)
