@@ -20,7 +20,18 @@ def arithmetic(v, m, x):
     mixed = z + 1, 2j * r, r - z, 1 / z, z / r, complex(r, 2), complex(z), np.complex64(r), -z
     powers = z**2, z**-3, z**0, z**0.5, z**r, z**w, 2**z
     parts = z.real, z.imag, z.conjugate(), abs(z), r.real, r.imag, z == w, z != z, bool(z)
-    return z * w, z / w, mixed, powers, parts, np.angle(z), cmath.polar(z), cmath.rect(r, x[1])
+    close = np.isclose(z, z.real), np.allclose(v, v.conj()), np.allclose(v, v), np.sinc(z / 4)
+    return (
+        close,
+        z * w,
+        z / w,
+        mixed,
+        powers,
+        parts,
+        np.angle(z),
+        cmath.polar(z),
+        cmath.rect(r, x[1]),
+    )
 
 
 def control(v, m, x):
@@ -161,6 +172,9 @@ REFUSED = {
     "y[0] += x[0]": "cannot become f64",
     "y[0] = float(x[0])": "cannot become f64",
     "y[0] = x[0] < x[1]": "`lt` is not defined on complex",
+    "y[0] = cb.gamma(x[0]).real": "`gamma` is not defined on complex",
+    "x[:] = np.fmax(x, 0)": "A real number is needed",
+    "x[0] = np.logaddexp(x[0], 1)": "not defined on complex",
     "y[0] = x.max().real": "have no order",
     "y[:] *= 1j": "does not cast to f64 in place",
     "cb.atomic_max(x, 0, 1)": "holds complex numbers",

@@ -3,7 +3,10 @@
 import functools
 import pickle
 import random
+import sys
 import time
+from collections import defaultdict
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -33,7 +36,14 @@ def typed(v: cb.Array[cb.i32], n: cb.Comptime[int] = 1):
 NAMES = {
     **{"Plain": Plain, "position": position, "sometimes": sometimes, "typed": typed},
     **{"TABLE": np.zeros(5000), "LIST": [1], "ITERATOR": iter([1]), "cached": functools.cache(abs)},
-    **{"random": random, "time": time},
+    **{
+        "random": random,
+        "time": time,
+        "sys": sys,
+        "Fraction": Fraction,
+        "defaultdict": defaultdict,
+    },
+    **{"MATRIX": np.eye(2).view(np.matrix)},
     "other": cb.kernel(lambda x: None),
 }
 
@@ -58,6 +68,8 @@ CASES = {
     "eval('1')": "`eval` is not supported",
     "next(k for k in (1, 2))": "`next` is not supported",
     "[v := k for k in (1, 2)]": "`:=` is not supported in a comprehension",
+    "v = tuple(k async for k in (1, 2))": "`async` is not supported",
+    "if i: sys.exit(1)": "cannot end the program.\n.*`assert`",
     # Names
     "x[0] = missing": "`missing` is not defined",
     "if i: v = 1\nx[0] = v": "`v` may be unset here.\nAssign it on every path",
@@ -93,7 +105,13 @@ CASES = {
     "x[0] = cb.sum(x)": "`cb.sum` runs on the host.*\n.*cb.cube_sum",
     "v = cb.zeros(3)": "`cb.zeros` runs on the host.*\n.*cb.local",
     "v = np.zeros(5000)": "cb.local",
+    "x[0] = i == Fraction(1)": "`==` is not defined for a value of type i64 and a Fraction",
+    "v = {complex(i), complex(i)}": "compile-time value is needed",
+    "x[0] = np.sum(x, where=x > 0)": "`sum` does not take `where=`",
+    "np.clip(x, 0, 1, x)": "`clip` does not take this many positional arguments",
+    "np.add(x, x, out=i)": "`out` must be one array",
     # Arrays
+    "v = MATRIX * MATRIX": "plain table",
     "x[0] = TABLE[0]": "4,096 numbers.\nPass it as an argument",
     "x[0.5] = 1": r"must be an integer, but this is a float.\nConvert it with int\(",
     "x[i / 2] = 1": "must be an integer, but this is a value of type f32",
@@ -118,7 +136,10 @@ CASES = {
     "v = f'{i}' == '1'": "no text until it is printed",
     "v = range(i) == range(i)": "`==` does not apply to an iterator",
     "print(str(i))": "f-string",
+    "print(f'{i:{i}}')": "format must be known at compile time",
     # Sequences
+    "v = range(i).stop": "a range, which has no `stop`",
+    "v = defaultdict(int)\nif i: v[0]": "defaultdict cannot be changed in a run-time branch",
     "for k in range(x[0]): pass": "argument of range must be an integer",
     "for k in range(0, 4, 0): pass": "step of a range must not be zero",
     "for k in i: pass": "A sequence is needed here",

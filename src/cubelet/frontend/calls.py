@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import functools
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable
@@ -57,6 +58,7 @@ MATHS_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 # These only move their arguments about, so they work on run-time values as they are.
 _STRUCTURAL = {"builtins", "itertools", "functools", "_operator", "operator", "typing"}
+_WRONG_ARGUMENTS = re.compile(r"(\w+)\(\) (?:got an unexpected keyword argument '(\w+)'|takes )")
 RUN_TIME_TEXT = (
     "A run-time value has no text until it is printed.\nGive `print` it, or an f-string."
 )
@@ -65,6 +67,8 @@ RUN_TIME_TEXT = (
 @dataclass(eq=False, repr=False)
 class Closure(StandIn):
     """A `def` or a `lambda` inside a kernel."""
+
+    stands_for = FunctionType
 
     node: FunctionNode
     frame: Frame
@@ -84,7 +88,7 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
         return _inline(flow, callee, args, kwargs)
     substitute = SUBSTITUTES.get(id(callee))
     if substitute is not None:
-        return substitute(flow, *args, **kwargs)
+        return _call_substitute(flow, substitute, args, kwargs)
     if cls is FunctionType:
         if str(callee.__module__).startswith("cubelet.language"):
             flow.expose(*args, *kwargs.values())
@@ -108,6 +112,9 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
             args = [make_complex(*args)]
         if len(args) != 1 or kwargs:
             raise KernelCompileError(f"A cast takes one value, as in cb.{concrete(callee)}(x).")
+        is_kept = cls is type and isinstance(args[0], Shaped) and args[0].ndim
+        if is_kept and args[0].dtype is concrete(callee):  # NumPy's types do not copy an array.
+            return args[0]
         return cast(args[0], concrete(callee))
     if cls is VectorType or callee is Vector:
         return callee(*args, **kwargs)
@@ -132,6 +139,22 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     if undecorated is not None:
         return call(flow, undecorated, args, kwargs)
     return _call_library(flow, callee, args, kwargs)
+
+
+def _call_substitute(
+    flow: Flow, substitute: Callable[..., Any], args: Args, kwargs: Keywords
+) -> Any:
+    try:
+        return substitute(flow, *args, **kwargs)
+    except TypeError as error:
+        if not (found := _WRONG_ARGUMENTS.match(str(error))):
+            raise
+        name, keyword = found.groups()
+        what = f"`{keyword}=`" if keyword else "this many positional arguments"
+        raise KernelCompileError(
+            f"In a kernel, `{name}` does not take {what}.\n"
+            "Leave the option out, and do its work with operators or a loop."
+        ) from None
 
 
 def _undecorated(callee: Any) -> FunctionType | None:
@@ -224,7 +247,8 @@ def _call_library(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
 
 
 def _construct(flow: Flow, cls: Any, args: Args, kwargs: Keywords) -> Any:
-    if is_static(args) and is_static(kwargs) and hasattr(cls, "__post_init__"):
+    hook = _construction_hook(cls)
+    if is_static(args) and is_static(kwargs) and (hook or hasattr(cls, "__post_init__")):
         return cast_fields(run_python(flow, cls, args, kwargs))
     if issubclass(cls, tuple):
         if len(args) + len(kwargs) < len(struct_fields(cls)):
@@ -238,6 +262,11 @@ def _construct(flow: Flow, cls: Any, args: Args, kwargs: Keywords) -> Any:
             f"`{cls.__name__}` has its own `__init__`, but a struct cannot be changed in a kernel."
             "\nLet @dataclass write it, and compute the fields in a classmethod."
         )
+    if hook:
+        flow.expansion.warn(
+            f"`{hook.__qualname__}` is not run when a kernel makes a `{cls.__name__}` of run-time "
+            "values.\nCompute the fields in a classmethod."
+        )
     given = signature_of(cls.__init__).bind(None, *args, **kwargs).arguments
     values = [given[f.name] if f.name in given else _default(flow, f) for f in fields]
     struct = cast_fields(build_struct(cls, values))
@@ -247,6 +276,13 @@ def _construct(flow: Flow, cls: Any, args: Args, kwargs: Keywords) -> Any:
         return struct
     # Only the struct is new. What it holds may come from outside, and has to stay guarded.
     return note_objects(flow, struct, outside=set(map(id, nested_values(values))))
+
+
+def _construction_hook(cls: Any) -> FunctionType | None:
+    """The user's code that Python would run to make a dataclass, besides its `__init__`."""
+    hooks = () if issubclass(cls, tuple) else (type(cls).__call__, cls.__new__, cls.__setattr__)
+    written = (hook for hook in hooks if isinstance(hook, FunctionType))
+    return next((hook for hook in written if not (is_library(hook) or _is_generated(hook))), None)
 
 
 def _default(flow: Flow, field: dataclasses.Field[Any]) -> Any:
@@ -371,7 +407,7 @@ def _bind(
             problem = "is given two values for" if keyword in bound else "has no parameter"
             raise KernelCompileError(f"`{name}` {problem} `{keyword}`.")
     if parameters.kwarg:
-        bound[parameters.kwarg.arg] = rest
+        bound[parameters.kwarg.arg] = flow.make(rest)
     for parameter in (*positional, *by_keyword):
         if parameter not in bound:
             fallback = _defaults(flow, callee, positional if parameter in positional else None)

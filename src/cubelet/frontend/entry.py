@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from cubelet.dtypes import DType, f32, f64
 from cubelet.errors import KernelCompileError, LocatedError
-from cubelet.frontend import numpy_calls, statements, substitutes  # noqa: F401 - they enter their rules
+
+# Importing these registers their rules.
+from cubelet.frontend import introspection, numpy_calls, statements  # noqa: F401
 from cubelet.frontend.calls import call
 from cubelet.frontend.effects import nested_values
 from cubelet.frontend.frame import Flow, Frame
@@ -123,6 +125,9 @@ def _walking(expansion: Expansion) -> Iterator[Flow]:
         raise error.with_traceback(None) from None
     except RecursionError:
         message = "This is nested too deeply to compile.\nSplit it up, or write it as a loop."
+        raise KernelCompileError(message, builder.location, builder.program.name) from None
+    except SystemExit:
+        message = "A kernel cannot end the program.\nTo stop the launch, use `assert`."
         raise KernelCompileError(message, builder.location, builder.program.name) from None
     except Exception as error:
         message = f"{type(error).__name__}: {error}"

@@ -30,10 +30,12 @@ from cubelet.frontend.operators import attribute, binary, compare, negate, subsc
 from cubelet.frontend.printing import Piece, join_pieces, pieces_of
 from cubelet.frontend.python_calls import run_operator
 from cubelet.frontend.source import FunctionNode
+from cubelet.frontend.unsupported import refusal
 from cubelet.frontend.values import Unusable, is_static
 from cubelet.language.annotations import Annotation, parse_annotation
 from cubelet.language.operands import as_number
 from cubelet.language.scalar import Scalar, starting
+from cubelet.language.structs import is_struct_type
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -70,7 +72,7 @@ def _named(frame: Frame, node: ast.NamedExpr) -> Any:
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     owner = frame.evaluate(node.value)
     frame.at(node)
-    return attribute(frame.flow, owner, node.attr)
+    return attribute(frame.flow, owner, frame.mangled(node.attr))
 
 
 @rule(ast.Subscript)
@@ -242,6 +244,9 @@ def _unrolled(frame: Frame, node: Comprehension) -> tuple[Frame, Iterable[None]]
 
     def walk(k: int) -> Iterable[None]:
         clause = node.generators[k]
+        if clause.is_async:
+            frame.at(node)
+            raise refusal(clause)
         iterable = lazily(inner if k else frame, clause.iter)
         frame.at(clause.iter)
         for value in counted_as_unrolled(frame.flow, walk_lazily(frame.flow, iterable)):
@@ -273,10 +278,13 @@ def _f_string(frame: Frame, node: ast.JoinedStr) -> Any:
             value = frame.evaluate(part.value)
             spec = frame.evaluate(part.format_spec) if part.format_spec else ""
             frame.at(node)
+            if not isinstance(spec, str):
+                raise KernelCompileError("A format must be known at compile time.")
             if is_static(value):
                 frame.flow.expose(value)
                 value = _CONVERSIONS[part.conversion](value) if part.conversion > 0 else value
-            pieces += pieces_of(value, spec)
+            is_repr = part.conversion == ord("r") and is_struct_type(type(value))
+            pieces += pieces_of(frame.flow, value, spec, nested=is_repr)
         else:
             pieces.append(frame.evaluate(part))
     return join_pieces(pieces)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import pairwise
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -262,6 +263,16 @@ class Frame:
             if not (_RULES.get(type(statement)) or _refuse)(self, statement):
                 return False
         return True
+
+    def mangled(self, name: str) -> str:
+        """An attribute's name as Python has it: within a class `C`, `__x` is `_C__x`."""
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        # In a qualified name, each enclosing function is followed by `<locals>`, and no class is.
+        path = self.function.python.__code__.co_qualname.split(".")
+        classes = [outer for outer, inner in pairwise(path) if "<locals>" not in (outer, inner)]
+        cls = classes[-1].lstrip("_") if classes else ""
+        return f"_{cls}{name}" if cls else name
 
     def look_up(self, name: str) -> Any:
         frame: Frame | None = self

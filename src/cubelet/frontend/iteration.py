@@ -6,9 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, MappingView, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from types import GeneratorType
 from typing import Any
 
 from cubelet.errors import KernelCompileError
+from cubelet.frontend.calls import call, user_method
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.lookups import pick
 from cubelet.frontend.values import (
@@ -37,6 +39,8 @@ _TOO_WIDE = "an end of this range does not fit isize; count with a smaller range
 class RunTimeRange(StandIn):
     """A `range` with a run-time argument."""
 
+    stands_for = range
+
     values: tuple[Value, Value, Value]
     stop_fits: Value
     """If not, the stop has been clamped, and is too far off for any loop to reach."""
@@ -48,6 +52,8 @@ class RunTimeRange(StandIn):
 @dataclass(eq=False, repr=False)
 class IndexedIterator(StandIn):
     """`item(k)` for each `k` below `length`: what `enumerate`, `zip` and `reversed` give."""
+
+    stands_for = GeneratorType
 
     length: int | Scalar
     item: Callable[[Any], Any]
@@ -214,6 +220,8 @@ def enumerated(flow: Flow, iterable: Any, start: Any = 0) -> IndexedIterator:
 def backwards(flow: Flow, iterable: Any) -> IndexedIterator:
     if isinstance(iterable, (DrainedIterator, IndexedIterator)):
         raise KernelCompileError("An iterator cannot be reversed.\nReverse what it is made from.")
+    if (method := user_method(flow, iterable, "__reversed__")) is not None:
+        return indexed(flow, call(flow, method, (iterable,), {}))
     sequence = indexed(flow, iterable)
     last = sequence.length - 1
     return replace(sequence, item=lambda k: sequence.item(last - k))

@@ -13,7 +13,8 @@ from cubelet.frontend.frame import Flow
 from cubelet.frontend.python_calls import run_python
 from cubelet.frontend.values import is_static
 from cubelet.language import folds, maths, numpy_functions, products
-from cubelet.language.complex_numbers import make_complex, split
+from cubelet.language.complex_numbers import is_complex, make_complex, split
+from cubelet.language.elementwise import as_operand
 from cubelet.language.scalar import is_number
 
 _MAKERS = (
@@ -50,6 +51,10 @@ for _module, _names in (
 ):
     for _name in _names.split():
         substitute(getattr(np, _name), getattr(_module, _name))
+substitute(np.shape, lambda a: getattr(as_operand(a), "shape", ()))
+substitute(np.ndim, lambda a: getattr(as_operand(a), "ndim", 0))
+substitute(np.size, lambda a: getattr(as_operand(a), "size", 1))
+substitute(np.isscalar, lambda element: is_number(element) or is_complex(element))
 substitute(np.min, folds.amin)
 substitute(np.max, folds.amax)
 substitute(np.linalg.norm, folds.norm)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any
 
 from cubelet.dtypes import DType
@@ -15,6 +17,7 @@ from cubelet.frontend.frame import CONTAINERS, UNSET, Flow
 from cubelet.frontend.identity import is_same_object
 from cubelet.frontend.iteration import IndexedIterator, RunTimeRange, indexed, items, loop_span
 from cubelet.frontend.joins import usable
+from cubelet.frontend.lazy_iterators import extend
 from cubelet.frontend.lookups import part_of, pick
 from cubelet.frontend.printing import Text
 from cubelet.frontend.python_calls import run_operator
@@ -32,7 +35,7 @@ from cubelet.ir import Op
 from cubelet.language.arithmetic import apply, nonzero, select
 from cubelet.language.array import Array
 from cubelet.language.complex_numbers import Complex, is_complex
-from cubelet.language.elementwise import SEQUENCES, gather
+from cubelet.language.elementwise import SEQUENCES, assign, gather, update
 from cubelet.language.numpy_functions import METHODS
 from cubelet.language.operands import Operand, as_number, is_operand
 from cubelet.language.products import matmul
@@ -45,6 +48,7 @@ from cubelet.language.scalar import (
     is_literal,
     is_number,
     is_numeric,
+    starting,
 )
 from cubelet.language.shaped import Shaped, is_advanced
 from cubelet.language.structs import is_struct_type, struct_fields, struct_values
@@ -98,19 +102,21 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
             return apply(op, a, b)
         _refuse_huge(op, a, b)
         return getattr(operator, f"__{name}__")(a, b)
-    for left, right, method in ((a, b, name), (b, a, _MIRRORED.get(name, f"r{name}"))):
-        function = user_method(flow, left, f"__{method}__")
+    for left, right, method in _methods_to_try(a, b, name):
+        function = user_method(flow, left, method)
         if function is not None:
             result = call(flow, function, (left, right), {})
             if result is not NotImplemented:
                 return result
-    if name == "ne" and user_method(flow, a, "__eq__"):
+    if name == "ne" and not isinstance(a, tuple) and user_method(flow, a, "__eq__"):
         return negate(truth(flow, binary(flow, ast.Eq, a, b)))
+    if name in ("eq", "ne") and _compares_by_identity(a) and _compares_by_identity(b):
+        return compare(flow, ast.Is if name == "eq" else ast.IsNot, a, b)
     if isinstance(a, Text) or isinstance(b, Text):
         raise KernelCompileError(RUN_TIME_TEXT)
     if isinstance(a, _ITERATORS) or isinstance(b, _ITERATORS):
         raise KernelCompileError(f"`{symbol}` does not apply to an iterator.\nUse tuple(...).")
-    if isinstance(a, Shaped) or isinstance(b, Shaped):
+    if _are_unrelated_numbers(a, b) or isinstance(a, Shaped) or isinstance(b, Shaped):
         raise KernelCompileError(f"`{symbol}` is not defined for {describe(a)} and {describe(b)}.")
     if isinstance(a, str) and op is Op.MOD and not is_static(b):
         raise KernelCompileError(RUN_TIME_TEXT)
@@ -125,6 +131,49 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
         raise KernelCompileError(
             f"`{symbol}` is not defined for {describe(a)} and {describe(b)}.{advice}"
         ) from None
+
+
+def _methods_to_try(a: Any, b: Any, name: str) -> list[tuple[Any, Any, str]]:
+    """In Python's order: a subclass on the right goes first, if it has a method of its own."""
+    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    methods = [(a, b, f"__{name}__"), (b, a, reflected)]
+    is_subclass = type(b) is not type(a) and isinstance(b, type(a))
+    overrides = getattr(type(b), reflected, None) is not getattr(type(a), reflected, None)
+    return methods[::-1] if is_subclass and (overrides or name in _MIRRORED) else methods
+
+
+def _compares_by_identity(value: Any) -> bool:
+    cls: Any = type(value)
+    return is_struct_type(cls) and cls.__eq__ is object.__eq__
+
+
+def _are_unrelated_numbers(a: Any, b: Any) -> bool:
+    """Whether a kernel's number meets one such as a `Fraction`, which `==` would call unequal."""
+    return any(isinstance(x, Operand) and isinstance(y, Number) for x, y in ((a, b), (b, a)))
+
+
+def in_place(flow: Flow, kind: type, old: Any, operand: Any) -> Any:
+    """What `old += operand` and its like give, having changed `old` if Python would."""
+    name, op, _ = BINARY[kind]
+    if isinstance(old, Shaped):
+        if op is None:
+            assign(old, matmul(old, operand))
+        else:
+            update(old, op, operand)
+        return old
+    if (method := user_method(flow, old, f"__i{name}__")) is not None:
+        new = call(flow, method, (old, operand), {})
+        return binary(flow, kind, old, operand) if new is NotImplemented else new
+    if isinstance(old, list) and kind is ast.Add:
+        extend(flow, old, operand)
+        return old
+    if isinstance(old, CONTAINERS) and hasattr(old, f"__i{name}__"):
+        new = binary(flow, kind, old, operand)
+        flow.changing(old, old)
+        old.clear()
+        (old.extend if isinstance(old, list) else old.update)(new)
+        return old
+    return binary(flow, kind, starting(old), operand)
 
 
 def _refuse_huge(op: Op, a: Any, b: Any) -> None:
@@ -264,9 +313,17 @@ def attribute(flow: Flow, owner: Any, name: str) -> Any:
     return flow.admit(usable(flow.captures.attribute(owner, name), f"`{name}`"))
 
 
+def _methods_of(owner: Any) -> dict[str, Callable[..., Any]]:
+    return METHODS if isinstance(owner, Shaped) and not isinstance(owner, Records) else {}
+
+
+def own_attributes(owner: Any) -> tuple[str, ...]:
+    """The attributes that a kernel may read of a number, an array or a stand-in."""
+    return *getattr(owner, "attributes", ()), *getattr(owner, "fields", ()), *_methods_of(owner)
+
+
 def _own_attribute(owner: Any, name: str) -> Any:
-    methods = METHODS if isinstance(owner, Shaped) and not isinstance(owner, Records) else {}
-    known = (*getattr(owner, "attributes", ()), *getattr(owner, "fields", ()), *methods)
+    methods, known = _methods_of(owner), own_attributes(owner)
     if name not in known:
         offer = f"\nIt has {', '.join(known)}." if known else ""
         raise KernelCompileError(f"This is {describe(owner)}, which has no `{name}`.{offer}")
@@ -299,6 +356,8 @@ def subscript(flow: Flow, base: Any, index: Any) -> Any:
     if not isinstance(base, _PLAIN):
         return flow.admit(run_operator(flow, operator.getitem, base, stored_key(base, index)))
     flow.expose(index)
+    if isinstance(base, defaultdict) and id(base) in flow.serials and index not in base:
+        flow.changing(base, base)  # Reading a missing key adds it.
     result = base[stored_key(base, index)]
     return (
         flow.claim_containers(result)

@@ -6,6 +6,7 @@ time, to see that it does give the same.
 
 from __future__ import annotations
 
+import io
 import math
 import time
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -103,6 +104,13 @@ def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
         )
     finally:
         expansion.run_by_python = outer
+    is_for_output = result is None or isinstance(owner, io.IOBase)
+    if flow.depth and is_for_output and exposure.reach.has_output:
+        expansion.warn(
+            f"`{call.name}` has only compile-time arguments, so Python runs it while the kernel is "
+            "compiled, whatever this branch or loop does as it runs.\nTo write from a unit, call "
+            "`print` here or in a @cb.func."
+        )
     # What existed before, was kept by the call, or comes back twice is not the kernel's to change.
     known = known | exposure.reach.objects | {id(value): value for value in nested_values([again])}
     outside = {

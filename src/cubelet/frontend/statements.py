@@ -10,23 +10,20 @@ from typing import Any
 from cubelet.dtypes import bool_
 from cubelet.errors import KernelAssertionError, KernelCompileError
 from cubelet.frontend.assignment import assign, bind_target, evaluate_target, set_variable
-from cubelet.frontend.calls import call, user_method
+from cubelet.frontend.calls import call
 from cubelet.frontend.expressions import annotation_of, lazily, make_closure, test
 from cubelet.frontend.frame import Frame, rule
 from cubelet.frontend.function import func
 from cubelet.frontend.iteration import IndexedIterator, indexed, loop_span, runs_at_run_time
 from cubelet.frontend.joins import Join, branch, with_early_exit
-from cubelet.frontend.lazy_iterators import LazyIterator, counted_as_unrolled, extend
+from cubelet.frontend.lazy_iterators import LazyIterator, counted_as_unrolled
 from cubelet.frontend.loops import run_time_loop
 from cubelet.frontend.names import assigned_in
-from cubelet.frontend.operators import BINARY, binary
+from cubelet.frontend.operators import BINARY, in_place
 from cubelet.frontend.values import DrainedGenerator, conform, is_static, widen_to_float
-from cubelet.ir import Op
-from cubelet.language import elementwise
 from cubelet.language.indexing import require
 from cubelet.language.operands import as_number
-from cubelet.language.products import matmul
-from cubelet.language.scalar import Scalar, cast, is_numeric, starting
+from cubelet.language.scalar import Scalar, cast, is_numeric
 from cubelet.language.shaped import Shaped
 from cubelet.language.unrolling import MAX_UNROLLED, too_many_iterations
 from cubelet.language.updates import begin_update
@@ -99,34 +96,10 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     if update is not None and is_numeric(operand):
         update(old, operand)
         return True
-    if isinstance(old, Shaped):
-        _update_array(old, BINARY[kind][1], operand)
-        if target.gives_copy:
-            target.write(old)
-        return True
-    name = f"__i{BINARY[kind][0]}__"
-    method = user_method(flow, old, name)
-    if method is not None:
-        new = call(flow, method, (old, operand), {})
-    elif isinstance(old, list) and kind is ast.Add:
-        extend(flow, new := old, operand)
-    elif isinstance(old, (list, dict, set)) and hasattr(old, name):
-        new = binary(flow, kind, old, operand)
-        flow.changing(old, old)
-        old.clear()
-        (old.extend if isinstance(old, list) else old.update)(new)
-        new = old
-    else:
-        new = binary(flow, kind, starting(old), operand)
-    target.write(new)
+    new = in_place(flow, kind, old, operand)
+    if target.gives_copy or not isinstance(old, Shaped):
+        target.write(new)
     return True
-
-
-def _update_array(array: Shaped, op: Op | None, operand: Any) -> None:
-    if op is None:
-        elementwise.assign(array, matmul(array, operand))
-    else:
-        elementwise.update(array, op, operand)
 
 
 # Branches

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
-import dataclasses
 import functools
 import itertools
 import math
@@ -23,10 +21,10 @@ from cubelet.frontend.iteration import items
 from cubelet.frontend.lazy_iterators import walk_lazily
 from cubelet.frontend.operators import (
     BINARY,
-    attribute,
     binary,
     call_special_method,
     compare,
+    in_place,
     length,
     negate,
     subscript,
@@ -40,25 +38,21 @@ from cubelet.ir import Op
 from cubelet.language import folds, maths
 from cubelet.language import special as more_maths
 from cubelet.language.arithmetic import apply, nonzero
-from cubelet.language.array import Array
-from cubelet.language.complex_numbers import Complex
 from cubelet.language.context import index_type
 from cubelet.language.elementwise import as_operand, assign
 from cubelet.language.extents import small_shape
-from cubelet.language.guards import MISSING
 from cubelet.language.libraries import package_of
 from cubelet.language.operands import Operand, as_number, by_component
-from cubelet.language.reach import slot_names
 from cubelet.language.scalar import (
     Constant,
     ExactInteger,
     IntegerPower,
     Numeric,
     RoundedInteger,
-    Scalar,
     Weak,
     as_float,
     cast,
+    describe,
     is_literal,
     is_number,
     is_numeric,
@@ -67,45 +61,56 @@ from cubelet.language.scalar import (
     typed,
 )
 from cubelet.language.shaped import Shaped
-from cubelet.language.structs import struct_values
 from cubelet.language.vector import as_vector
 
 S = TypeVar("S", bound=Callable[..., Any])
 
 
-def _replaces(*originals: Any) -> Callable[[S], S]:
+def replaces(*originals: Any) -> Callable[[S], S]:
     def enter(substitute: S) -> S:
         substitute.__qualname__ = originals[0].__name__  # What an error in its arguments calls it.
         for original in originals:
             is_numpys = isinstance(original, np.ufunc) or package_of(original.__module__) == "numpy"
-            SUBSTITUTES[id(original)] = _by_element(substitute) if is_numpys else substitute
+            SUBSTITUTES[id(original)] = (
+                _by_element(original, substitute) if is_numpys else substitute
+            )
         return substitute
 
     return enter
 
 
-def _by_element(substitute: Callable[..., Any]) -> Callable[..., Any]:
+def _by_element(original: Any, substitute: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy works on each element of a tuple or a list, where Python's operators would not."""
 
     def numpys(flow: Flow, *args: Any, **kwargs: Any) -> Any:
+        out = kwargs.pop("out", None)
+        if isinstance(original, np.ufunc) and len(args) == original.nin + 1:
+            args, out = args[:-1], args[-1]
+        if type(out) is tuple and len(out) == 1:
+            (out,) = out
+        are_floats = all(map(is_literal, args)) and any(isinstance(arg, float) for arg in args)
+        if are_floats and getattr(original, "nout", 0) == 1 and out is None and not kwargs:
+            with np.errstate(all="ignore"):  # Where NumPy gives NaN, Python's `**` is complex.
+                return original(*args).item()
         has_array = any(isinstance(arg, Shaped) for arg in args)
         convert = as_operand if has_array else as_vector
         operands = [convert(arg) if isinstance(arg, (tuple, list, range)) else arg for arg in args]
-        out = kwargs.pop("out", None)
         result = substitute(flow, *operands, **kwargs)
         if out is None:
             return result
+        if not isinstance(out, Shaped):
+            raise KernelCompileError(f"`out` must be one array, but this is {describe(out)}.")
         assign(out, result)
         return out
 
     return numpys
 
 
-def _on_run_time(original: Any) -> Callable[[S], S]:
-    """As `_replaces`, but Python's own serves when every argument is a plain Python value."""
+def on_run_time(original: Any) -> Callable[[S], S]:
+    """As `replaces`, but Python's own serves when every argument is a plain Python value."""
 
     def enter(substitute: S) -> S:
-        @_replaces(original)
+        @replaces(original)
         def either(flow: Flow, *args: Any, **kwargs: Any) -> Any:
             if is_static(args) and is_static(kwargs):
                 return run_python(flow, original, args, kwargs)
@@ -129,7 +134,7 @@ def _as_float(value: Any) -> Any:
 # Numbers
 
 
-@_on_run_time(int)
+@on_run_time(int)
 def _int(flow: Flow, value: Any) -> Any:
     if not isinstance(value, Numeric) or isinstance(value, Constant):
         return call_special_method(flow, value, "int", int)
@@ -139,19 +144,19 @@ def _int(flow: Flow, value: Any) -> Any:
     return cast(value, value.dtype if holds else index_type())
 
 
-@_on_run_time(float)
+@on_run_time(float)
 def _float(flow: Flow, value: Any) -> Any:
     if not isinstance(value, Numeric) or isinstance(value, Constant):
         return call_special_method(flow, value, "float", float)
     return as_float(value)
 
 
-@_replaces(bool, operator.truth)
+@replaces(bool, operator.truth)
 def _bool(flow: Flow, value: Any = False) -> Any:
     return truth(flow, value)
 
 
-@_replaces(abs, operator.abs, np.abs)
+@replaces(abs, operator.abs, np.abs)
 def _abs(flow: Flow, value: Any) -> Any:
     if isinstance(value, Operand) or (is_number(value) and not is_literal(value)):
         return apply(Op.ABS, value)
@@ -179,29 +184,33 @@ def _whole(op: Op, value: Any) -> Any:
     return RoundedInteger(apply(op, cast(value, f32) if value.dtype.is_half else value))
 
 
-@_on_run_time(round)
+@on_run_time(round)
 def _round(flow: Flow, number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _whole(Op.RINT, number)
     return _round_to_digits(flow, number, ndigits)
 
 
-@_replaces(np.round, np.around)
+@replaces(np.round, np.around)
 def _round_to_digits(flow: Flow, number: Any, decimals: Any = 0) -> Any:
     decimals = operator.index(decimals)
     if is_literal(number):
-        return round(number, decimals)
+        return (
+            round(number, decimals)
+            if isinstance(number, int)
+            else np.round(number, decimals).item()
+        )
     if not typed(number).dtype.part.is_float:
         if decimals < 0:
             raise KernelCompileError("An integer cannot be rounded to tens.\nUse `//` and `*`.")
-        return number
+        return unary(flow, ast.UAdd, number)  # An array is copied.
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
         return maths.rint(number / scale) * scale
     return maths.rint(number * scale) / scale if decimals else maths.rint(number)
 
 
-@_replaces(pow)
+@replaces(pow)
 def _pow(flow: Flow, base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return binary(flow, ast.Pow, base, exp)
@@ -210,7 +219,7 @@ def _pow(flow: Flow, base: Any, exp: Any, mod: Any = None) -> Any:
     return pow(base, exp, mod)
 
 
-@_replaces(divmod, np.divmod)
+@replaces(divmod, np.divmod)
 def _divmod(flow: Flow, a: Any, b: Any) -> Any:
     return binary(flow, ast.FloorDiv, a, b), binary(flow, ast.Mod, a, b)
 
@@ -221,7 +230,7 @@ def _is_long_row(value: Any) -> bool:
 
 
 def _extreme(original: Any, combine: Callable[[Any, Any], Any]) -> None:
-    @_replaces(original)
+    @replaces(original)
     def extreme(flow: Flow, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and _is_long_row(args[0]) and not kwargs:
             return getattr(folds, f"a{original.__name__}")(args[0])
@@ -241,37 +250,38 @@ _extreme(min, maths.minimum)
 _extreme(max, maths.maximum)
 
 
-@_on_run_time(math.log)
+@on_run_time(math.log)
 def _log(flow: Flow, x: Any, base: Any = None) -> Any:
     return maths.log(x) if base is None else maths.log(x) / maths.log(base)
 
 
-@_on_run_time(math.hypot)
+@on_run_time(math.hypot)
 def _hypot(flow: Flow, *sides: Any) -> Any:
     return functools.reduce(maths.hypot, sides) if len(sides) > 1 else abs(_as_float(*sides))
 
 
-_on_run_time(math.pow)(lambda flow, x, y: _as_float(x) ** y)
-_on_run_time(math.fabs)(lambda flow, x: abs(_as_float(x)))
-_on_run_time(math.floor)(lambda flow, x: _whole(Op.FLOOR, x))
-_on_run_time(math.ceil)(lambda flow, x: _whole(Op.CEIL, x))
-_on_run_time(math.trunc)(lambda flow, x: _whole(Op.TRUNC, x))
-_replaces(np.fabs)(lambda flow, x: abs(_as_float(x)))
-_replaces(np.square)(lambda flow, x: binary(flow, ast.Mult, x, x))
-_replaces(math.radians, np.radians, np.deg2rad)(lambda flow, x: x * (math.pi / 180))
-_replaces(math.degrees, np.degrees, np.rad2deg)(lambda flow, x: x * (180 / math.pi))
-_replaces(np.logical_and)(lambda flow, a, b: nonzero(a) & nonzero(b))
-_replaces(np.logical_or)(lambda flow, a, b: nonzero(a) | nonzero(b))
-_replaces(np.logical_xor)(lambda flow, a, b: nonzero(a) ^ nonzero(b))
-_replaces(np.logical_not)(lambda flow, a: ~nonzero(a))
-_replaces(np.negative, operator.neg)(lambda flow, a: unary(flow, ast.USub, a))
-_replaces(operator.invert)(lambda flow, a: unary(flow, ast.Invert, a))
-_replaces(np.invert)(lambda flow, a: not a if type(a) is bool else unary(flow, ast.Invert, a))
-_replaces(operator.is_)(lambda flow, a, b: compare(flow, ast.Is, a, b))
-_replaces(operator.is_not)(lambda flow, a, b: compare(flow, ast.IsNot, a, b))
-_replaces(operator.contains)(lambda flow, a, b: compare(flow, ast.In, b, a))
-_replaces(operator.getitem)(subscript)
-_replaces(operator.not_)(lambda flow, a: negate(truth(flow, a)))
+on_run_time(math.pow)(lambda flow, x, y: _as_float(x) ** y)
+on_run_time(math.fabs)(lambda flow, x: abs(_as_float(x)))
+on_run_time(math.floor)(lambda flow, x: _whole(Op.FLOOR, x))
+on_run_time(math.ceil)(lambda flow, x: _whole(Op.CEIL, x))
+on_run_time(math.trunc)(lambda flow, x: _whole(Op.TRUNC, x))
+replaces(np.fabs)(lambda flow, x: abs(_as_float(x)))
+replaces(np.square)(lambda flow, x: binary(flow, ast.Mult, x, x))
+replaces(math.radians, np.radians, np.deg2rad)(lambda flow, x: x * (math.pi / 180))
+replaces(math.degrees, np.degrees, np.rad2deg)(lambda flow, x: x * (180 / math.pi))
+replaces(np.logical_and)(lambda flow, a, b: nonzero(a) & nonzero(b))
+replaces(np.logical_or)(lambda flow, a, b: nonzero(a) | nonzero(b))
+replaces(np.logical_xor)(lambda flow, a, b: nonzero(a) ^ nonzero(b))
+replaces(np.logical_not)(lambda flow, a: ~nonzero(a))
+replaces(np.negative, operator.neg)(lambda flow, a: unary(flow, ast.USub, a))
+replaces(np.positive, operator.pos)(lambda flow, a: unary(flow, ast.UAdd, a))
+replaces(operator.invert)(lambda flow, a: unary(flow, ast.Invert, a))
+replaces(np.invert)(lambda flow, a: not a if type(a) is bool else unary(flow, ast.Invert, a))
+replaces(operator.is_)(lambda flow, a, b: compare(flow, ast.Is, a, b))
+replaces(operator.is_not)(lambda flow, a, b: compare(flow, ast.IsNot, a, b))
+replaces(operator.contains)(lambda flow, a, b: compare(flow, ast.In, b, a))
+replaces(operator.getitem)(subscript)
+replaces(operator.not_)(lambda flow, a: negate(truth(flow, a)))
 
 _UFUNCS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
@@ -282,18 +292,20 @@ _UFUNCS = {
 }  # fmt: skip
 
 
-def _operator(kind: type) -> Callable[..., Any]:
-    return lambda flow, a, b: binary(flow, kind, a, b)
+def _operator(kind: type, apply_to: Callable[..., Any] = binary) -> Callable[..., Any]:
+    return lambda flow, a, b: apply_to(flow, kind, a, b)
 
 
 for _kind, (_name, _op, _symbol) in BINARY.items():
-    _replaces(_UFUNCS[_name], getattr(operator, f"__{_name}__"))(_operator(_kind))
+    replaces(_UFUNCS[_name], getattr(operator, f"__{_name}__"))(_operator(_kind))
+    if hasattr(operator, f"__i{_name}__"):
+        replaces(getattr(operator, f"__i{_name}__"))(_operator(_kind, in_place))
 
 
 def _of_bools(ufunc: np.ufunc, kind: type, on_bools: type) -> None:
     """Python counts two `bool`s as integers, and NumPy does not."""
 
-    @_replaces(ufunc)
+    @replaces(ufunc)
     def substitute(flow: Flow, a: Any, b: Any) -> Any:
         are_bools = all(type(v) is bool or getattr(v, "dtype", None) == bool_ for v in (a, b))
         return binary(flow, on_bools if are_bools else kind, a, b)
@@ -302,29 +314,36 @@ def _of_bools(ufunc: np.ufunc, kind: type, on_bools: type) -> None:
 _of_bools(np.add, ast.Add, ast.BitOr)
 _of_bools(np.multiply, ast.Mult, ast.BitAnd)
 
-_on_run_time(math.fmod)(lambda flow, x, y: more_maths.fmod(_as_float(x), y))
-_on_run_time(math.isclose)(_plain(more_maths.is_close_as_in_math))
+on_run_time(math.fmod)(lambda flow, x, y: more_maths.fmod(_as_float(x), y))
+on_run_time(math.isclose)(_plain(more_maths.is_close_as_in_math))
 
 for _name, _function in MATHS_FUNCTIONS.items():
     if hasattr(np, _name):
-        _replaces(getattr(np, _name))(_plain(_function))
+        replaces(getattr(np, _name))(_plain(_function))
     if hasattr(math, _name) and id(getattr(math, _name)) not in SUBSTITUTES:
-        _on_run_time(getattr(math, _name))(_plain(_function))
+        on_run_time(getattr(math, _name))(_plain(_function))
+
+
+@replaces(np.clip)
+def _clip(
+    flow: Flow, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    return maths.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
 # Sequences
 
-_replaces(range)(_plain(iteration.make_range))
-_replaces(enumerate)(iteration.enumerated)
-_replaces(reversed)(iteration.backwards)
-_replaces(zip)(iteration.zipped)
-_replaces(len)(length)
-_replaces(print)(emit_print)
-_replaces(tuple)(lambda flow, iterable=(): tuple(items(flow, iterable)))
-_replaces(list)(lambda flow, iterable=(): flow.make(list(items(flow, iterable))))
+replaces(range)(_plain(iteration.make_range))
+replaces(enumerate)(iteration.enumerated)
+replaces(reversed)(iteration.backwards)
+replaces(zip)(iteration.zipped)
+replaces(len)(length)
+replaces(print)(emit_print)
+replaces(tuple)(lambda flow, iterable=(): tuple(items(flow, iterable)))
+replaces(list)(lambda flow, iterable=(): flow.make(list(items(flow, iterable))))
 
 
-@_replaces(sorted)
+@replaces(sorted)
 def _sorted(flow: Flow, iterable: Any, /, **options: Any) -> Any:
     options["key"] = _sort_key(flow, options.get("key"))
     return flow.make(sorted(items(flow, iterable), **options))
@@ -339,13 +358,13 @@ def _sort_key(flow: Flow, function: Any) -> Callable[[Any], Any]:
     return key
 
 
-@_replaces(map)
+@replaces(map)
 def _map(flow: Flow, function: Any, *iterables: Any) -> Any:
     rows = items(flow, iteration.zipped(flow, *iterables))
     return DrainedGenerator([call(flow, function, row, {}) for row in rows])
 
 
-@_replaces(functools.reduce)
+@replaces(functools.reduce)
 def _reduce(flow: Flow, function: Any, iterable: Any, *initial: Any) -> Any:
     values = itertools.chain(initial, walk_lazily(flow, iterable))
     return functools.reduce(lambda a, b: call(flow, function, (a, b), {}), values)
@@ -361,12 +380,12 @@ def _fold(flow: Flow, kind: type, iterable: Any, start: Any) -> Any:
     return total
 
 
-_replaces(sum)(lambda flow, iterable, start=0: _fold(flow, ast.Add, iterable, start))
-_replaces(math.prod)(lambda flow, iterable, *, start=1: _fold(flow, ast.Mult, iterable, start))
+replaces(sum)(lambda flow, iterable, start=0: _fold(flow, ast.Add, iterable, start))
+replaces(math.prod)(lambda flow, iterable, *, start=1: _fold(flow, ast.Mult, iterable, start))
 
 
 def _quantifier(original: Any, kind: type, decisive: bool) -> None:
-    @_replaces(original)
+    @replaces(original)
     def quantify(flow: Flow, iterable: Any) -> Any:
         if _is_long_row(iterable):
             return (folds.any if decisive else folds.all)(iterable)
@@ -381,72 +400,3 @@ def _quantifier(original: Any, kind: type, decisive: bool) -> None:
 
 _quantifier(any, ast.BitOr, True)
 _quantifier(all, ast.BitAnd, False)
-
-
-# Objects
-
-
-@_replaces(isinstance)
-def _isinstance(flow: Flow, value: Any, classes: Any) -> bool:
-    if isinstance(value, (Scalar, Complex)):
-        dtype = value.dtype
-        python = {"b": bool, "f": float, "c": complex}.get(dtype.kind, int)
-        if issubclass(python, classes) or issubclass(dtype.dtype.type, classes):
-            return True
-    return isinstance(value, classes) or (
-        isinstance(value, Shaped)
-        and (issubclass(np.ndarray, classes) or issubclass(Array, classes))
-    )
-
-
-@_replaces(type)
-def _type(flow: Flow, value: Any) -> Any:
-    if isinstance(value, (Scalar, Complex)):
-        return value.dtype
-    if is_number(value) and type(value).__module__.startswith("cubelet"):
-        return int if isinstance(value, int) else float
-    return type(value)
-
-
-@_replaces(getattr)
-def _getattr(flow: Flow, owner: Any, name: str, *default: Any) -> Any:
-    if default and not _hasattr(flow, owner, name):
-        return default[0]
-    return attribute(flow, owner, name)
-
-
-@_replaces(hasattr)
-def _hasattr(flow: Flow, owner: Any, name: str) -> bool:
-    if hasattr(type(owner), name) and name not in slot_names(type(owner)):
-        flow.captures.look_up(type(owner), name)
-        return True
-    return flow.captures.attribute(owner, name, MISSING) is not MISSING
-
-
-@_replaces(dataclasses.replace)
-def _replace(flow: Flow, struct: Any, /, **changes: Any) -> Any:
-    names = [f.name for f in dataclasses.fields(struct) if f.init and f.name not in changes]
-    kept = {name: flow.captures.attribute(struct, name) for name in names}
-    return call(flow, type(struct), (), kept | changes)
-
-
-@_on_run_time(dataclasses.astuple)
-def _astuple(flow: Flow, struct: Any) -> Any:
-    fields = struct_values(struct)
-    return tuple(_astuple(flow, f) if dataclasses.is_dataclass(f) else f for f in fields)
-
-
-def _refuse(name: str, advice: str) -> None:
-    @_replaces(getattr(builtins, name))
-    def refuse(flow: Flow, *args: Any, **kwargs: Any) -> Any:
-        raise KernelCompileError(f"`{name}` is not supported in a kernel.\n{advice}")
-
-
-for _name in ("eval", "exec", "locals", "globals", "vars", "dir", "id", "open", "input"):
-    _refuse(_name, "Call it outside the kernel, and pass the result in.")
-for _name in ("setattr", "delattr"):
-    _refuse(_name, "Build a new struct with dataclasses.replace.")
-for _name in ("iter", "next"):
-    _refuse(_name, "Use a `for` loop, or index a tuple.")
-_refuse("super", "Name the base class, as in Base.method(self).")
-_refuse("breakpoint", 'Use `print`, and the "sim" device.')

@@ -20,6 +20,7 @@ _ADVICE: dict[str, tuple[str, str]] = {
     "YieldFrom": _YIELD,
     "AsyncFunctionDef": _ASYNC,
     "Await": _ASYNC,
+    "comprehension": _ASYNC,
     "With": ("`with`", "Put it around the launch."),
     "Match": ("`match`", "Use `if` and `elif`."),
     "Delete": ("`del`", "Leave it out: a variable costs nothing once it is no longer read."),

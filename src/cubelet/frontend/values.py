@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, GeneratorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,14 @@ LITERALS = frozenset({int, float, StartingInt, StartingFloat})
 class StandIn:
     """The base of the front end's own values, which may hold run-time ones."""
 
+    stands_for: type
+    """The class of the object that Python would have."""
+
 
 class DrainedIterator(tuple[Any, ...]):
     """The items of an iterator, drawn at once. Python could walk it only one time."""
+
+    stands_for = GeneratorType
 
 
 class DrainedGenerator(DrainedIterator):

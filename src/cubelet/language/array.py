@@ -140,7 +140,7 @@ class Array(Shaped, Generic[Element]):
         return tuple(map(self.__getitem__, range(count)))
 
     def description(self) -> str:
-        return "an Array"
+        return "an array"
 
     def view(
         self,

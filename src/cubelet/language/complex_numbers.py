@@ -83,6 +83,9 @@ class Complex(Numeric, Compound):
         """The value as a NumPy scalar, if both parts are constants."""
         return self.dtype.type(complex(*map(float, self.parts)))
 
+    def __hash__(self) -> int:
+        return hash(self.known())
+
     @property
     def form(self) -> tuple[Any, ...]:
         return (Complex,)

@@ -21,7 +21,7 @@ from cubelet.ir import Op, Value
 from cubelet.language.arithmetic import apply, nonzero, select
 from cubelet.language.complex_numbers import Complex, split
 from cubelet.language.context import concrete, current, emitter, index_type
-from cubelet.language.elementwise import source_of
+from cubelet.language.elementwise import as_operand, source_of
 from cubelet.language.extents import (
     Extent,
     Shape,
@@ -188,7 +188,8 @@ def _mean(shape: Shape, element: Element, dtype: DType) -> Any:
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     def rule(shape: Shape, element: Element, own: DType) -> Any:
-        return _mean(shape, element, inexact(own if dtype is None else concrete(dtype)))
+        mean = _mean(shape, element, inexact(own if dtype is None else concrete(dtype)))
+        return mean if dtype is None else cast(mean, concrete(dtype))
 
     return reduced(a, axis, keepdims, rule)
 
@@ -286,6 +287,8 @@ def argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = as_operand(x)
+
     def rule(shape: Shape, element: Element, own: DType) -> Any:
         real = inexact(own).part
         zero = cast(0, accumulator(real))
@@ -299,7 +302,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         if ord is None or (ord == 2 and len(shape) == 1) or (ord == "fro" and len(shape) == 2):
             return cast(apply(Op.SQRT, reduce_elements(Op.ADD, shape, square, zero)), real)
         if len(shape) == 2 and ord in (1, np.inf):
-            lines, along = (shape[::-1], -1) if ord == 1 else (shape, 1)
+            is_transposed = axis is not None and axis[0] % x.ndim > axis[1] % x.ndim
+            lines, along = (shape[::-1], -1) if (ord == 1) != is_transposed else (shape, 1)
 
             def line(k: Shape) -> Any:
                 return reduce_elements(Op.ADD, lines[1:], lambda n: size((k + n)[::along]), zero)

@@ -10,6 +10,7 @@ import numpy as np
 
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply, select
+from cubelet.language.operands import by_component
 from cubelet.language.scalar import is_literal
 
 
@@ -52,6 +53,8 @@ def maximum(a: Any, b: Any) -> Any:
 
 def clip(x: Any, low: Any, high: Any) -> Any:
     """`x`, moved into `[low, high]`. Either bound may be `None`."""
+    if low is None and high is None:
+        return by_component(lambda part: part, [x])  # An array is copied.
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
 

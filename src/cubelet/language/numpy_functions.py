@@ -333,12 +333,14 @@ def vdot(a: Any, b: Any) -> Any:
     return products.dot(conjugate(ravel(a)), ravel(b))
 
 
-def cumsum(a: Any) -> Any:
-    dtype = folds.total_type(as_operand(a).dtype)
-    totals = [cast(element, dtype) for element in nested(a)[1]]
-    for k in range(1, len(totals)):
-        totals[k] = totals[k - 1] + totals[k]
-    return new_array((len(totals),), totals, dtype)
+def cumsum(a: Any, axis: int | None = None) -> Any:
+    dtype, (shape, elements) = folds.total_type(as_operand(a).dtype), nested(a)
+    shape, axis = ((len(elements),), 0) if axis is None else (shape, axis)
+    totals = [cast(element, dtype) for element in elements]
+    places = np.moveaxis(np.arange(len(totals)).reshape(shape), axis, 0)
+    for previous, place in zip(places[:-1].flat, places[1:].flat, strict=True):
+        totals[place] = totals[previous] + totals[place]
+    return new_array(shape, totals, dtype)
 
 
 _FOLDS = ("sum", "prod", "mean", "var", "std", "any", "all", "argmin", "argmax")

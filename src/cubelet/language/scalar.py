@@ -213,7 +213,7 @@ def describe(value: Any) -> str:
         return "None"
     if isinstance(value, (tuple, list)):
         return f"a {type(value).__name__} of {len(value)}"
-    name = type(value).__name__
+    name = getattr(type(value), "stands_for", type(value)).__name__
     return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"
 
 
@@ -246,7 +246,7 @@ def kind_of(value: Any) -> Kind:
             return float if value.value.type.is_float else int
         return value.value.type
     if not is_number(value):
-        raise KernelCompileError(f"A number is needed here, but this is {describe(value)}.")
+        raise KernelCompileError(f"A real number is needed here, but this is {describe(value)}.")
     if isinstance(value, np.generic):
         return as_dtype(value.dtype)
     return bool_ if isinstance(value, bool) else int if isinstance(value, int) else float

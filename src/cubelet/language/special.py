@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,23 @@ from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
 from cubelet.language import maths
 from cubelet.language.arithmetic import apply, select
+from cubelet.language.complex_numbers import is_complex
 from cubelet.language.indexing import require
-from cubelet.language.operands import by_component
+from cubelet.language.operands import dispatch_class
 from cubelet.language.scalar import cast, common_kind, is_literal
+
+
+def _on_elements(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Spread over vectors and arrays. The parts of a complex number are not taken one by one."""
+    cls = dispatch_class(args)
+    if cls is None or not cls.is_sequence:
+        return function(*args)
+    return cls.spread(lambda *row: _on_elements(function, row), args)
 
 
 def _each(function: Callable[..., Any], on_literals: Callable[..., Any], *args: Any) -> Any:
     if not all(map(is_literal, args)):
-        return by_component(function, args)
+        return _on_elements(function, args)
     with np.errstate(all="ignore"):
         result = on_literals(*args)
     return result.item() if isinstance(result, np.generic) else result
@@ -44,6 +53,8 @@ def _on_floats(function: Callable[..., Any]) -> Callable[..., Any]:
     """Integers become floats. Halves are computed in `f32`, and only a float result is rounded."""
 
     def promoted(*args: Any) -> Any:
+        if any(map(is_complex, args)):
+            return function(*args)
         half = _half_type(*args)
         if half is None:
             return function(*(args if _are_floats(*args) else [arg * 1.0 for arg in args]))
@@ -233,7 +244,7 @@ def is_close_as_in_math(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0
         bound = maths.maximum(rel_tol * maths.maximum(abs(x), abs(y)), abs_tol)
         return (x == y) | ((abs(x - y) <= bound) & maths.isfinite(x) & maths.isfinite(y))
 
-    return by_component(_on_floats(one), [a, b])
+    return _on_elements(_on_floats(one), [a, b])
 
 
 def _nextafter(x: Any, toward: Any) -> Any:

@@ -25,7 +25,8 @@ def constant_buffer(dtype: DType, numbers: Sequence[Any]) -> Buffer:
 
 def captured_table(array: np.ndarray[Any, Any]) -> tuple[Buffer, tuple[int, ...]]:
     """The buffer and the shape of a NumPy array from outside the kernel, which is then guarded."""
-    if array.size > MAX_TABLE or hasattr(array, "_mask") or array.dtype.names:
+    # A masked array or an `np.matrix` has arithmetic of its own, which a table would lose.
+    if array.size > MAX_TABLE or type(array).__mul__ is not np.ndarray.__mul__ or array.dtype.names:
         raise KernelCompileError(
             "A kernel cannot use an array that it was not given, unless that is a plain table of "
             f"up to {MAX_TABLE:,} numbers.\n"
