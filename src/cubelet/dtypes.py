@@ -16,6 +16,22 @@ class DType:
     """An element type such as `cb.f32`. Calling one casts; NumPy accepts one as a dtype.
 
     There is one instance per type, so `is` compares two of them. `==` is as on NumPy's dtypes.
+
+    Attributes
+    ----------
+    name : str
+        Such as "f32".
+    kind : str
+        NumPy's letter for its kind.
+    bits, itemsize : int
+        The width in bits and in bytes.
+
+    Examples
+    --------
+    >>> cb.u8(300), cb.i8(1e9), cb.i16.max
+    (np.uint8(44), np.int8(127), 32767)
+    >>> np.zeros(2, cb.f32).dtype == cb.f32
+    True
     """
 
     def __init__(self, name: str, kind: Kind, bits: int, mantissa_bits: int = 0) -> None:

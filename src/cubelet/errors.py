@@ -53,7 +53,17 @@ class CubeletError(Exception):
 
 
 class LocatedError(CubeletError):
-    """An error about one line of a kernel."""
+    """An error about one line of a kernel.
+
+    Attributes
+    ----------
+    message : str
+        What is wrong, without the quoted line.
+    location : Location or None
+        The file, the line and the span.
+    kernel : str or None
+        The kernel's name.
+    """
 
     def __init__(
         self, message: str, location: Location | None = None, kernel: str | None = None
@@ -68,15 +78,37 @@ class LocatedError(CubeletError):
 
 
 class KernelCompileError(LocatedError):
-    """A kernel uses something that the language, or the target, does not support."""
+    """A kernel uses something that the language, or the target, does not support.
+
+    It quotes the line, and has the attributes `message`, `location` and `kernel`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def first(x):
+    ...     return x[0]
+    >>> first.forall(1)(np.zeros(1))
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.KernelCompileError: ...
+    A kernel cannot return a value.
+    Write it to an array argument.
+    """
 
 
 class KernelIndexError(LocatedError, IndexError):
-    """A kernel indexed outside an array. The access touched nothing."""
+    """A kernel indexed outside an array. The access touched nothing.
+
+    It is raised at the launch on `cpu` and `sim`, and at the next sync or read on a GPU.
+    """
 
 
 class KernelAssertionError(LocatedError, AssertionError):
-    """An `assert` failed in a kernel, or a `range` had a step of zero."""
+    """An `assert` failed in a kernel, or another check that only a run can make.
+
+    Those are a `range` step of zero, lengths that disagree, and an operand outside an integer
+    function's domain. It is raised when a `KernelIndexError` would be.
+    """
 
 
 class SanitizerError(LocatedError):
@@ -100,7 +132,11 @@ class OutOfMemoryError(MemoryError, CubeletError):  # In this order, Dask can un
 
 
 class KernelWarning(UserWarning):
-    """Something is legal, and almost surely not what was meant."""
+    """Something is legal, and almost surely not what was meant.
+
+    It quotes the line, and comes once for each specialisation of a kernel. To make it an error,
+    call `warnings.simplefilter("error", cb.KernelWarning)`.
+    """
 
 
 def install_command(extra: str) -> str:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from cubelet import language
 from cubelet.dtypes import DType
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.custom_gradients import call_with_rule
@@ -28,7 +29,7 @@ from cubelet.frontend.names import assigned_in
 from cubelet.frontend.python_calls import Args, Keywords, refuse_impure, run_python, run_structural
 from cubelet.frontend.source import FunctionNode
 from cubelet.frontend.values import StandIn, conform, is_static, stored_key, widen_to_float
-from cubelet.language import maths, special
+from cubelet.language import maths, special, transcendental
 from cubelet.language.annotations import Annotation, field_annotations, names_dtype, signature_of
 from cubelet.language.complex_numbers import make_complex
 from cubelet.language.context import concrete
@@ -49,10 +50,10 @@ from cubelet.language.vector import Vector, VectorType
 SUBSTITUTES: dict[int, Callable[..., Any]] = {}
 """By `id`, the kernel's versions of Python's and NumPy's functions. Each takes the `Flow` first."""
 MATHS_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: function
-    for module in (maths, special)
-    for name, function in vars(module).items()
-    if getattr(function, "__module__", None) == module.__name__ and not name.startswith("_")
+    name: getattr(module, name)
+    for module in (maths, transcendental, special)
+    for name in language.__all__
+    if isinstance(getattr(module, name, None), FunctionType)
 } | {"gammaln": special.lgamma}
 """By name. Each stands for any ufunc of that name, such as SciPy's `erf`."""
 

@@ -88,7 +88,6 @@ class Function:
 
         Examples
         --------
-        >>> import cubelet as cb
         >>> @cb.func
         ... def rounded(x):
         ...     return cb.rint(x)
@@ -138,7 +137,41 @@ class Function:
 
 
 def func(function: F) -> F:
-    """Make a function a helper that kernels always inline, even with compile-time arguments."""
+    """Make a function a helper that kernels always inline, even with compile-time arguments.
+
+    Any function that a kernel calls with run-time values is inlined, so most helpers need no
+    decorator. This one is for a helper that reads a position or declares memory though its
+    arguments are all compile-time values, and for one that has its own gradient, which its `defvjp`
+    method sets. Outside a kernel the helper is plain Python.
+
+    Parameters
+    ----------
+    function : function
+        A `def` or a `lambda` whose source Python has kept.
+
+    Returns
+    -------
+    function
+        The helper, with the same name and signature.
+
+    Raises
+    ------
+    TypeError
+        If `function` is no Python function.
+
+    Examples
+    --------
+    >>> @cb.func
+    ... def is_even_unit():
+    ...     return cb.ABSOLUTE_POS % 2 == 0
+    >>> @cb.kernel
+    ... def mark(x):
+    ...     x[cb.ABSOLUTE_POS] = is_even_unit()
+    >>> x = np.zeros(4, np.int32)
+    >>> mark.forall(4)(x)
+    >>> x.tolist()
+    [1, 0, 1, 0]
+    """
     if isinstance(function, Function):
         return cast(F, function)
     if not isinstance(function, FunctionType):

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from cubelet import language
 from cubelet.frontend.calls import SUBSTITUTES
 from cubelet.frontend.frame import Flow
 from cubelet.frontend.python_calls import run_python
 from cubelet.frontend.values import is_static
-from cubelet.language import folds, maths, numpy_functions, products
+from cubelet.language import folds, numpy_functions, products, transcendental
 from cubelet.language.complex_numbers import is_complex, make_complex, split
 from cubelet.language.elementwise import as_operand
 from cubelet.language.scalar import is_number
@@ -75,14 +76,17 @@ def _of_complex(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _log(z: Any, base: Any = None) -> Any:
-    found = maths.log(_complex(z))
+    found = transcendental.log(_complex(z))
     return found if base is None else found / (cmath.log(base) if is_static(base) else _log(base))
 
 
 substitute(complex, _complex)
 for _name in "exp log10 sqrt sin cos tan sinh cosh tanh isnan isinf isfinite".split():  # noqa: SIM905
-    substitute(getattr(cmath, _name), _of_complex(getattr(maths, _name)))
+    substitute(getattr(cmath, _name), _of_complex(getattr(language, _name)))
 substitute(cmath.log, _log)
 substitute(cmath.phase, _of_complex(numpy_functions.angle))
 substitute(cmath.polar, _of_complex(lambda z: (abs(z), numpy_functions.angle(z))))
-substitute(cmath.rect, lambda r, phi: make_complex(r * maths.cos(phi), r * maths.sin(phi)))
+substitute(
+    cmath.rect,
+    lambda r, phi: make_complex(r * transcendental.cos(phi), r * transcendental.sin(phi)),
+)

@@ -35,7 +35,7 @@ from cubelet.frontend.printing import emit_print
 from cubelet.frontend.python_calls import run_python
 from cubelet.frontend.values import DrainedGenerator, is_static
 from cubelet.ir import Op
-from cubelet.language import folds, maths
+from cubelet.language import folds, maths, transcendental
 from cubelet.language import special as more_maths
 from cubelet.language.arithmetic import apply, nonzero
 from cubelet.language.context import index_type
@@ -252,7 +252,9 @@ _extreme(max, maths.maximum)
 
 @on_run_time(math.log)
 def _log(flow: Flow, x: Any, base: Any = None) -> Any:
-    return maths.log(x) if base is None else maths.log(x) / maths.log(base)
+    return (
+        transcendental.log(x) if base is None else transcendental.log(x) / transcendental.log(base)
+    )
 
 
 @on_run_time(math.hypot)

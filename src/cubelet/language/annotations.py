@@ -21,7 +21,20 @@ from cubelet.language.vector import VectorType
 T = TypeVar("T")
 
 Comptime: TypeAlias = Annotated[T, "cubelet.Comptime"]
-"""`n: cb.Comptime[int]` makes `n` a Python value while the kernel is compiled."""
+"""`n: cb.Comptime[int]` makes `n` a Python value while the kernel is compiled.
+
+Each new value compiles the kernel again.
+
+Examples
+--------
+>>> @cb.kernel
+... def fill(x, n: cb.Comptime[int]):
+...     x[0] = len(cb.local(cb.f32, n))
+>>> x = np.zeros(1, np.int32)
+>>> fill.forall(1)(x, 8)
+>>> x.tolist()
+[8]
+"""
 
 
 @dataclass(frozen=True)

@@ -44,9 +44,21 @@ else:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Array(Shaped, Generic[Element]):
-    """An array in a kernel; as an annotation, `cb.Array[T]`.
+    """An array as a kernel sees it. As an annotation, `cb.Array[T]` asks for elements of type `T`.
 
-    `x[i, j]` is an element, `x[i]` a row, and a slice a view. Every index is checked.
+    `x[i, j]` is an element, `x[i]` a row, and a slice a view. Every index is checked. A view takes
+    NumPy's operators, and its methods such as `sum` and `reshape`. Kernels do not call this class:
+    an array is an argument, or comes from `cb.shared` or `cb.local`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def row_sums(x: cb.Array[cb.i32], out: cb.Array):
+    ...     out[cb.ABSOLUTE_POS] = x[cb.ABSOLUTE_POS].sum()
+    >>> out = np.zeros(2, np.int32)
+    >>> row_sums.forall(2)(np.int32([[1, 2], [3, 4]]), out)
+    >>> out.tolist()
+    [3, 7]
     """
 
     buffer: Buffer
@@ -73,10 +85,12 @@ class Array(Shaped, Generic[Element]):
 
     @property
     def vector_size(self) -> int | None:
+        """The number of components, if the elements are vectors."""
         return self.layout.width if isinstance(self.layout, Vectors) else None
 
     @property
     def ndim(self) -> int:
+        """The number of axes, known at compile time."""
         return len(self.extents)
 
     @property
@@ -85,6 +99,7 @@ class Array(Shaped, Generic[Element]):
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The length of each axis. An argument's are run-time values."""
         return tuple(map(self._kernel_length, self.extents))
 
     @property
@@ -95,6 +110,7 @@ class Array(Shaped, Generic[Element]):
 
     @property
     def size(self) -> Any:
+        """The number of elements."""
         total: Value = index_const(1)
         for extent in self.extents:
             total = index_op(Op.MUL, total, extent)

@@ -68,55 +68,289 @@ def _on_element(op: Op, element: Array, *operands: Any) -> Any:
 
 
 def atomic_load(array: Any, index: Any) -> Any:
-    """Read `array[index]` in one step."""
+    """Read `array[index]` in one step.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers or floats.
+    index : int or tuple of int
+        The element. It is checked, as any index is.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def copy(x):
+    ...     x[1] = cb.atomic_load(x, 0)
+    >>> x = np.int32([7, 0])
+    >>> copy.forall(1)(x)
+    >>> x.tolist()
+    [7, 7]
+    """
     return _atomic(Op.ATOMIC_LOAD, array, index)
 
 
 def atomic_store(array: Any, index: Any, value: Any) -> None:
-    """Set `array[index]` in one step."""
+    """Set `array[index]` in one step.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers or floats.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def raise_flag(x):
+    ...     cb.atomic_store(x, 0, 1)
+    >>> x = np.int32([0])
+    >>> raise_flag.forall(100)(x)
+    >>> x.tolist()
+    [1]
+    """
     _atomic(Op.ATOMIC_STORE, array, index, value)
 
 
 def atomic_add(array: Any, index: Any, value: Any) -> Any:
-    """Add `value` to `array[index]`, and give the old value."""
+    """Add `value` to `array[index]`, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds integers, floats or complex
+        numbers.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def append(x):
+    ...     place = cb.atomic_add(x, 0, 1)
+    ...     x[1 + place] = 7
+    >>> x = np.int32([0, 0, 0, 0])
+    >>> append.forall(2)(x)
+    >>> x.tolist()
+    [2, 7, 7, 0]
+    """
     return _atomic(Op.ATOMIC_ADD, array, index, value)
 
 
 def atomic_sub(array: Any, index: Any, value: Any) -> Any:
-    """Subtract `value` from `array[index]`, and give the old value."""
+    """Subtract `value` from `array[index]`, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds integers, floats or complex
+        numbers.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def take(x):
+    ...     cb.atomic_sub(x, 0, 2)
+    >>> x = np.int32([500])
+    >>> take.forall(100)(x)
+    >>> x.tolist()
+    [300]
+    """
     return _atomic(Op.ATOMIC_SUB, array, index, value)
 
 
 def atomic_min(array: Any, index: Any, value: Any) -> Any:
-    """Lower `array[index]` to `value` if that is less, and give the old value."""
+    """Lower `array[index]` to `value` if that is less, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers or floats.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def least(x):
+    ...     cb.atomic_min(x, 0, cb.ABSOLUTE_POS + 5)
+    >>> x = np.int32([500])
+    >>> least.forall(100)(x)
+    >>> x.tolist()
+    [5]
+    """
     return _atomic(Op.ATOMIC_MIN, array, index, value)
 
 
 def atomic_max(array: Any, index: Any, value: Any) -> Any:
-    """Raise `array[index]` to `value` if that is greater, and give the old value."""
+    """Raise `array[index]` to `value` if that is greater, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers or floats.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def greatest(x):
+    ...     cb.atomic_max(x, 0, cb.ABSOLUTE_POS)
+    >>> x = np.int32([0])
+    >>> greatest.forall(100)(x)
+    >>> x.tolist()
+    [99]
+    """
     return _atomic(Op.ATOMIC_MAX, array, index, value)
 
 
 def atomic_and(array: Any, index: Any, value: Any) -> Any:
-    """And `value` into the integer `array[index]`, and give the old value."""
+    """Set `array[index]` to its bitwise AND with `value`, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def clear_bits(x):
+    ...     cb.atomic_and(x, 0, ~(1 << cb.ABSOLUTE_POS))
+    >>> x = np.int32([255])
+    >>> clear_bits.forall(4)(x)
+    >>> x.tolist()
+    [240]
+    """
     return _atomic(Op.ATOMIC_AND, array, index, value)
 
 
 def atomic_or(array: Any, index: Any, value: Any) -> Any:
-    """Or `value` into the integer `array[index]`, and give the old value."""
+    """Set `array[index]` to its bitwise OR with `value`, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def set_bits(x):
+    ...     cb.atomic_or(x, 0, 1 << cb.ABSOLUTE_POS)
+    >>> x = np.int32([0])
+    >>> set_bits.forall(4)(x)
+    >>> x.tolist()
+    [15]
+    """
     return _atomic(Op.ATOMIC_OR, array, index, value)
 
 
 def atomic_xor(array: Any, index: Any, value: Any) -> Any:
-    """Xor `value` into the integer `array[index]`, and give the old value."""
+    """Set `array[index]` to its bitwise XOR with `value`, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def flip_bits(x):
+    ...     cb.atomic_xor(x, 0, 1 << cb.ABSOLUTE_POS)
+    >>> x = np.int32([5])
+    >>> flip_bits.forall(4)(x)
+    >>> x.tolist()
+    [10]
+    """
     return _atomic(Op.ATOMIC_XOR, array, index, value)
 
 
 def atomic_exchange(array: Any, index: Any, value: Any) -> Any:
-    """Set `array[index]` to `value`, and give the old value."""
+    """Set `array[index]` to `value`, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers or floats.
+    index : int or tuple of int
+        The element. It is checked, as any index is. An index of a row takes an array of values, and
+        each element is then its own atomic.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def first_only(x):
+    ...     if cb.atomic_exchange(x, 0, 1) == 0:
+    ...         x[1] += 1
+    >>> x = np.int32([0, 0])
+    >>> first_only.forall(100)(x)
+    >>> x.tolist()
+    [1, 1]
+    """
     return _atomic(Op.ATOMIC_EXCHANGE, array, index, value)
 
 
 def atomic_cas(array: Any, index: Any, expected: Any, value: Any) -> Any:
-    """Set `array[index]` to `value` if it has the bits of `expected`, and give the old value."""
+    """Set `array[index]` to `value` if it has the bits of `expected`, and give the old value.
+
+    Parameters
+    ----------
+    array : Array
+        An argument or shared memory, or a view of one, that holds 32- or 64-bit integers or floats.
+    index : int or tuple of int
+        The element. It is checked, as any index is.
+    expected : number
+        What the element must hold for the store to happen.
+    value : number
+        It is cast to the array's type.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def claim(x):
+    ...     if cb.atomic_cas(x, 0, -1, 7) == -1:
+    ...         x[1] += 1
+    >>> x = np.int32([-1, 0])
+    >>> claim.forall(100)(x)
+    >>> x.tolist()
+    [7, 1]
+    """
     return _atomic(Op.ATOMIC_CAS, array, index, expected, value)

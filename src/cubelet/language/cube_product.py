@@ -40,8 +40,6 @@ def cube_matmul(a: Any, b: Any, out: Any, add: Any = False) -> None:
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import cubelet as cb
     >>> @cb.kernel
     ... def squares(x, out):
     ...     cb.cube_matmul(x[cb.CUBE_POS], x[cb.CUBE_POS], out[cb.CUBE_POS])

@@ -1,4 +1,7 @@
-"""The maths functions. Each takes scalars, vectors or arrays, and of literals gives a literal."""
+"""Choices, roundings, roots and tests of numbers.
+
+Each takes scalars, vectors or arrays. Of literals it gives a literal, outside a kernel too.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,8 @@ from cubelet.language.operands import by_component
 from cubelet.language.scalar import is_literal
 
 
-def _maths(op: Op, on_literals: Callable[..., Any], *args: Any) -> Any:
+def evaluate(op: Op, on_literals: Callable[..., Any], *args: Any) -> Any:
+    """Emit `op`; or if every argument is a literal, compute it now as a float function."""
     if not all(map(is_literal, args)):
         return apply(op, *args)
     with np.errstate(all="ignore"):
@@ -23,10 +27,10 @@ def _maths(op: Op, on_literals: Callable[..., Any], *args: Any) -> Any:
 
 
 def _exact(op: Op, on_floats: Callable[..., Any], on_ints: Callable[..., Any], *args: Any) -> Any:
-    """As `_maths`, for a function that gives an integer of integers."""
+    """As `evaluate`, for a function that gives an integer of integers."""
     if all(isinstance(arg, int) for arg in args):
         return on_ints(*args)
-    return _maths(op, on_floats, *args)
+    return evaluate(op, on_floats, *args)
 
 
 def _fma(a: float, b: float, c: float) -> float:
@@ -37,22 +41,68 @@ def _fma(a: float, b: float, c: float) -> float:
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c`, rounded once."""
-    return _maths(Op.FMA, _fma, a, b, c)
+    """`a * b + c`, rounded once.
+
+    Parameters
+    ----------
+    a, b, c : number, Vector or array
+        The two factors, and what is added to their product.
+
+    Examples
+    --------
+    >>> cb.fma(0.1, 10.0, -1.0)  # Rounding the product first gives 0.
+    5.551115123125783e-17
+    """
+    return evaluate(Op.FMA, _fma, a, b, c)
 
 
 def minimum(a: Any, b: Any) -> Any:
-    """The lesser of `a` and `b`, or NaN if either is."""
+    """The lesser of `a` and `b`, or NaN if either is.
+
+    Parameters
+    ----------
+    a, b : number, Vector or array
+        They are promoted to one type.
+
+    Examples
+    --------
+    >>> cb.minimum(3, 2)
+    2
+    """
     return _exact(Op.MIN, np.minimum, min, a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:
-    """The greater of `a` and `b`, or NaN if either is."""
+    """The greater of `a` and `b`, or NaN if either is.
+
+    Parameters
+    ----------
+    a, b : number, Vector or array
+        They are promoted to one type.
+
+    Examples
+    --------
+    >>> cb.maximum(3, 2)
+    3
+    """
     return _exact(Op.MAX, np.maximum, max, a, b)
 
 
 def clip(x: Any, low: Any, high: Any) -> Any:
-    """`x`, moved into `[low, high]`. Either bound may be `None`."""
+    """`x`, moved into `[low, high]`. Either bound may be `None`.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+    low, high : number, Vector or array, or None
+        The bounds. If `low` is above `high`, the result is `high`.
+
+    Examples
+    --------
+    >>> cb.clip(7, 0, 5), cb.clip(-1, 0, None)
+    (5, 0)
+    """
     if low is None and high is None:
         return by_component(lambda part: part, [x])  # An array is copied.
     x = x if low is None else maximum(x, low)
@@ -60,7 +110,20 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
-    """`a` where `condition` holds, and `b` elsewhere. Unlike `if`, this evaluates both."""
+    """`a` where `condition` holds, and `b` elsewhere. Unlike `if`, this evaluates both.
+
+    Parameters
+    ----------
+    condition : bool, Vector or array
+        Any number but 0 is true.
+    a, b : number, Vector or array
+        They are promoted to one type.
+
+    Examples
+    --------
+    >>> cb.where(2 > 1, 10, 0.5)
+    10.0
+    """
     if is_literal(condition) and is_literal(a) and is_literal(b):
         chosen = a if condition else b
         return float(chosen) if isinstance(a, float) or isinstance(b, float) else chosen
@@ -68,175 +131,208 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 
 def sign(x: Any) -> Any:
-    """-1, 0 or 1 in the type of `x`, or NaN."""
+    """-1, 0 or 1 in the type of `x`, or NaN.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
+    Examples
+    --------
+    >>> cb.sign(-2.5)
+    -1.0
+    """
     return _exact(Op.SIGN, np.sign, lambda n: (n > 0) - (n < 0), x)
 
 
 def floor(x: Any) -> Any:
-    """`x` rounded down, in its own type."""
+    """`x` rounded down, in its own type.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
+    Examples
+    --------
+    >>> cb.floor(-2.5)
+    -3.0
+    """
     return _exact(Op.FLOOR, np.floor, int, x)
 
 
 def ceil(x: Any) -> Any:
-    """`x` rounded up, in its own type."""
+    """`x` rounded up, in its own type.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
+    Examples
+    --------
+    >>> cb.ceil(-2.5)
+    -2.0
+    """
     return _exact(Op.CEIL, np.ceil, int, x)
 
 
 def trunc(x: Any) -> Any:
-    """`x` rounded towards zero, in its own type."""
+    """`x` rounded towards zero, in its own type.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
+    Examples
+    --------
+    >>> cb.trunc(-2.75)
+    -2.0
+    """
     return _exact(Op.TRUNC, np.trunc, int, x)
 
 
 def rint(x: Any) -> Any:
-    """`x` rounded to the nearest whole number, ties to even, in its own type."""
+    """`x` rounded to the nearest whole number, ties to even, in its own type.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
+    Examples
+    --------
+    >>> cb.rint(2.5), cb.rint(3.5)
+    (2.0, 4.0)
+    """
     return _exact(Op.RINT, np.rint, int, x)
 
 
 def sqrt(x: Any) -> Any:
-    """The square root of `x`."""
-    return _maths(Op.SQRT, np.sqrt, x)
+    """The square root of `x`.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        A negative one gives NaN.
+
+    Examples
+    --------
+    >>> cb.sqrt(9)
+    3.0
+    """
+    return evaluate(Op.SQRT, np.sqrt, x)
 
 
 def rsqrt(x: Any) -> Any:
-    """`1 / sqrt(x)`."""
-    return _maths(Op.RSQRT, lambda v: 1 / np.sqrt(v), x)
+    """`1 / sqrt(x)`.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        A negative one gives NaN, and 0 infinity.
+
+    Examples
+    --------
+    >>> cb.rsqrt(4)
+    0.5
+    """
+    return evaluate(Op.RSQRT, lambda v: 1 / np.sqrt(v), x)
 
 
 def cbrt(x: Any) -> Any:
-    """The cube root of `x`."""
-    return _maths(Op.CBRT, np.cbrt, x)
+    """The cube root of `x`.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        It may be negative.
 
-def exp(x: Any) -> Any:
-    """`e ** x`."""
-    return _maths(Op.EXP, np.exp, x)
-
-
-def exp2(x: Any) -> Any:
-    """`2 ** x`."""
-    return _maths(Op.EXP2, np.exp2, x)
-
-
-def expm1(x: Any) -> Any:
-    """`exp(x) - 1`, accurate near 0."""
-    return _maths(Op.EXPM1, np.expm1, x)
-
-
-def log(x: Any) -> Any:
-    """The natural logarithm of `x`."""
-    return _maths(Op.LOG, np.log, x)
-
-
-def log2(x: Any) -> Any:
-    """The logarithm of `x` to base 2."""
-    return _maths(Op.LOG2, np.log2, x)
-
-
-def log10(x: Any) -> Any:
-    """The logarithm of `x` to base 10."""
-    return _maths(Op.LOG10, np.log10, x)
-
-
-def log1p(x: Any) -> Any:
-    """`log(1 + x)`, accurate near 0."""
-    return _maths(Op.LOG1P, np.log1p, x)
-
-
-def sin(x: Any) -> Any:
-    """The sine of `x` radians."""
-    return _maths(Op.SIN, np.sin, x)
-
-
-def cos(x: Any) -> Any:
-    """The cosine of `x` radians."""
-    return _maths(Op.COS, np.cos, x)
-
-
-def tan(x: Any) -> Any:
-    """The tangent of `x` radians."""
-    return _maths(Op.TAN, np.tan, x)
-
-
-def asin(x: Any) -> Any:
-    """The angle in radians whose sine is `x`."""
-    return _maths(Op.ASIN, np.arcsin, x)
-
-
-def acos(x: Any) -> Any:
-    """The angle in radians whose cosine is `x`."""
-    return _maths(Op.ACOS, np.arccos, x)
-
-
-def atan(x: Any) -> Any:
-    """The angle in radians whose tangent is `x`."""
-    return _maths(Op.ATAN, np.arctan, x)
-
-
-def sinh(x: Any) -> Any:
-    """The hyperbolic sine of `x`."""
-    return _maths(Op.SINH, np.sinh, x)
-
-
-def cosh(x: Any) -> Any:
-    """The hyperbolic cosine of `x`."""
-    return _maths(Op.COSH, np.cosh, x)
-
-
-def tanh(x: Any) -> Any:
-    """The hyperbolic tangent of `x`."""
-    return _maths(Op.TANH, np.tanh, x)
-
-
-def asinh(x: Any) -> Any:
-    """The inverse of `sinh`."""
-    return _maths(Op.ASINH, np.arcsinh, x)
-
-
-def acosh(x: Any) -> Any:
-    """The inverse of `cosh`."""
-    return _maths(Op.ACOSH, np.arccosh, x)
-
-
-def atanh(x: Any) -> Any:
-    """The inverse of `tanh`."""
-    return _maths(Op.ATANH, np.arctanh, x)
-
-
-def erf(x: Any) -> Any:
-    """The error function of `x`."""
-    return _maths(Op.ERF, math.erf, x)
-
-
-def erfc(x: Any) -> Any:
-    """`1 - erf(x)`, accurate for large `x`."""
-    return _maths(Op.ERFC, math.erfc, x)
+    Examples
+    --------
+    >>> round(cb.cbrt(-8), 6)
+    -2.0
+    """
+    return evaluate(Op.CBRT, np.cbrt, x)
 
 
 def isnan(x: Any) -> Any:
-    """Whether `x` is NaN."""
-    return _maths(Op.IS_NAN, np.isnan, x)
+    """Whether `x` is NaN.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
+    Examples
+    --------
+    >>> cb.isnan(np.nan)
+    True
+    """
+    return evaluate(Op.IS_NAN, np.isnan, x)
 
 
 def isinf(x: Any) -> Any:
-    """Whether `x` is infinite."""
-    return _maths(Op.IS_INF, np.isinf, x)
+    """Whether `x` is infinite.
+
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
+    Examples
+    --------
+    >>> cb.isinf(-np.inf)
+    True
+    """
+    return evaluate(Op.IS_INF, np.isinf, x)
 
 
 def isfinite(x: Any) -> Any:
-    """Whether `x` is neither infinite nor NaN."""
-    return _maths(Op.IS_FINITE, np.isfinite, x)
+    """Whether `x` is neither infinite nor NaN.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
 
-def atan2(y: Any, x: Any) -> Any:
-    """The angle in radians from the x axis to the point `(x, y)`."""
-    return _maths(Op.ATAN2, np.arctan2, y, x)
+    Examples
+    --------
+    >>> cb.isfinite(np.nan)
+    False
+    """
+    return evaluate(Op.IS_FINITE, np.isfinite, x)
 
 
 def hypot(x: Any, y: Any) -> Any:
-    """`sqrt(x * x + y * y)`, with no overflow on the way."""
-    return _maths(Op.HYPOT, np.hypot, x, y)
+    """`sqrt(x * x + y * y)`, with no overflow on the way.
+
+    Parameters
+    ----------
+    x, y : number, Vector or array
+        The two sides.
+
+    Examples
+    --------
+    >>> cb.hypot(3, 4)
+    5.0
+    """
+    return evaluate(Op.HYPOT, np.hypot, x, y)
 
 
 def copysign(x: Any, y: Any) -> Any:
-    """The magnitude of `x` with the sign of `y`."""
-    return _maths(Op.COPYSIGN, np.copysign, x, y)
+    """The magnitude of `x` with the sign of `y`.
+
+    Parameters
+    ----------
+    x, y : number, Vector or array
+        The sign of a zero or a NaN in `y` counts too.
+
+    Examples
+    --------
+    >>> cb.copysign(3, -0.0)
+    -3.0
+    """
+    return evaluate(Op.COPYSIGN, np.copysign, x, y)

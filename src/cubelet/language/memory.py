@@ -19,7 +19,37 @@ from cubelet.language.vector import VectorType
 def shared(dtype: Any, shape: int | tuple[int, ...]) -> Any:
     """An array that the units of a cube share. Its contents start undefined.
 
-    `dtype` is an element type or a `cb.Vector[T, n]`, and `shape` is known at compile time.
+    Parameters
+    ----------
+    dtype : dtype or Vector type
+        The type of each element.
+    shape : int or tuple of int
+        It must be known at compile time.
+
+    Returns
+    -------
+    Array
+        Each call in the kernel's text, and each inlined call of a helper, has its own.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if the shape is negative or not known at compile time.
+    LaunchError
+        If the kernel declares more than `client.properties.max_shared_memory`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def reverse(x):
+    ...     tile = cb.shared(x.dtype, cb.CUBE_DIM)
+    ...     tile[cb.UNIT_POS] = x[cb.UNIT_POS]
+    ...     cb.sync_cube()
+    ...     x[cb.UNIT_POS] = tile[3 - cb.UNIT_POS]
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> reverse[1, 4](x)
+    >>> x.tolist()
+    [4, 3, 2, 1]
     """
     refuse_under_forall("Shared memory")
     return _declare(Space.SHARED, dtype, shape)
@@ -28,19 +58,86 @@ def shared(dtype: Any, shape: int | tuple[int, ...]) -> Any:
 def local(dtype: Any, shape: int | tuple[int, ...]) -> Any:
     """An array that belongs to one unit. Its contents start undefined.
 
-    `dtype` is an element type or a `cb.Vector[T, n]`, and `shape` is known at compile time.
+    Parameters
+    ----------
+    dtype : dtype or Vector type
+        The type of each element.
+    shape : int or tuple of int
+        It must be known at compile time.
+
+    Returns
+    -------
+    Array
+        Each call in the kernel's text, and each inlined call of a helper, has its own.
+
+    Raises
+    ------
+    KernelCompileError
+        If the shape is negative or not known at compile time.
+    LaunchError
+        If the kernel declares more than `client.properties.max_local_memory`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def commonest(x):
+    ...     counts = cb.local(cb.i32, 4)
+    ...     counts[:] = 0
+    ...     for value in x:
+    ...         counts[value] += 1
+    ...     x[0] = counts.argmax()
+    >>> x = np.int32([0, 3, 1, 3])
+    >>> commonest.forall(1)(x)
+    >>> int(x[0])
+    3
     """
     return _declare(Space.LOCAL, dtype, shape)
 
 
 def sync_cube() -> None:
-    """Wait for every unit of the cube, and see what each wrote to shared and global memory."""
+    """Wait for every unit of the cube, and see what each wrote to shared and global memory.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def rotate(x):
+    ...     value = x[(cb.UNIT_POS + 1) % 4]
+    ...     cb.sync_cube()  # Every unit has read before any writes.
+    ...     x[cb.UNIT_POS] = value
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> rotate[1, 4](x)
+    >>> x.tolist()
+    [2, 3, 4, 1]
+    """
     refuse_under_forall("A barrier")
     emitter().effect(Op.SYNC_CUBE)
 
 
 def sync_plane() -> None:
-    """See what the other units of the plane wrote to shared and global memory."""
+    """Wait for the other units of the plane, and see what they wrote to shared and global memory.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def swap_pairs(x):
+    ...     value = x[cb.UNIT_POS ^ 1]
+    ...     cb.sync_plane()
+    ...     x[cb.UNIT_POS] = value
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> swap_pairs[1, 4](x)
+    >>> x.tolist()
+    [2, 1, 4, 3]
+    """
     refuse_under_forall("A barrier")
     emitter().effect(Op.SYNC_PLANE)
 

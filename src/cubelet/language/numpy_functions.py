@@ -15,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from cubelet.dtypes import DType, as_dtype
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
-from cubelet.language import folds, maths, products, special
+from cubelet.language import folds, maths, products, special, transcendental
 from cubelet.language.array import Array
 from cubelet.language.complex_numbers import element_type, is_complex
 from cubelet.language.context import concrete
@@ -325,7 +325,7 @@ def conjugate(x: Any) -> Any:
 
 
 def angle(z: Any, deg: bool = False) -> Any:
-    radians = maths.atan2(imag(z), real(z))
+    radians = transcendental.atan2(imag(z), real(z))
     return radians * (180 / math.pi) if deg else radians
 
 

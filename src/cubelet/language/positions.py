@@ -45,7 +45,29 @@ class Position:
 
 
 def grid_index() -> tuple[Any, ...]:
-    """This unit's index in the shape that was given to `forall`, in NumPy's order."""
+    """This unit's index in the shape that was given to `forall`, in NumPy's order.
+
+    Returns
+    -------
+    tuple of int
+        One index for each axis. For an axis that was given as a `range`, it is that range's value.
+
+    Raises
+    ------
+    KernelCompileError
+        In a launch of the form `kernel[cube_count, cube_dim]`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def label(x):
+    ...     row, column = cb.grid_index()
+    ...     x[row, column] = 10 * row + column
+    >>> x = np.zeros((2, 3), np.int32)
+    >>> label.forall(x.shape)(x)
+    >>> x.tolist()
+    [[0, 1, 2], [10, 11, 12]]
+    """
     emitter()
     forall = current().forall
     if forall is None:
@@ -99,32 +121,50 @@ def _derived(name: str, compute: Callable[[], int | Value]) -> Any:
 UNIT_POS: int = _direct(Op.UNIT_POS)
 """The unit's number in its cube. X varies fastest."""
 UNIT_POS_X: int = _derived("UNIT_POS_X", lambda: _unit_pos(0))
+"""The unit's position in its cube, along X."""
 UNIT_POS_Y: int = _derived("UNIT_POS_Y", lambda: _unit_pos(1))
+"""The unit's position in its cube, along Y."""
 UNIT_POS_Z: int = _derived("UNIT_POS_Z", lambda: _unit_pos(2))
+"""The unit's position in its cube, along Z."""
 
 CUBE_POS: int = _direct(Op.CUBE_POS)
 """The cube's number in the launch. X varies fastest."""
 CUBE_POS_X: int = _direct(Op.CUBE_POS_X)
+"""The cube's position in the launch, along X."""
 CUBE_POS_Y: int = _direct(Op.CUBE_POS_Y)
+"""The cube's position in the launch, along Y."""
 CUBE_POS_Z: int = _direct(Op.CUBE_POS_Z)
+"""The cube's position in the launch, along Z."""
 
 CUBE_DIM: int = _derived("CUBE_DIM", lambda: math.prod(_cube_dim()))
 """The number of units in a cube, known at compile time."""
 CUBE_DIM_X: int = _derived("CUBE_DIM_X", lambda: _cube_dim()[0])
+"""The number of units in a cube along X, known at compile time."""
 CUBE_DIM_Y: int = _derived("CUBE_DIM_Y", lambda: _cube_dim()[1])
+"""The number of units in a cube along Y, known at compile time."""
 CUBE_DIM_Z: int = _derived("CUBE_DIM_Z", lambda: _cube_dim()[2])
+"""The number of units in a cube along Z, known at compile time."""
 
 CUBE_COUNT: int = _direct(Op.CUBE_COUNT)
 """The number of cubes in the launch."""
 CUBE_COUNT_X: int = _direct(Op.CUBE_COUNT_X)
+"""The number of cubes in the launch, along X."""
 CUBE_COUNT_Y: int = _direct(Op.CUBE_COUNT_Y)
+"""The number of cubes in the launch, along Y."""
 CUBE_COUNT_Z: int = _direct(Op.CUBE_COUNT_Z)
+"""The number of cubes in the launch, along Z."""
 
 ABSOLUTE_POS: int = _derived("ABSOLUTE_POS", lambda: _absolute_pos(None))
-"""The unit's number in the launch: `CUBE_POS * CUBE_DIM + UNIT_POS`."""
+"""The unit's number in the launch: `CUBE_POS * CUBE_DIM + UNIT_POS`.
+
+Under `forall` it is the flat index into the shape, in C order.
+"""
 ABSOLUTE_POS_X: int = _derived("ABSOLUTE_POS_X", lambda: _absolute_pos(0))
+"""The unit's position in the launch: `CUBE_POS_X * CUBE_DIM_X + UNIT_POS_X`."""
 ABSOLUTE_POS_Y: int = _derived("ABSOLUTE_POS_Y", lambda: _absolute_pos(1))
+"""The unit's position in the launch: `CUBE_POS_Y * CUBE_DIM_Y + UNIT_POS_Y`."""
 ABSOLUTE_POS_Z: int = _derived("ABSOLUTE_POS_Z", lambda: _absolute_pos(2))
+"""The unit's position in the launch: `CUBE_POS_Z * CUBE_DIM_Z + UNIT_POS_Z`."""
 
 PLANE_DIM: int = _direct(Op.PLANE_DIM)
 """The number of units in a plane, known only at run time."""

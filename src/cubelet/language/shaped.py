@@ -122,10 +122,12 @@ class Shaped(Operand):
 
     @property
     def real(self) -> Any:
+        """The real parts of the elements."""
         return self.part(0) if self.dtype.is_complex else self
 
     @property
     def imag(self) -> Any:
+        """The imaginary parts of the elements."""
         if self.dtype.is_complex:
             return self.part(1)
         return self.spread(lambda x: cast(0, x.dtype), [self])

@@ -15,7 +15,7 @@ import numpy as np
 from cubelet.dtypes import DType, f32, i32
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Op
-from cubelet.language import maths
+from cubelet.language import maths, transcendental
 from cubelet.language.arithmetic import apply, select
 from cubelet.language.complex_numbers import is_complex
 from cubelet.language.indexing import require
@@ -76,9 +76,13 @@ def _gamma_of_literal(x: float) -> float:
 def gamma(x: Any) -> Any:
     """The gamma function: infinite at 0, and NaN at the negative integers.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand. For a whole number, the result is the factorial of `x - 1`.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.gamma(5)
     24.0
     """
@@ -95,9 +99,13 @@ def _lgamma_of_literal(x: float) -> float:
 def lgamma(x: Any) -> Any:
     """`log(abs(gamma(x)))`, with no overflow on the way.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.lgamma(2)
     0.0
     """
@@ -114,9 +122,13 @@ def _fmod(a: Any, b: Any) -> Any:
 def fmod(a: Any, b: Any) -> Any:
     """The remainder of `a / b` with the sign of `a`, where `%` has the sign of `b`.
 
+    Parameters
+    ----------
+    a, b : number, Vector or array
+        The dividend and the divisor.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.fmod(-7.0, 3)
     -1.0
     """
@@ -128,9 +140,13 @@ def frexp(x: Any) -> tuple[Any, Any]:
 
     A zero, an infinity or NaN gives itself and 0.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.frexp(12.0)
     (0.75, 4)
     """
@@ -150,9 +166,15 @@ def _ldexp(x: Any, n: Any) -> Any:
 def ldexp(x: Any, n: Any) -> Any:
     """`x * 2**n` for an integer `n`, with no overflow or rounding on the way.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The number to scale.
+    n : integer, or Vector or array of integers
+        The exponent.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.ldexp(0.75, 4)
     12.0
     """
@@ -162,9 +184,13 @@ def ldexp(x: Any, n: Any) -> Any:
 def modf(x: Any) -> tuple[Any, Any]:
     """The fractional and the whole part of `x`, as floats with its sign.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.modf(-2.5)
     (-0.5, -2.0)
     """
@@ -181,9 +207,13 @@ def modf(x: Any) -> tuple[Any, Any]:
 def gcd(*integers: Any) -> Any:
     """The greatest common divisor of some integers. That of 0 and 0 is 0.
 
+    Parameters
+    ----------
+    *integers : integer, or Vector or array of integers
+        They are promoted to one type.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.gcd(12, -18)
     6
     """
@@ -202,11 +232,20 @@ def _isqrt(n: Any) -> Any:
 
 
 def isqrt(n: Any) -> Any:
-    """The square root of an integer, rounded down. A negative one is a `KernelAssertionError`.
+    """The square root of an integer, rounded down.
+
+    Parameters
+    ----------
+    n : integer, or Vector or array of integers
+        The operand.
+
+    Raises
+    ------
+    KernelAssertionError
+        If `n` is negative in a kernel. A negative Python number is a `ValueError`.
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.isqrt(99)
     9
     """
@@ -224,9 +263,17 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
     An infinity is close only to itself, and NaN to nothing unless `equal_nan`. In a kernel,
     `math.isclose` keeps its own rule and defaults.
 
+    Parameters
+    ----------
+    a, b : number, Vector or array
+        The value, and the reference to compare it with.
+    rtol, atol : float
+        The relative and the absolute tolerance.
+    equal_nan : bool
+        Whether two NaNs are close.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.isclose(1.0, 1.000001)
     True
     """
@@ -265,9 +312,13 @@ def _nextafter(x: Any, toward: Any) -> Any:
 def nextafter(x: Any, toward: Any) -> Any:
     """The next float after `x` in the direction of `toward`, in their common type.
 
+    Parameters
+    ----------
+    x, toward : number, Vector or array
+        Where to start, and the direction to step in.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.nextafter(1.0, 2.0)
     1.0000000000000002
     """
@@ -278,15 +329,19 @@ def _logaddexp(a: Any, b: Any) -> Any:
     # `maximum` and `abs` would put a kink at `a == b`, where the function is smooth.
     high, low = select(a > b, a, b), select(a > b, b, a)
     gap = select(maths.isinf(high) & (a == b), 0.0, low - high)
-    return high + maths.log1p(maths.exp(gap))
+    return high + transcendental.log1p(transcendental.exp(gap))
 
 
 def logaddexp(a: Any, b: Any) -> Any:
     """`log(exp(a) + exp(b))`, with no overflow on the way.
 
+    Parameters
+    ----------
+    a, b : number, Vector or array
+        The two logarithms.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.logaddexp(1000.0, 0.0)
     1000.0
     """
@@ -302,9 +357,13 @@ def _skipping_nan(op: Op, a: Any, b: Any) -> Any:
 def fmin(a: Any, b: Any) -> Any:
     """The lesser of `a` and `b`. If one is NaN, it is the other.
 
+    Parameters
+    ----------
+    a, b : number, Vector or array
+        They are promoted to one type.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.fmin(float("nan"), 2.0)
     2.0
     """
@@ -314,9 +373,13 @@ def fmin(a: Any, b: Any) -> Any:
 def fmax(a: Any, b: Any) -> Any:
     """The greater of `a` and `b`. If one is NaN, it is the other.
 
+    Parameters
+    ----------
+    a, b : number, Vector or array
+        They are promoted to one type.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.fmax(1.0, float("nan"))
     1.0
     """
@@ -325,15 +388,19 @@ def fmax(a: Any, b: Any) -> Any:
 
 def _sinc(x: Any) -> Any:
     angle = math.pi * select(x == 0, 1.0, x)
-    return select(x == 0, 1.0, maths.sin(angle) / angle)
+    return select(x == 0, 1.0, transcendental.sin(angle) / angle)
 
 
 def sinc(x: Any) -> Any:
     """`sin(pi * x) / (pi * x)`, and 1 at 0.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.sinc(0)
     1.0
     """
@@ -343,9 +410,13 @@ def sinc(x: Any) -> Any:
 def signbit(x: Any) -> Any:
     """Whether `x` is negative, counting -0.0.
 
+    Parameters
+    ----------
+    x : number, Vector or array
+        The operand.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.signbit(-0.0)
     True
     """

@@ -13,7 +13,35 @@ T = TypeVar("T")
 
 
 def unroll(iterable: Iterable[T]) -> tuple[T, ...]:
-    """Make a `for` repeat its body for each item at compile time: `cb.unroll(range(n))`."""
+    """Make a `for` repeat its body at compile time, where each item is a Python value.
+
+    Parameters
+    ----------
+    iterable : iterable
+        Its length must be known at compile time.
+
+    Returns
+    -------
+    tuple
+        The items.
+
+    Raises
+    ------
+    KernelCompileError
+        If there are over 65,536 items, or their number is known only at run time.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def apply_each(x):
+    ...     functions = abs, lambda v: v * 10
+    ...     for k in cb.unroll(range(2)):
+    ...         x[k] = functions[k](x[k])
+    >>> x = np.int32([-1, -2])
+    >>> apply_each.forall(1)(x)
+    >>> x.tolist()
+    [1, -20]
+    """
     items = tuple(islice(iterable, MAX_UNROLLED + 1))
     if len(items) > MAX_UNROLLED:
         raise too_many_iterations(f" ({iterable} alone)" if isinstance(iterable, range) else "")

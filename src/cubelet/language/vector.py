@@ -54,6 +54,28 @@ class Vector(Numeric, Compound):
 
     Operators and maths apply by component, and scalars broadcast. A vector is a value, like a
     number: `v[k] = x` changes the variable `v`, and no copy that was made of it before.
+
+    Parameters
+    ----------
+    *parts : number, or sequence of numbers
+        The components. `cb.Vector[T, n]` casts them to `T`, and repeats a single one `n` times.
+        `cb.Vector` alone promotes them to one type.
+
+    Raises
+    ------
+    KernelCompileError
+        If the number of components is not `n`, or not from 1 to 16.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def squared_length(x):
+    ...     v = cb.Vector[cb.i32, 2](x[0], x[1])
+    ...     x[0] = v.dot(v)
+    >>> x = np.int32([3, 4])
+    >>> squared_length.forall(1)(x)
+    >>> int(x[0])
+    25
     """
 
     __slots__ = ("components",)

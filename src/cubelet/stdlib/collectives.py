@@ -60,41 +60,202 @@ def _scan(value: Any, over_plane: Callable[[Any], Any]) -> Any:
 
 @func
 def cube_sum(value: Any) -> Any:
-    """The sum of `value` over the cube."""
+    """The sum of `value` over the cube.
+
+    It is a barrier.
+
+    Parameters
+    ----------
+    value : number or Vector
+        This unit's value. A vector is taken by component.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def total(x):
+    ...     x[cb.UNIT_POS] = cb.cube_sum(x[cb.UNIT_POS])
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> total[1, 4](x)
+    >>> x.tolist()
+    [10, 10, 10, 10]
+    """
     return _reduce(typed(value), cb.plane_sum, operator.add)
 
 
 @func
 def cube_min(value: Any) -> Any:
-    """The least `value` in the cube, or NaN if one is."""
+    """The least `value` in the cube, or NaN if one is.
+
+    It is a barrier.
+
+    Parameters
+    ----------
+    value : number or Vector
+        This unit's value. A vector is taken by component.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def least(x):
+    ...     x[cb.UNIT_POS] = cb.cube_min(x[cb.UNIT_POS])
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> least[1, 4](x)
+    >>> x.tolist()
+    [1, 1, 1, 1]
+    """
     return _reduce(typed(value), cb.plane_min, cb.minimum)
 
 
 @func
 def cube_max(value: Any) -> Any:
-    """The greatest `value` in the cube, or NaN if one is."""
+    """The greatest `value` in the cube, or NaN if one is.
+
+    It is a barrier.
+
+    Parameters
+    ----------
+    value : number or Vector
+        This unit's value. A vector is taken by component.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def greatest(x):
+    ...     x[cb.UNIT_POS] = cb.cube_max(x[cb.UNIT_POS])
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> greatest[1, 4](x)
+    >>> x.tolist()
+    [4, 4, 4, 4]
+    """
     return _reduce(typed(value), cb.plane_max, cb.maximum)
 
 
 @func
 def cube_any(predicate: Any) -> Any:
-    """Whether `predicate` holds in any unit of the cube."""
+    """Whether `predicate` holds in any unit of the cube.
+
+    It is a barrier.
+
+    Parameters
+    ----------
+    predicate : bool
+        This unit's condition. Any number but 0 is true.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def vote(x):
+    ...     x[cb.UNIT_POS] = cb.cube_any(x[cb.UNIT_POS] > 2)
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> vote[1, 4](x)
+    >>> x.tolist()
+    [1, 1, 1, 1]
+    """
     return _reduce(nonzero(predicate), cb.plane_any, operator.or_)
 
 
 @func
 def cube_all(predicate: Any) -> Any:
-    """Whether `predicate` holds in every unit of the cube."""
+    """Whether `predicate` holds in every unit of the cube.
+
+    It is a barrier.
+
+    Parameters
+    ----------
+    predicate : bool
+        This unit's condition. Any number but 0 is true.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def vote(x):
+    ...     x[cb.UNIT_POS] = cb.cube_all(x[cb.UNIT_POS] > 2)
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> vote[1, 4](x)
+    >>> x.tolist()
+    [0, 0, 0, 0]
+    """
     return _reduce(nonzero(predicate), cb.plane_all, operator.and_)
 
 
 @func
 def cube_inclusive_sum(value: Any) -> Any:
-    """The sum of `value` over the cube's units up to and including this one."""
+    """The sum of `value` over the cube's units up to and including this one.
+
+    It is a barrier.
+
+    Parameters
+    ----------
+    value : number or Vector
+        This unit's value. A vector is taken by component.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def scan(x):
+    ...     x[cb.UNIT_POS] = cb.cube_inclusive_sum(x[cb.UNIT_POS])
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> scan[1, 4](x)
+    >>> x.tolist()
+    [1, 3, 6, 10]
+    """
     return _scan(typed(value), cb.plane_inclusive_sum)
 
 
 @func
 def cube_exclusive_sum(value: Any) -> Any:
-    """The sum of `value` over the cube's units before this one."""
+    """The sum of `value` over the cube's units before this one.
+
+    It is a barrier.
+
+    Parameters
+    ----------
+    value : number or Vector
+        This unit's value. A vector is taken by component.
+
+    Raises
+    ------
+    KernelCompileError
+        Under `forall`, or if some units of the cube might not reach the call.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def scan(x):
+    ...     x[cb.UNIT_POS] = cb.cube_exclusive_sum(x[cb.UNIT_POS])
+    >>> x = np.int32([1, 2, 3, 4])
+    >>> scan[1, 4](x)
+    >>> x.tolist()
+    [0, 1, 3, 6]
+    """
     return _scan(typed(value), cb.plane_exclusive_sum)

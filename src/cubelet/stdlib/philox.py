@@ -79,24 +79,96 @@ def _fraction(high: Any, low: Any, dtype: Any) -> Any:
 
 @func
 def random_u32(seed: Any, counter: Any) -> Any:
-    """32 random bits, the same on every device.
+    """32 random bits from Philox4x32-10, the same on every device.
 
-    `seed` is an integer of up to 64 bits. `counter` is one such integer or a tuple of them, such as
-    `(cb.ABSOLUTE_POS, step)` or `cb.grid_index()`. Use a new counter for each number.
+    Parameters
+    ----------
+    seed : int
+        Up to 64 bits.
+    counter : int or tuple of int
+        Such as `(cb.ABSOLUTE_POS, step)` or `cb.grid_index()`. One seed and counter always give the
+        same number, so each draw needs a new counter.
+
+    Raises
+    ------
+    KernelCompileError
+        If the seed or a part of the counter is no integer of up to 64 bits.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def draw(x):
+    ...     x[cb.ABSOLUTE_POS] = cb.random_u32(0, cb.ABSOLUTE_POS)
+    >>> x = np.empty(2, np.uint32)
+    >>> draw.forall(len(x))(x)
+    >>> hex(x[0])
+    '0x6627e8d5'
     """
     return philox(seed, counter)[0]
 
 
 @func
 def random_uniform(seed: Any, counter: Any, dtype: Any = float) -> Any:
-    """A random number in `[0, 1)`, by default of the working float. See `random_u32`."""
+    """A random number, uniform in `[0, 1)`.
+
+    Parameters
+    ----------
+    seed : int
+        Up to 64 bits.
+    counter : int or tuple of int
+        Such as `(cb.ABSOLUTE_POS, step)` or `cb.grid_index()`. One seed and counter always give the
+        same number, so each draw needs a new counter.
+    dtype : dtype
+        `cb.f32` or `cb.f64`. The default is the working float.
+
+    Raises
+    ------
+    KernelCompileError
+        If the seed or a part of the counter is no integer of up to 64 bits.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def draw(x):
+    ...     x[cb.ABSOLUTE_POS] = cb.random_uniform(0, cb.ABSOLUTE_POS)
+    >>> x = np.empty(10_000, np.float32)
+    >>> draw.forall(len(x))(x)
+    >>> round(float(x.mean()), 1)
+    0.5
+    """
     high, low, _, _ = philox(seed, counter)
     return _fraction(high, low, _float_type(dtype))
 
 
 @func
 def random_normal(seed: Any, counter: Any, dtype: Any = float) -> Any:
-    """A random number with mean 0 and variance 1. See `random_uniform`."""
+    """A random number from the normal distribution with mean 0 and variance 1.
+
+    Parameters
+    ----------
+    seed : int
+        Up to 64 bits.
+    counter : int or tuple of int
+        Such as `(cb.ABSOLUTE_POS, step)` or `cb.grid_index()`. One seed and counter always give the
+        same number, so each draw needs a new counter.
+    dtype : dtype
+        `cb.f32` or `cb.f64`. The default is the working float.
+
+    Raises
+    ------
+    KernelCompileError
+        If the seed or a part of the counter is no integer of up to 64 bits.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def draw(x):
+    ...     x[cb.ABSOLUTE_POS] = cb.random_normal(0, cb.ABSOLUTE_POS)
+    >>> x = np.empty(10_000, np.float32)
+    >>> draw.forall(len(x))(x)
+    >>> round(float(x.std()), 1)
+    1.0
+    """
     a, b, c, d = philox(seed, counter)
     dtype = _float_type(dtype)
     # Box and Muller's method. The small values of `u` make the tails, so they keep all their bits.
