@@ -219,3 +219,18 @@ def test_candidates_that_lose_cost_a_tenth_of_the_time_at_most(monkeypatch, tmp_
     clock = Stopwatch(monkeypatch, dict.fromkeys(LANE_COUNTS, 4.0) | {first.lanes: 1.0})
     assert f"{first}, because it was measured" in launch_often(300)
     assert len(set(clock.widths)) == 3 and clock.now <= 1.1 * 300
+
+
+def test_the_model_wraps_the_integers_of_its_example():
+    """Squaring an unbounded integer 32 times would take gigabytes."""
+
+    @cb.kernel
+    def flag(x, seed):
+        for _ in range(32):
+            seed *= seed
+        if seed > 3:
+            x[cb.ABSOLUTE_POS] = 1
+
+    x = np.zeros(5000, np.int8)
+    flag.forall(x.size)(x, 3)
+    assert (x == (3 < pow(3, 2**32, 2**64) < 2**63)).all()

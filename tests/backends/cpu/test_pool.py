@@ -207,3 +207,33 @@ def test_listening_for_signals_leaves_a_long_loops_values_alone(lanes):
     x = np.arange(40.0)
     count.forall(40)(x, 300_000)
     np.testing.assert_array_equal(x, 3 * np.arange(40) + 600_000)
+
+
+def test_a_launch_too_short_for_the_pool_can_still_poll_for_signals():
+    """Each loop polls at least once, and the launch is estimated at a few microseconds."""
+    script = """
+        import math
+        import numpy as np
+        import cubelet as cb
+
+        @cb.kernel(lanes=1)
+        def nested(x):
+            total = x[0]
+            for _ in range(260):
+                for k in range(110):
+                    total = total * 3 + k
+            x[0] = total
+
+        @cb.kernel(lanes=1)
+        def common(a, b):
+            a[cb.ABSOLUTE_POS] = math.gcd(a[cb.ABSOLUTE_POS], b[cb.ABSOLUTE_POS])
+
+        x, a = np.ones(1, np.uint64), np.full(4000, 2**62 - 1)
+        nested.forall(1)(x)
+        common.forall(a.size)(a, np.full(a.size, 3**39))
+        print(x[0], *set(a.tolist()))
+    """
+    total = 1
+    for k in [*range(110)] * 260:
+        total = (total * 3 + k) % 2**64
+    assert run_script(script).split() == [str(total), "3"]

@@ -30,6 +30,7 @@ $FLOAT_MODE
 define i32 @execute(ptr %code, ptr %variant, ptr %packed, i64 %packed_stride, i64 %steps, i64 %most) {
 start:
   %job = alloca [$JOB_BYTES x i8], align 64
+  %poller = alloca [$POLLER_BYTES x i8], align 8
   %pool = getelementptr i8, ptr @pool, i64 0
   store ptr %variant, ptr %job->variant
   store i64 %packed_stride, ptr %job->packed_stride
@@ -54,7 +55,12 @@ estimate_time:
 
 inline:
   %entry = load ptr, ptr %variant->entry
-  call void @call_kernel(ptr %entry, ptr %packed, i64 0, i64 %steps, ptr %scratch, ptr %fault, ptr null)
+  ; Its loops may poll like any others. With no thread state, they are only ever told to go on.
+  store ptr @poll, ptr %poller->function
+  store ptr %job, ptr %poller->job
+  store ptr null, ptr %poller->state
+  store i64 0, ptr %poller->first
+  call void @call_kernel(ptr %entry, ptr %packed, i64 0, i64 %steps, ptr %scratch, ptr %fault, ptr %poller)
   br label %finish
 
 plan:

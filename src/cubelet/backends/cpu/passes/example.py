@@ -36,7 +36,9 @@ class Example:
         if isinstance(value, Const):
             return None if value.type.is_float else int(value.value)
         if value not in self._known:
-            self._known[value] = self._compute(value, depth) if depth else None
+            number = self._compute(value, depth) if depth else None
+            wraps = number is not None and value.type.is_integer
+            self._known[value] = value.type.wrap(number or 0) if wraps else number
         return self._known[value]
 
     def counts(self, loop: Loop, depth: int = _DEEPEST) -> range | None:
