@@ -80,3 +80,25 @@ def test_a_flat_launch_stops_at_its_size_and_reports_the_one_index_too_many(gpu)
     with pytest.raises(cb.KernelIndexError, match="2051"):
         number.forall(2052)(out)
         gpu.sync()
+
+
+def test_kernels_that_only_begin_as_elementwise_ones_keep_their_meaning(gpu):
+    @cb.kernel
+    def ends_in_a_branch(x, y):
+        i = cb.ABSOLUTE_POS
+        x[i] = 1
+        if i % 2:
+            y[i] = 2
+            return
+        else:
+            y[i] = 3
+            return
+
+    @cb.kernel
+    def cuts_by_a_loaded_length(x, length, y):
+        y[cb.ABSOLUTE_POS] += x[: length[0]][cb.ABSOLUTE_POS]
+
+    x, y = (cb.zeros(64, cb.f32, device=gpu) for _ in range(2))
+    ends_in_a_branch.forall(64)(x, y)
+    cuts_by_a_loaded_length.forall(64)(x, cb.full(1, 64, cb.i32, device=gpu), y)
+    assert y.numpy().tolist() == [4, 3] * 32

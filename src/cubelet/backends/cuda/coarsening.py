@@ -50,6 +50,8 @@ def coarsen(program: Program) -> Coarsened:
         return Coarsened()
     if program.address_type is not AddressType.U32 or len(body) > _LONGEST_BODY:
         return Coarsened()
+    if not isinstance(program.root.body[-1], Jump):  # A branch or a loop ends the kernel.
+        return Coarsened()
     steps = _steps(forall, body)
     if steps is None or not _is_elementwise(forall, body, steps):
         return Coarsened()
@@ -94,6 +96,8 @@ def _is_elementwise(forall: Forall, body: Block, steps: dict[Value, int | None])
             return False
         # An index such as `i + 1` would seldom be aligned.
         if any(steps.get(i, 0) != 0 and i not in forall.values for i, _ in access.bounds):
+            return False
+        if any(steps.get(extent, 0) != 0 for _, extent in access.bounds):
             return False
         if access.op is Op.STORE:
             stored.add(buffer)
