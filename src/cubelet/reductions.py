@@ -1,4 +1,4 @@
-"""Reductions and scans, written once in the kernel language for every device."""
+"""Reductions, scans, sorting and grouping, written once in the kernel language for every device."""
 
 from cubelet.algorithms.associative_scan import scan
 from cubelet.algorithms.elementwise import map
@@ -6,35 +6,29 @@ from cubelet.algorithms.group.functions import bincount, reduce_by
 from cubelet.algorithms.group.nonzero import flatnonzero
 from cubelet.algorithms.reduce.args import ReduceArgs
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
-from cubelet.algorithms.reduce.functions import (
-    all,
-    any,
+from cubelet.algorithms.reduce.functions.cumulative import cummax, cummin, cumprod, cumsum
+from cubelet.algorithms.reduce.functions.custom import reduce
+from cubelet.algorithms.reduce.functions.extrema import (
     argmax,
     argmin,
-    count_nonzero,
-    cummax,
-    cummin,
-    cumprod,
-    cumsum,
-    logsumexp,
     max,
     max_abs,
-    mean,
     min,
     nanargmax,
     nanargmin,
     nanmax,
-    nanmean,
     nanmin,
-    nanstd,
-    nansum,
-    nanvar,
-    prod,
-    reduce,
-    std,
-    sum,
     topk,
-    var,
+)
+from cubelet.algorithms.reduce.functions.statistics import mean, nanmean, nanstd, nanvar, std, var
+from cubelet.algorithms.reduce.functions.totals import (
+    all,
+    any,
+    count_nonzero,
+    logsumexp,
+    nansum,
+    prod,
+    sum,
 )
 from cubelet.algorithms.reduce.kernel import ReduceKernel
 from cubelet.algorithms.reduce.operations import ReduceOperationConfig

@@ -63,7 +63,6 @@ def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int = 0) -> Any:
     --------
     The recurrence `y[i] = a[i] * y[i - 1] + b[i]` composes the maps `y -> a * y + b`.
 
-    >>> import numpy as np, cubelet as cb
     >>> def compose(f, g):
     ...     return f[0] * g[0], f[1] * g[0] + g[1]
     >>> cb.scan(compose, (0.5, np.array([4.0, 0.0, 1.0])))[1]

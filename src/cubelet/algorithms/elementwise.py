@@ -50,11 +50,34 @@ class Inputs(NamedTuple):
 
 
 def map(function: Callable[..., Any], /, *arrays: Any) -> Mapped:
-    """`function` of the broadcast arrays, element by element, as the input of a reduction.
+    """A lazy input: `function` of the broadcast arrays, element by element.
 
-    It is computed as a reduction, a ufunc or `cb.asarray` reads it, with no temporary. `function`
-    is kernel code. An operand may also be another `map`, or a number, of which a new value
-    compiles nothing.
+    Nothing runs until a reduction, a sort, `matmul`, a ufunc or `asarray` reads it. A reduction
+    computes each element as it reads, and so needs no temporary array.
+
+    Parameters
+    ----------
+    function : callable
+        Kernel code that takes one element of each operand. A number that it captures is compiled
+        in, so pass one that varies as an operand.
+    *arrays : array, cb.map or number
+        The operands, whose shapes broadcast.
+
+    Returns
+    -------
+    cb.map
+        The lazy input. It refers to the arrays, and does not copy them.
+
+    Raises
+    ------
+    TypeError
+        If `function` is not callable, or there is no operand.
+
+    Examples
+    --------
+    >>> points, centre = np.float32([[0, 0], [4, 5]]), np.float32([1, 1])
+    >>> cb.sum(cb.map(lambda a, b: (a - b) ** 2, points, centre), axis=1)
+    array([ 2., 25.], dtype=float32)
     """
     if not callable(function):
         raise TypeError(f"cb.map takes a function and then arrays, not a {type(function).__name__}")

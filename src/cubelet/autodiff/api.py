@@ -48,12 +48,13 @@ def grad(
     ------
     GradientError
         If a value that carries a gradient goes where it cannot be followed, as to the host.
+    TypeError
+        If an argument to differentiate is not of floats, or the result is not one float.
     OutOfMemoryError
         If the tape outgrows memory. See `checkpoint`.
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.grad(lambda x: cb.sum(x * x))(np.array([1.0, 2.0]))
     array([2., 4.])
     """
@@ -70,14 +71,26 @@ def grad(
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """As `grad`, but the new function gives `(value, gradient)`, from one run.
+    """Make a function that gives both the value and the gradient of another, from one run.
 
-    The value is of the kind of the first differentiated array. With `has_aux`, it is the pair
-    `(value, aux)`.
+    Parameters
+    ----------
+    function, argnums, has_aux
+        As for `grad`.
+
+    Returns
+    -------
+    callable
+        It takes the arguments of `function`, and gives `(value, gradient)`. The value is of the
+        kind of the first differentiated array. With `has_aux`, it is the pair `(value, aux)`.
+
+    Raises
+    ------
+    GradientError, OutOfMemoryError
+        As `grad` does.
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.value_and_grad(lambda a, b: a * a * b, argnums=(0, 1))(3.0, 2.0)
     (18.0, (12.0, 9.0))
     """
@@ -125,7 +138,6 @@ def vjp(
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> result, pullback = cb.vjp(cb.cumsum, np.ones(3))
     >>> result, pullback(np.array([0.0, 1.0, 0.0]))
     (array([1., 2., 3.]), (array([1., 1., 0.]),))
@@ -138,11 +150,18 @@ def vjp(
 def stop_gradient(value: T) -> T:
     """The same value, which carries no gradient. It works in kernels and on the host.
 
-    On the host it gives a copy of each `DeviceArray` in `value`, which may then be read.
+    Parameters
+    ----------
+    value : number, array or cb.map, or a tuple, list, dict or dataclass of them
+        What is to count as a constant.
+
+    Returns
+    -------
+    object
+        The same structure. On the host each `DeviceArray` in it is a copy, which may be read.
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.grad(lambda x: x * cb.stop_gradient(x).item())(3.0)
     3.0
     """
@@ -172,9 +191,23 @@ def checkpoint(function: Callable[P, T]) -> Callable[P, T]:
     it may write to any array. Elsewhere it is just `function`. For `n` steps, runs of about
     `sqrt(n)` need the least memory; checkpoints may also be nested.
 
+    Parameters
+    ----------
+    function : callable
+        Python that launches kernels. It may take and give anything.
+
+    Returns
+    -------
+    callable
+        It takes the same arguments, and gives the same result.
+
+    Raises
+    ------
+    TypeError
+        If `function` is not callable.
+
     Examples
     --------
-    >>> import cubelet as cb
     >>> @cb.checkpoint
     ... def halve_ten_times(x):
     ...     for _ in range(10):

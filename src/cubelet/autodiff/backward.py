@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cubelet import language as cb
-from cubelet.algorithms.reduce import functions
+from cubelet import reductions
 from cubelet.array import DeviceArray
 from cubelet.autodiff.launches import Derivative, gradient_type
 from cubelet.autodiff.regions import Allocation, Region
@@ -141,7 +141,7 @@ class Copy:
         steps = zip(read.shape, read.strides, strict=True)
         repeated = tuple([axis for axis, (n, stride) in enumerate(steps) if n > 1 and not stride])
         if repeated:
-            total = functions.sum(written, repeated, keepdims=True)
+            total = reductions.sum(written, repeated, keepdims=True)
             clear(written)
             written, read = total, read[tuple([slice(n) for n in total.shape])]
         move_gradient.forall(read.shape)(written, read)

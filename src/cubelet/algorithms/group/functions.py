@@ -81,7 +81,6 @@ def reduce_by(
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.reduce_by("mean", np.array([1.0, 2.0, 4.0, 8.0]), np.array([2, 0, 2, -1]))
     array([2. , nan, 2.5])
     """
@@ -147,7 +146,6 @@ def bincount(labels: Any, weights: Any = None, minlength: int = 0) -> Any:
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.bincount(np.array([3, 1, 3]))
     array([0, 1, 0, 2])
     """

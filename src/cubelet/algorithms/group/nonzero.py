@@ -41,7 +41,6 @@ def flatnonzero(a: Any) -> Any:
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.flatnonzero(cb.map(lambda x: x > 2, np.array([[5, 1], [0, 3]])))
     array([0, 3])
     """

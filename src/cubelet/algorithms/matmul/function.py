@@ -47,8 +47,6 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
 
     Examples
     --------
-    >>> import numpy as np
-    >>> import cubelet as cb
     >>> weights = np.array([[1, 2], [3, -4]], np.int8)
     >>> scales = np.array([[0.5], [0.25]], np.float32)
     >>> x = np.array([10, 1], np.float32)

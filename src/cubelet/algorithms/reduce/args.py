@@ -17,6 +17,24 @@ class ReduceArgs:
     For a source or a destination of your own, subclass it as a dataclass and override `read` or
     `write`, which are kernel code. The fields that you add reach them as a struct's do.
 
+    Parameters
+    ----------
+    function : callable, optional
+        Kernel code that makes one value from a value of each input, before `read` sees it.
+    reads_accumulators : bool
+        The inputs are what an earlier launch wrote: one array for each scalar of an accumulator.
+        `read` is not called.
+    writes_accumulators : bool
+        The outputs get the accumulators. `finish` and `write` are left to a later launch.
+    first_index : int
+        The index that `lift` is given for the first element.
+    index_strides : tuple of ints, optional
+        What a step along each axis of the input adds to that index. By default, as in C order.
+    count : int, optional
+        What `finish` is given, if this launch does not see all the elements.
+    float_type : dtype, optional
+        The working float. By default it follows the input.
+
     Examples
     --------
     >>> from dataclasses import dataclass
@@ -29,19 +47,12 @@ class ReduceArgs:
     """
 
     function: cb.Comptime[Callable[..., Any] | None] = None
-    """Kernel code that makes one value from a value of each input, before `read` sees it."""
     reads_accumulators: cb.Comptime[bool] = False
-    """The inputs are what an earlier launch wrote: one array for each scalar of an accumulator.
-    `read` is not called."""
     writes_accumulators: cb.Comptime[bool] = False
-    """`finish` and `write` are left to a later launch."""
     first_index: cb.Comptime[int] = 0
     index_strides: cb.Comptime[tuple[int, ...] | None] = None
-    """What a step along each axis of the input adds to an index; by default, as in C order."""
     count: cb.Comptime[int | None] = None
-    """What `finish` is given, if this launch does not see all the elements."""
     float_type: cb.Comptime[DType | None] = None
-    """The working float, if it is not to follow the input."""
 
     def read(self, values: Any, index: Any) -> Any:
         """The element at the coordinates `index`, where the input arrays hold `values`."""

@@ -13,21 +13,47 @@ OUTPUTS_ACROSS_A_CUBE = 32
 
 @dataclass(frozen=True)
 class ReduceBlueprint:
-    """The shape of a reduction's kernel. Pass one as `strategy=` to force it."""
+    """All that is compiled into a reduction's kernel. Pass one as `strategy=` to force it.
+
+    Parameters
+    ----------
+    routine : {"unit", "plane", "cube", "split"}
+        Who owns an output. With `"split"`, several cubes share it.
+    perpendicular : bool
+        Vectors, and a cube's neighbouring units, lie across the reduced axis and not along it.
+    cube_dim : int
+        The units in a cube: a power of two up to 1,024.
+    unroll : int
+        The loads that a unit makes in one step: a power of two up to 16.
+    vector_size : int
+        The elements in one load: a power of two up to 16. Their axis must have a stride of 1.
+    tile : int
+        If not 0, a cube takes up to this many outputs, keeps their accumulators in shared memory,
+        and reads one row after another. It is a multiple of `cube_dim`, for the unit routine.
+    lanes : int
+        If not 0, a team of this many of a plane's units owns an output. It is a power of two, for
+        the plane routine.
+
+    Raises
+    ------
+    ValueError
+        If a value is out of range, or does not go with the routine.
+
+    Examples
+    --------
+    >>> from cubelet.reductions import ReduceBlueprint
+    >>> blueprint = ReduceBlueprint("unit", cube_dim=32, unroll=1)
+    >>> cb.sum(np.ones((2, 3), np.float32), axis=1, strategy=blueprint)
+    array([3., 3.], dtype=float32)
+    """
 
     routine: str
-    """Who owns an output: a "unit", a "plane" or a "cube"; or several cubes, for "split"."""
     perpendicular: bool = False
-    """Vectors, and a cube's neighbouring units, lie across the reduced axis and not along it."""
     cube_dim: int = 256
     unroll: int = 4
-    """How many loads a unit makes in one step."""
     vector_size: int = 1
     tile: int = 0
-    """If not 0, a cube takes up to this many outputs, keeps their accumulators in shared memory,
-    and reads one row after another. For units only."""
     lanes: int = 0
-    """If not 0, a team of this many of a plane's units owns an output. For planes only."""
 
     def __post_init__(self) -> None:
         if self.routine not in ROUTINES:
@@ -47,14 +73,14 @@ class ReduceBlueprint:
 
     @property
     def owner(self) -> str:
-        """Who makes one accumulator, be it a whole output's or a part's."""
+        """Whether a `"unit"`, a `"plane"` or a `"cube"` makes one output's or one part's result."""
         if self.routine == "split":
             return "unit" if self.perpendicular else "cube"
         return self.routine
 
     @property
     def outputs_per_cube(self) -> int:
-        """Of the cube routine."""
+        """How many outputs one cube takes in the cube routine."""
         return min(OUTPUTS_ACROSS_A_CUBE, self.cube_dim) if self.perpendicular else 1
 
     def team(self, plane_dim: int) -> int:
@@ -64,6 +90,7 @@ class ReduceBlueprint:
         return sizes[self.owner]
 
     def check_device(self, client: ComputeClient) -> None:
+        """Raise `ValueError` if the client's device cannot run this routine."""
         properties = client.properties
         if self.owner != "plane":
             return
@@ -84,14 +111,31 @@ class ReduceSettings:
 
     The last reduced axis is cut into *runs*, each of which is accumulated from the identity. A
     *part* is consecutive runs, and has an element of the output to itself.
+
+    Parameters
+    ----------
+    run_length : int, optional
+        The elements in a run. By default, the whole axis.
+    runs_per_part : int, optional
+        By default, one part has all the runs.
+    strip : int, optional
+        How many outputs, or vectors of them, one cube takes. By default each owner has one.
+
+    Raises
+    ------
+    ValueError
+        If a size is not a positive integer.
+
+    Examples
+    --------
+    >>> from cubelet.reductions import ReduceSettings
+    >>> ReduceSettings(run_length=64, runs_per_part=2).parts((1000,))
+    8
     """
 
     run_length: int | None = None
-    """`None` for the whole axis."""
     runs_per_part: int | None = None
-    """`None` for all of them."""
     strip: int | None = None
-    """How many outputs, or vectors of them, one cube takes. `None` gives each owner one."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -99,10 +143,12 @@ class ReduceSettings:
                 raise ValueError(f"{name} must be a positive int or None, not {value!r}")
 
     def runs(self, reduced: tuple[int, ...]) -> int:
+        """How many runs there are in reduced axes of these lengths."""
         runs = greatest(-(-reduced[-1] // self.run_length), 1) if self.run_length else 1
         for extent in reduced[:-1]:
             runs *= extent
         return runs
 
     def parts(self, reduced: tuple[int, ...]) -> int:
+        """How many parts there are in reduced axes of these lengths."""
         return -(-self.runs(reduced) // self.runs_per_part) if self.runs_per_part else 1

@@ -24,6 +24,8 @@ from cubelet.runtime.arguments.array_guards import guard_array
 from cubelet.runtime.arguments.interop import import_array, is_array
 from cubelet.runtime.trace import Symbol, apply
 
+Axes = int | tuple[int, ...] | None
+
 
 def axes_of(
     axis: Any, shape: tuple[int, ...], twin: Callable[..., Any], needs_elements: bool

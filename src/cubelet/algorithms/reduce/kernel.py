@@ -49,13 +49,60 @@ def _with_a_kept_axis(view: BufferView) -> BufferView:
 
 
 class ReduceKernel:
-    """The kernel behind every reduction. Wrap it in a `KernelTask` to compile it, or `launch` it.
+    """One launch of the kernel behind every reduction. `launch` it, or compile a `KernelTask`.
 
-    `input` and `output` are each an array, or a tuple of arrays of one shape. `axis` is the axis to
-    reduce, or a tuple of them, of which units walk the last. On that axis `output` has one element
-    for each part of `settings`, and on the other reduced axes one. Neighbouring outputs, and the
-    components of an output vector, lie along `output_axis`: by default the last that is kept.
-    Either tuple may be empty if `args` has its own `read` or `write`; `shape` is then the input's.
+    Parameters
+    ----------
+    client : cubelet.runtime.ComputeClient
+        The device that holds the arrays.
+    input : array or tuple of arrays
+        They have one shape. The tuple may be empty if `args` has its own `read`.
+    output : array or tuple of arrays
+        They keep the reduced axes, with a length of 1, but the last of those has one element for
+        each part of `settings`. The tuple may be empty if `args` has its own `write`.
+    axis : int or tuple of ints
+        The axes to reduce. Units step along the last of them.
+    blueprint : ReduceBlueprint
+        Who owns an output, and the shape of a cube.
+    config : ReduceOperationConfig
+        The operation.
+    input_dtype, accumulator_dtype, output_dtype : dtype
+        An element is cast to the first and then to the second. The output holds the third.
+    settings : ReduceSettings
+        How the axis is cut into parts. By default there is one.
+    args : ReduceArgs
+        How the input is read and the output written.
+    output_axis : int, optional
+        The kept axis along which neighbouring outputs lie. By default, the last.
+    input_vector_size, output_vector_size : int
+        The elements in one load, along `axis` or along `output_axis`. Only one may be over 1.
+    shape : tuple of ints, optional
+        The input's shape, if there is no input array.
+
+    Raises
+    ------
+    ValueError
+        If the arrays' shapes, strides, types or number do not fit the other arguments.
+    DeviceError
+        If an array is on another device.
+
+    Examples
+    --------
+    >>> from cubelet.reductions import ReduceBlueprint, ReduceKernel, ReduceOperationConfig
+    >>> out = np.empty((2, 1), np.float32)
+    >>> ReduceKernel(
+    ...     client=cb.client("cpu"),
+    ...     input=np.float32([[1, 5, 3], [4, 2, 6]]),
+    ...     output=out,
+    ...     axis=1,
+    ...     blueprint=ReduceBlueprint("unit", cube_dim=32, unroll=1),
+    ...     config=ReduceOperationConfig("max"),
+    ...     input_dtype=cb.f32,
+    ...     accumulator_dtype=cb.f32,
+    ...     output_dtype=cb.f32,
+    ... ).launch()
+    >>> out.tolist()
+    [[5.0], [6.0]]
     """
 
     def __init__(
@@ -125,13 +172,16 @@ class ReduceKernel:
 
     @property
     def id(self) -> Hashable:
+        """The key of the compiled kernel. It holds no axis and no length."""
         return self._task.id
 
     @property
     def address_type(self) -> AddressType:
+        """The width of the offsets that its arrays need."""
         return self._task.address_type
 
     def define(self) -> KernelDefinition | KernelSource:
+        """Expand the kernel into IR."""
         return self._task.define()
 
     def launch(self) -> None:

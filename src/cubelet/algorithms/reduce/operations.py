@@ -18,13 +18,36 @@ from cubelet.dtypes import DType, bool_, f32, f64, i64, integer_type, u8, u64
 
 @dataclass(frozen=True)
 class ReduceOperationConfig:
-    """What to compute: a `Reduction`, or the name of a built-in function such as `"argmax"`."""
+    """What a `ReduceKernel` computes.
+
+    Parameters
+    ----------
+    operation : str or cb.Reduction
+        The name of a built-in reduction, such as `"argmax"`, or one of your own.
+    ddof : float
+        For `var`, `std` and their `nan` forms.
+    k : int
+        For `topk`, whose kernel writes `k` arrays of values and then `k` of indices.
+    largest : bool
+        For `topk`.
+
+    Raises
+    ------
+    ValueError
+        If no reduction has that name.
+    TypeError
+        If `operation` is neither a name nor a `Reduction`.
+
+    Examples
+    --------
+    >>> from cubelet.reductions import ReduceOperationConfig
+    >>> ReduceOperationConfig("var", ddof=1).name
+    'var'
+    """
 
     operation: str | Reduction
     ddof: float = 0
-    """For `var` and `std`."""
     k: int = 1
-    """For `topk`."""
     largest: bool = True
 
     def __post_init__(self) -> None:
@@ -35,6 +58,7 @@ class ReduceOperationConfig:
 
     @property
     def name(self) -> str:
+        """The built-in reduction's name, or `"reduce"` for a `Reduction`."""
         return self.operation if isinstance(self.operation, str) else "reduce"
 
 

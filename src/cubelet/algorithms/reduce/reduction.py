@@ -9,12 +9,34 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Reduction:
-    """An operation for `cb.reduce`. Its functions are written in the kernel language.
+    """An operation for `reduce` and `reduce_by`. Its functions are kernel code.
 
-    `lift(value, index)` makes an accumulator, a scalar or a tuple of them, from one element;
-    `index` counts in C order over the reduced axes. `combine(a, b)` merges two accumulators, and
-    must be associative and commutative. `identity` is the accumulator that changes nothing.
-    `finish(accumulator, count)` gives one result or a tuple of them.
+    An accumulator is a scalar or a flat tuple of them. It has the types that `lift` and `combine`
+    give, with halves widened to `f32`.
+
+    Parameters
+    ----------
+    identity : number or tuple of numbers
+        The accumulator that changes nothing. An infinity stands for an integer type's limit.
+    combine : callable
+        `combine(a, b)` merges two accumulators. It must be associative and commutative.
+    lift : callable, optional
+        `lift(value, index)` makes an accumulator from one element, whose `index` counts in C order
+        over the reduced axes. By default the element is the accumulator.
+    finish : callable, optional
+        `finish(accumulator, count)` gives one result or a tuple of them. By default the accumulator
+        is the result.
+
+    Raises
+    ------
+    TypeError
+        If `combine`, `lift` or `finish` is not callable.
+
+    Examples
+    --------
+    >>> last_positive = cb.Reduction(-1, max, lambda value, index: index if value > 0 else -1)
+    >>> cb.reduce(last_positive, np.float32([[1, 2, -3], [-4, -5, -6]]), axis=1)
+    array([ 1, -1])
     """
 
     identity: Any

@@ -42,10 +42,11 @@ def sort(a: Any, axis: int | None = -1, *, descending: bool = False) -> Any:
     ------
     numpy.exceptions.AxisError
         If `a` has no such axis.
+    TypeError
+        If `a` holds complex numbers or records, or is a Dask array.
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.sort(np.array([3.0, np.nan, -1.0]))
     array([-1.,  3., nan])
     """
@@ -69,10 +70,11 @@ def argsort(a: Any, axis: int | None = -1, *, descending: bool = False) -> Any:
     ------
     numpy.exceptions.AxisError
         If `a` has no such axis.
+    TypeError
+        If `a` holds complex numbers or records, or is a Dask array.
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.argsort(np.array([2, 7, 2]), descending=True)
     array([1, 0, 2])
     """

@@ -52,7 +52,6 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.searchsorted(np.array([1, 3, 3, 8]), np.array([3, 9]), side="right")
     array([3, 4])
     """

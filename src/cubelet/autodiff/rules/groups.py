@@ -12,9 +12,10 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from cubelet import language as cb
+from cubelet import reductions
 from cubelet.algorithms.elementwise import map
 from cubelet.algorithms.group.functions import group_rows
-from cubelet.algorithms.reduce import calls, functions
+from cubelet.algorithms.reduce import calls
 from cubelet.algorithms.ufuncs.ufunc import ufunc
 from cubelet.array import DeviceArray
 from cubelet.constructors import empty_like, ones_like
@@ -64,8 +65,8 @@ class Axes:
         moved = (x if self._where is True else _where(self._where, x, 1)).transpose(order)
         rows = moved.reshape(-1, math.prod(self._shape[axis] for axis in self._axes))
         before, after = ones_like(rows), ones_like(rows)
-        functions.cumprod(rows[:, :-1], 1, out=before[:, 1:])
-        functions.cumprod(rows[:, :0:-1], 1, out=after[:, ::-1][:, 1:])
+        reductions.cumprod(rows[:, :-1], 1, out=before[:, 1:])
+        reductions.cumprod(rows[:, :0:-1], 1, out=after[:, ::-1][:, 1:])
         before *= after
         if self._initial is not None:
             before *= float(self._initial)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from cubelet import reductions
 from cubelet.algorithms.matmul.function import product
-from cubelet.algorithms.reduce import functions
 from cubelet.array import DeviceArray
 from cubelet.autodiff.rules.operands import constant, evaluated
 from cubelet.autodiff.tape import Tape
@@ -53,5 +53,5 @@ def _add_product(gradient: DeviceArray, a: DeviceArray, b: DeviceArray) -> None:
     found = product(a, b, None, gradient.dtype)
     shape = (1,) * (found.ndim - gradient.ndim) + gradient.shape
     if repeated := tuple([axis for axis, n in enumerate(found.shape) if n != shape[axis]]):
-        found = functions.sum(found, repeated, keepdims=True)
+        found = reductions.sum(found, repeated, keepdims=True)
     gradient += found.reshape(gradient.shape)

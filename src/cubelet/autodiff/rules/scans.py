@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from cubelet import reductions
 from cubelet.algorithms.associative_scan import scan
-from cubelet.algorithms.reduce import functions
 from cubelet.algorithms.ufuncs.ufunc import ufunc
 from cubelet.array import DeviceArray
 from cubelet.autodiff.rules.operands import add_product, evaluated, last_axis, times
@@ -41,7 +41,7 @@ def _pull(rule: _Rule, axis: Any, cotangent: DeviceArray, gradient: DeviceArray,
 
 
 def _sum(cotangent: DeviceArray) -> DeviceArray:
-    return functions.cumsum(cotangent[..., ::-1], -1)[..., ::-1]  # type: ignore[no-any-return]
+    return reductions.cumsum(cotangent[..., ::-1], -1)[..., ::-1]  # type: ignore[no-any-return]
 
 
 def _carried_back(cotangent: DeviceArray, factors: DeviceArray) -> DeviceArray:
@@ -61,7 +61,7 @@ def _compose(first: Any, second: Any) -> Any:
 def _product(cotangent: DeviceArray, x: DeviceArray) -> DeviceArray:
     """It divides by nothing, so zeros need no care."""
     before, gradient = ones_like(x), zeros_like(x)
-    functions.cumprod(x[..., :-1], -1, out=before[..., 1:])
+    reductions.cumprod(x[..., :-1], -1, out=before[..., 1:])
     add_product(gradient, _carried_back(cotangent, x), before)
     return gradient
 
@@ -82,6 +82,6 @@ def _extremum(running: Any, cotangent: DeviceArray, x: DeviceArray) -> DeviceArr
 _RULES: dict[str, _Rule] = {
     "sum": _sum,
     "prod": _product,
-    "min": partial(_extremum, functions.cummin),
-    "max": partial(_extremum, functions.cummax),
+    "min": partial(_extremum, reductions.cummin),
+    "max": partial(_extremum, reductions.cummax),
 }

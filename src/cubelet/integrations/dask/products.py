@@ -8,9 +8,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from cubelet import reductions
 from cubelet.algorithms.elementwise import Mapped
 from cubelet.algorithms.matmul.function import product
-from cubelet.algorithms.reduce import functions
 from cubelet.algorithms.ufuncs.operators import evaluate
 from cubelet.dtypes import as_dtype
 from cubelet.integrations.dask.chunks import as_declared
@@ -44,7 +44,9 @@ def matmul(a: Any, b: Any, out: Any, dtype: Any) -> Any:
         meta=np.empty((0,) * (rank + 3), wide),
         token="cubelet-matmul",
     )
-    total = functions.any(parts, -2) if dtype.kind == "b" else functions.sum(parts, -2, dtype=wide)
+    total = (
+        reductions.any(parts, -2) if dtype.kind == "b" else reductions.sum(parts, -2, dtype=wide)
+    )
     return total.astype(dtype)[
         ..., slice(None) if a.ndim > 1 else 0, slice(None) if b.ndim > 1 else 0
     ]

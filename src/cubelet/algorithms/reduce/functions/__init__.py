@@ -1,0 +1,1 @@
+"""The public reductions and scans: their signatures and docstrings. `calls.py` runs them."""
