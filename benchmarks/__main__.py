@@ -10,6 +10,7 @@ import fnmatch
 import importlib
 import json
 import os
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -59,7 +60,7 @@ def parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help=f"take {FEWEST_ROUNDS} samples instead of {ROUNDS}")
     add("--warm-up", type=float, default=0, metavar="SECONDS", help="first run Cubelet this long")
     add("--fastmath", action="store_true", help="give both sides of `everyday` fastmath")
-    add("--haswell", action="store_true", help="narrow Cubelet, Numba, ISPC, C and Halide to AVX2")
+    add("--haswell", action="store_true", help="hold Cubelet and its peers to AVX2")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--chart", type=Path, metavar="FILE", help="draw the speedups, as .png or .svg")
     return parser
@@ -74,8 +75,10 @@ def main(argv: list[str] | None = None) -> None:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(report.thread_count())))
     if args.fastmath:
         os.environ.update(settings.FASTMATH)
-    if args.haswell:
-        os.environ.update(settings.HASWELL)
+    if args.haswell and not settings.haswell():
+        # NumPy has already chosen its instructions, so a new process takes over.
+        command = [sys.executable, "-m", "benchmarks", *(sys.argv[1:] if argv is None else argv)]
+        sys.exit(subprocess.call(command, env=os.environ | settings.HASWELL))
     groups = [g for name in MODULES for g in importlib.import_module(f"benchmarks.{name}").GROUPS]
     # Nothing may load Cubelet or a peer before the environment above is set.
     warnings.simplefilter("error", importlib.import_module("cubelet").KernelWarning)

@@ -24,7 +24,7 @@ def machine() -> str:
 
     cpu = binding.get_host_cpu_name()
     if settings.haswell():
-        cpu += " (Cubelet, Numba, ISPC, C and Halide compile for haswell)"
+        cpu += " (Cubelet and its peers are held to AVX2)"
     elif narrower := os.environ.get("CUBELET_CPU_TARGET"):
         cpu += f" (Cubelet compiles for {narrower})"
     return (

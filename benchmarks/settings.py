@@ -17,6 +17,9 @@ HASWELL = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 
 
@@ -26,7 +29,7 @@ def fastmath() -> bool:
 
 
 def haswell() -> bool:
-    """Whether Cubelet, Numba, ISPC, C and Halide all compile for Haswell."""
+    """Whether Cubelet and its peers are all held to Haswell's instructions."""
     return HASWELL.items() <= os.environ.items()
 
 

@@ -166,7 +166,7 @@ def recurrence_case(shape: tuple[int, ...], rng: np.random.Generator) -> Case:
         Contender(OURS, lambda: lambda: cb.scan(compose, (POLE, x))[1]),
         Contender("SciPy", in_scipy),
         Contender("JAX", partial(in_jax, True)),
-        Contender("JAX, serial", partial(in_jax, False)),
+        Contender("JAX serial", partial(in_jax, False)),
     ]
     return Case(contenders, recurs(x))
 

@@ -55,30 +55,25 @@ def price_options(spot, strike, years, rate, volatility, prices):
 
 
 @kernel
-def blur_across(image, weights, out):
-    y, x = cb.grid_index()
-    total = 0.0
-    for k in range(TAPS):
-        total += weights[k] * image[y, x + k]
-    out[y, x] = total
-
-
-@kernel
-def blur_down(image, weights, out):
-    y, x = cb.grid_index()
-    total = 0.0
-    for k in range(TAPS):
-        total += weights[k] * image[y + k, x]
-    out[y, x] = total
+def blur_row(image, weights, out, width: cb.Comptime[int]):
+    """A cube blurs one row, down and then across, as each task of the peers does."""
+    y, line = cb.CUBE_POS, cb.shared(cb.f32, width + TAPS - 1)
+    for x in range(cb.UNIT_POS, width + TAPS - 1, cb.CUBE_DIM):
+        total = 0.0
+        for k in range(TAPS):
+            total += weights[k] * image[y + k, x]
+        line[x] = total
+    cb.sync_cube()
+    for x in range(cb.UNIT_POS, width, cb.CUBE_DIM):
+        total = 0.0
+        for k in range(TAPS):
+            total += weights[k] * line[x + k]
+        out[y, x] = total
 
 
 def blur(image, weights, out):
-    across, out = np.empty((len(image), out.shape[1]), np.float32), np.zeros_like(out)
-    return Program(
-        out,
-        (blur_across.forall(across.shape), image, weights, across),
-        (blur_down.forall(out.shape), across, weights, out),
-    )
+    out = np.zeros_like(out)
+    return Program(out, (blur_row[len(out), 32], image, weights, out, out.shape[1]))
 
 
 @kernel

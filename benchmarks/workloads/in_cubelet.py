@@ -154,6 +154,12 @@ def normalize_rows(x, gain, shift, epsilon, out):
 
 
 def layer_norm(x, gain, shift, epsilon, variant=_as_written):
-    out = np.empty_like(x)
+    """It allocates its result in every call, because PyTorch's has no `out`."""
     launch = _plane_for_each_row(variant(normalize_rows), x)
-    return launcher(launch, out, x, gain, shift, epsilon, out)
+
+    def run():
+        out = np.empty_like(x)
+        launch(x, gain, shift, epsilon, out)
+        return out
+
+    return run

@@ -10,6 +10,5 @@ def softmax(x):
 
 
 def layer_norm(x, gain, shift, epsilon):
-    """PyTorch's has no `out`, so its time includes allocating the result."""
     x, gain, shift = map(torch.from_numpy, (x, gain, shift))
     return lambda: torch.nn.functional.layer_norm(x, gain.shape, gain, shift, epsilon)
