@@ -2,7 +2,7 @@
 
 A square of springs hangs from two corners. Its threads along each direction, and its diagonals,
 have a stiffness each. Gradient descent through the whole simulation, which updates its arrays in
-place, finds the three from a few frames of the motion.
+place, finds the three from a few frames of the motion. Needs Matplotlib.
 """
 
 import argparse
@@ -13,12 +13,14 @@ import numpy as np
 
 import cubelet as cb
 
-STEP, GRAVITY, DRAG = 0.004, 9.8, 0.5
+STEP, GRAVITY, DRAG = 0.004, (0.0, 0.0, -9.8), 0.5
 TRUE_STIFFNESS = np.array([9000.0, 4000.0, 1500.0], np.float32)
 NAMES = ("warp", "weft", "shear")
 
 
 class Cloth(NamedTuple):
+    """The first two fields have a row for each particle, and the rest one for each spring."""
+
     start: cb.DeviceArray
     is_free: cb.DeviceArray
     ends: cb.DeviceArray
@@ -47,27 +49,26 @@ def make_cloth(side: int) -> Cloth:
 @cb.kernel
 def pull(x, v, cloth, stiffness):
     spring = cb.ABSOLUTE_POS
-    a, b = cloth.ends[spring, 0], cloth.ends[spring, 1]
-    gap = [x[b, k] - x[a, k] for k in range(3)]
-    length = math.sqrt(gap[0] ** 2 + gap[1] ** 2 + gap[2] ** 2)
-    impulse = STEP * stiffness[cloth.kind[spring]] * (1 - cloth.rest[spring] / length)
-    for k in cb.unroll(range(3)):
-        v[a, k] += impulse * gap[k]
-        v[b, k] -= impulse * gap[k]
+    a, b = cloth.ends[spring]
+    gap = x[b] - x[a]
+    stretch = 1 - cloth.rest[spring] / np.linalg.norm(gap)
+    impulse = STEP * stiffness[cloth.kind[spring]] * stretch * gap
+    v[a] += impulse  # Several springs pull on each particle, and no update is lost.
+    v[b] -= impulse
 
 
 @cb.kernel
 def drift(x, v, is_free):
-    i, k = cb.grid_index()
-    v[i, k] = is_free[i] * (v[i, k] * (1 - STEP * DRAG) - (STEP * GRAVITY if k == 2 else 0.0))
-    x[i, k] += STEP * v[i, k]
+    i = cb.ABSOLUTE_POS
+    v[i] = is_free[i] * (v[i] + STEP * (np.array(GRAVITY) - DRAG * v[i]))
+    x[i] += STEP * v[i]
 
 
 @cb.checkpoint
 def advance(x, v, cloth, stiffness, steps):
     for _ in range(steps):
         pull.forall(len(cloth.ends))(x, v, cloth, stiffness)
-        drift.forall(x.shape)(x, v, cloth.is_free)
+        drift.forall(len(x))(x, v, cloth.is_free)
 
 
 def film(cloth: Cloth, stiffness, frames: int = 8, steps: int = 25) -> cb.DeviceArray:

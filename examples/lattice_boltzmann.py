@@ -19,7 +19,7 @@ INFLOW, REYNOLDS = (0.1, 0.0), 150
 @cb.func
 def equilibrium(density: float, u: np.ndarray) -> np.ndarray:
     cu = C @ u
-    return W * density * (1 + 3 * cu + 4.5 * cu**2 - 1.5 * (u @ u))  # type: ignore[no-any-return]
+    return W * density * (1 + 3 * cu + 4.5 * cu**2 - 1.5 * (u @ u))
 
 
 @cb.kernel
@@ -37,11 +37,13 @@ def step(before: cb.Array[cb.f32], after: cb.Array[cb.f32], solid: cb.Array, ome
 
 
 def channel(height: int, width: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """A uniform flow, a cylinder in it that is a little off centre, and the rate of relaxation."""
+    """A uniform flow, a cylinder in it, and the rate of relaxation."""
     y, x = np.ogrid[:height, :width]
     radius = height / 10
-    solid = np.hypot(y - 0.52 * height, x - width / 5) < radius
-    f = np.tile(equilibrium(1, np.array(INFLOW))[:, None, None], (1, height, width))
+    solid = np.hypot(y - height / 2, x - width / 5) < radius
+    # The flow starts at a slant. A symmetric wake would stay so for long, and shed no vortices.
+    slanted = equilibrium(1, np.array([INFLOW[0], INFLOW[0] / 4]))
+    f = np.tile(slanted[:, None, None], (1, height, width))
     viscosity = max(INFLOW[0] * 2 * radius / REYNOLDS, 0.015)  # Any less is unstable.
     return f.astype(np.float32), solid, 1 / (3 * viscosity + 0.5)
 
@@ -63,10 +65,11 @@ def colour(f: np.ndarray) -> np.ndarray:
     """Clockwise vorticity in red and the other in blue, with the cylinder in grey."""
     u, v = np.tensordot(C.T, f, 1) / f.sum(axis=0)
     curl = np.gradient(v, axis=1) - np.gradient(u, axis=0)
+    curl[:, -2:] = 0  # The outlet wraps round to the inlet, which is no real vortex.
     spin = np.tanh(curl * len(curl) / INFLOW[0] / 15)[..., None]
     rgb = 255 - abs(spin) * np.where(spin > 0, (40, 215, 215), (225, 165, 40))
     rgb[channel(*curl.shape)[1]] = 90
-    return rgb.astype(np.uint8)  # type: ignore[no-any-return]
+    return rgb.astype(np.uint8)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -33,24 +33,16 @@ class Quantized(NamedTuple):
     squared_norm: float
 
 
-@cb.kernel
-def encode(weights: cb.Array, scales: cb.Array[cb.f32], codes: cb.Array[cb.i8]) -> None:
-    row, col = cb.grid_index()
-    scale = scales[row]
-    codes[row, col] = cb.rint(cb.f32(weights[row, col]) / scale) if scale > 0 else 0
-
-
-@cb.kernel
-def scale_down(largest: cb.Array[cb.f32]) -> None:
-    largest[cb.ABSOLUTE_POS] /= 127
+@cb.ufunc
+def encode(weight, scale):
+    return cb.i8(cb.rint(cb.f32(weight) / scale) if scale > 0 else 0)
 
 
 def with_cubelet(matrix: np.ndarray, device: str | cb.ComputeClient | None = None) -> Quantized:
     weights = cb.asarray(matrix, device=device)
     scales = cb.max_abs(weights, axis=1, out=cb.empty(len(matrix), cb.f32, device=device))
-    scale_down.forall(len(matrix))(scales)
-    codes = cb.empty(matrix.shape, cb.i8, device=device)
-    encode.forall(matrix.shape)(weights, scales, codes)
+    scales /= 127
+    codes = encode(weights, scales[:, None])
     errors = cb.map(lambda w, c, s: (cb.f32(w) - c * s) ** 2, weights, codes, scales[:, None])
     error, norm = cb.sum(errors), cb.sum(cb.map(lambda w: cb.f32(w) ** 2, weights))
     return Quantized(codes.numpy(), scales.numpy(), error.item(), norm.item())
@@ -92,7 +84,8 @@ def timed(quantize: Callable[[Any], Quantized], matrices: list[np.ndarray]) -> l
     start = time.perf_counter()
     results = [quantize(matrix) for matrix in matrices]
     seconds = time.perf_counter() - start
-    error, norm = (sum(result[field] for result in results) for field in (2, 3))
+    error = sum(result.squared_error for result in results)
+    norm = sum(result.squared_norm for result in results)
     print(f"relative error {math.sqrt(error / norm) if norm else 0:.4%} in {seconds * 1e3:.1f} ms")
     return results
 

@@ -1,6 +1,7 @@
 """The `device` fixture, and the settings that every test runs under."""
 
 import os
+import re
 import shutil
 import tempfile
 
@@ -70,10 +71,25 @@ def pytest_make_collect_report(collector):
     return _fail_if_missing_in_ci((yield))
 
 
+def _missing_need(report):
+    """The package, program or driver whose absence made this a skip, if that was the reason."""
+    if report.skipped and isinstance(report.longrepr, tuple):
+        found = re.match(
+            r"Skipped: (?:could not import '|not installed: )([\w+-]+)", report.longrepr[2]
+        )
+        return found and found[1]
+
+
 def _fail_if_missing_in_ci(report):
     """CI installs every optional package and driver, so there such a skip hides a broken test."""
-    if os.environ.get("CI") == "true" and report.skipped and isinstance(report.longrepr, tuple):
-        reason = report.longrepr[2].removeprefix("Skipped: ")
-        if reason.startswith(("could not import", "not installed")):
-            report.outcome, report.longrepr = "failed", reason
+    if os.environ.get("CI") == "true" and _missing_need(report):
+        report.outcome, report.longrepr = "failed", report.longrepr[2].removeprefix("Skipped: ")
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    skips = terminalreporter.stats.get("skipped", [])
+    if skips and not terminalreporter.hasopt("s"):
+        if missing := sorted({need for report in skips if (need := _missing_need(report))}):
+            terminalreporter.line(f"Some tests were skipped for want of: {', '.join(missing)}.")
+        terminalreporter.line("`pytest -rs` gives the reason for each skip.")

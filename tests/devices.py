@@ -62,4 +62,4 @@ def open_device(name):
         with mock.patch.dict(os.environ, entry.environment):
             return cb.client(entry.device, shared=not entry.environment)
     except cb.DeviceError as error:
-        pytest.skip(f"not installed: {error}")
+        pytest.skip(f"not installed: {name.removesuffix('-core')} ({error})")

@@ -93,7 +93,7 @@ def _add_commands(
     return parser.add_subparsers(metavar=metavar)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cubelet", description=cubelet.__doc__)
     parser.add_argument("--version", action="version", version=f"cubelet {cubelet.__version__}")
     commands = _add_commands(parser, "COMMAND")
@@ -116,7 +116,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         action = actions.add_parser(name, help=purpose)
         action.add_argument("file", type=Path, metavar="FILE")
         action.set_defaults(run=run)
+    return parser
 
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # On Windows a pipe or a file takes a code page, which cannot spell every path and name.
         sys.stdout.reconfigure(errors="backslashreplace")
