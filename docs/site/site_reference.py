@@ -72,6 +72,20 @@ def allow_suffixes(
     lines[:] = text.split("\n")
 
 
+def keep_colons(
+    app: Sphinx, kind: str, name: str, value: object, options: object, lines: list[str]
+) -> None:
+    """Napoleon reads an attribute's text up to a colon as its type, so give it an empty one."""
+    if kind in ("attribute", "data", "property") and lines and lines[0]:
+        lines[0] = f": {lines[0]}"
+
+
+def link_types_exactly(app: Sphinx, page: nodes.document) -> None:
+    """A parameter's type is prose. Sphinx would link `dtype` to any attribute of that name."""
+    for link in page.findall(addnodes.pending_xref):
+        link.attributes.pop("refspecific", None)
+
+
 def link_names(app: Sphinx, page: nodes.document) -> None:
     for literal in list(page.findall(nodes.literal)):
         found = re.match(r"@?cb\.(\w+)\b(?!\*)", literal.astext())
@@ -104,6 +118,8 @@ def check_coverage(app: Sphinx, environment: BuildEnvironment) -> None:
 
 def setup(app: Sphinx) -> None:
     app.add_directive("api", Api)
-    app.connect("autodoc-process-docstring", allow_suffixes, priority=400)  # Before Napoleon.
+    for prepare in (allow_suffixes, keep_colons):
+        app.connect("autodoc-process-docstring", prepare, priority=400)  # Before Napoleon.
+    app.connect("doctree-read", link_types_exactly)
     app.connect("doctree-read", link_names)
     app.connect("env-check-consistency", check_coverage)
