@@ -66,6 +66,14 @@ def test_the_initial_value_has_the_type_of_the_result():
         cb.max(pixels, initial=-1)
 
 
+def test_nansum_skips_an_element_that_is_nan_and_not_an_initial_value():
+    x = np.float16([1, np.nan, -1])
+    for options in ({"initial": np.nan}, {"initial": 2}, {"dtype": bool}):
+        for part in (x, x[1:2]):
+            found = cb.nansum(on_sim(part), **options).numpy()
+            np.testing.assert_array_equal(found, np.nansum(part, **options), strict=True)
+
+
 def test_an_initial_value_lets_an_axis_be_empty():
     assert cb.min(on_sim(np.ones((0, 2))), axis=0, initial=7).numpy().tolist() == [7, 7]
 

@@ -140,6 +140,12 @@ def test_searchsorted_compares_in_the_common_type(first, rng):
     np.testing.assert_array_equal(found, np.searchsorted(*wide))
 
 
+def test_searchsorted_compares_an_integer_past_63_bits_exactly():
+    a = np.uint64([1, 2**63 + 5, 2**63 + 7, 2**64 - 1])
+    found = [cb.searchsorted(put(a, "sim"), v).item() for v in (2**63 + 6, 2**63 + 8, 2**64 - 1)]
+    assert found == [2, 3, 3]
+
+
 def test_searchsorted_takes_numbers_and_a_sorter(device):
     a, sorter = np.float32([0.3, 0.1, 0.2]), np.int32([1, 2, 0])
     # As an `f64`, 0.1 is below the element that is written so.

@@ -29,6 +29,10 @@ def _zero_nan(value: Any, index: Any) -> Any:
     return cb.where(cb.isnan(value), 0, value)
 
 
+def _is_nonzero_number(value: Any, index: Any) -> Any:
+    return _zero_nan(value, index) != 0
+
+
 def _counted(value: Any, index: Any) -> Any:
     return _zero_nan(value, index), value.dtype(not cb.isnan(value))
 
@@ -47,7 +51,9 @@ def _multiply(a: Any, b: Any) -> Any:
 
 SUM = HintedReduction(0, _add, hints=_PLAIN)
 CUMSUM = HintedReduction(-0.0, _add, hints=_PLAIN)  # The first element keeps even its sign.
-NANSUM = HintedReduction(0, _add, _zero_nan, hints=_PLAIN)
+# As in NumPy, an initial value of NaN is not skipped.
+NANSUM = HintedReduction(0, _add, _zero_nan, hints=Hints(reads_index=False, lifts_initial=False))
+NANSUM_OF_BOOLS = HintedReduction(False, cb.maximum, _is_nonzero_number, hints=_PLAIN)
 NANMEAN = HintedReduction((0, 0), _add_counted, _counted, _divide_counted, _PLAIN)
 INTEGER_PROD = HintedReduction(1, _multiply, hints=_PLAIN)
 

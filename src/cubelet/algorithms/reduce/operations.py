@@ -87,6 +87,12 @@ def _total(element: DType, dtype: DType | None) -> Types:
     return Types(_cast_unless_exact(element, output), accumulator, output)
 
 
+def _total_unless_nan(element: DType, dtype: DType | None) -> Types:
+    if element.is_float and dtype is bool_:  # A cast would turn NaN into true.
+        return Types(element, _widened(element), bool_)
+    return _total(element, dtype)
+
+
 def _average(element: DType, dtype: DType | None) -> Types:
     output = dtype or (element if element.is_float else f64)
     return Types(_cast_unless_exact(element, output), _widened(output), output)
@@ -180,8 +186,9 @@ def _topk(config: ReduceOperationConfig, types: Types) -> Reduction:
 
 
 def _nansum(config: ReduceOperationConfig, types: Types) -> Reduction:
-    skips = types.input.is_float and types.accumulator.is_float
-    return arithmetic.NANSUM if skips else _ADD(config, types)
+    if not (types.input.is_float and types.accumulator.is_float):
+        return _ADD(config, types)
+    return arithmetic.NANSUM_OF_BOOLS if types.output is bool_ else arithmetic.NANSUM
 
 
 _ANY, _ALL = Reduction(False, cb.maximum), Reduction(True, cb.minimum)
@@ -193,7 +200,7 @@ OPERATIONS = {
     "cumsum": Operation(
         _total, _by_kind(arithmetic.CUMSUM, arithmetic.SUM, _ANY), np.sum, adds=True
     ),
-    "nansum": Operation(_total, _nansum, np.sum, adds=True),
+    "nansum": Operation(_total_unless_nan, _nansum, np.sum, adds=True),
     "prod": Operation(_total, _PROD, np.prod),
     "mean": Operation(_average, _mean, np.mean, adds=True),
     "nanmean": Operation(_average, _mean, np.nanmean, adds=True),

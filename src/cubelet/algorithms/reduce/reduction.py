@@ -63,7 +63,9 @@ class Hints:
     absorb: Callable[[Any, Any, Any], Any] | None = None
     """`absorb(a, value, index)` is `combine(a, lift(value, index))` if `index` is a's highest."""
     reads_count: bool = False
-    """Whether `finish` does."""
+    """Whether `finish` uses its `count`."""
+    lifts_initial: bool = True
+    """Whether `initial=` goes through `lift`, as an element does. If not, it is an accumulator."""
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,8 @@ class Stage:
 
     def with_initial(self, accumulator: Any, parts: Any) -> Any:
         """The initial value has the result's type, which the elements' own may not hold."""
+        if not self.accumulation.hints.lifts_initial:
+            return self.accumulation.combine(self.accumulation.form.unpack(parts[0]), accumulator)
         wide = self.casts[-1]
         element = tuple([wide[0](p) for p in parts]) if isinstance(wide, tuple) else wide(parts[0])
         lifted = self.accumulation.lift(element, self.index_type(0))

@@ -57,6 +57,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     """
     if WATCHERS and (tape := taping()):
         return tape.apply("indices", searchsorted, a, v, side, sorter)
+    if type(v) is int and v >> 63 == 1:  # Too large for an `i64`, so NumPy makes it a `u64`.
+        v = np.uint64(v)
     arrays = (a,) if sorter is None else (a, sorter)
     x = Inputs(arrays, (v,)) if is_host_number(v) else Inputs((v, *arrays), ())
 
