@@ -71,8 +71,40 @@ def test_products_with_zeros(zeros):
     check("sim", cb.cumprod, np.cumprod, x)
 
 
-def test_a_product_that_underflows_still_has_a_gradient():
-    assert gradient("sim", cb.prod, [2.0**-100, 2.0**-90]) == [2.0**-90, 2.0**-100]
+def product_by_label(x):
+    return cb.reduce_by("prod", x, cb.zeros_like(x, cb.i32))[0]
+
+
+@pytest.mark.parametrize("product", [cb.prod, product_by_label])
+def test_each_derivative_of_a_product_is_the_exact_product_of_the_others(product):
+    large, small = 2.0**100, 2.0**-100
+    rows = [
+        [small, 2.0**-90],
+        [large, -large],
+        [large, large, 3, small, small],
+        [2.0**-149, large, 2.0**-140, large],
+        [0, large, -large, small],
+        [-np.inf, 2, -3],
+        [np.inf, 0, 2],
+        [np.nan, 2, 3],
+    ]
+    for row in rows:
+        with np.errstate(all="ignore"):
+            expected = np.float32([np.prod(np.delete(row, k)) for k in range(len(row))])
+        np.testing.assert_array_equal(gradient("sim", product, row), expected, str(row))
+
+
+def test_elements_that_dtype_makes_integers_carry_no_gradient_into_a_float_out():
+    def loss(x):
+        cb.sum(x, dtype=int, out=(total := cb.zeros_like(x[0])))
+        return total + cb.cumsum(x, dtype=int, out=cb.zeros_like(x))[1] + x[0]
+
+    assert gradient("sim", loss, [1.5, 2.5]) == [1, 0]
+
+
+def test_a_mask_may_be_a_list_of_integers():
+    found = cb.grad(lambda x: cb.mean(x, where=[1, 0, 2]))(np.ones(3))
+    assert found.tolist() == [0.5, 0, 0.5]
 
 
 def test_kinks_get_a_subgradient_and_never_nan():
@@ -147,6 +179,13 @@ def test_a_matrix_product(device):
 )
 def test_products_of_vectors_and_of_broadcast_batches(a, b):
     check("sim", lambda a, b: a @ b, np.matmul, sample(*a), sample(*b, seed=1))
+
+
+def test_a_product_whose_operands_broadcast_to_fill_out():
+    def ours(a, b):
+        return cb.matmul(a, b, cb.empty_like(a, shape=(4, 2, 2)))
+
+    check("sim", ours, lambda a, b: np.stack([a @ b] * 4), sample(2, 3), sample(3, 2))
 
 
 def test_a_product_with_a_constant_and_one_into_its_own_operand():

@@ -79,9 +79,7 @@ def _reduce_some(
 ) -> Any:
     """`reduce` of the elements `where` a mask holds, with an `initial` one unless it is `None`."""
     name, is_masked = operation if type(operation) is str else "reduce", where is not True
-    if isinstance(where, (list, tuple, int)) and not isinstance(where, bool):
-        where = np.asarray(where, bool)
-    masked = Mapped(_with_mask, (x, where)) if is_masked else x
+    masked = Mapped(_with_mask, (x, as_mask(where))) if is_masked else x
     given = masked if initial is None else Inputs((masked,), (initial,))
     options = (operation, axis, dtype, keepdims, strategy, ddof, is_masked)
     if (result := repeat(name, options, given, out)) is not None:
@@ -110,6 +108,12 @@ def _reduce_some(
         return deliver(builder, request, source, strategy, x, out)
 
     return call(name, options, given, out, schedule, axis)
+
+
+def as_mask(where: Any) -> Any:
+    """As in NumPy, Python's own numbers count by their truth, though an array must hold bools."""
+    is_python = isinstance(where, (list, tuple, int)) and not isinstance(where, bool)
+    return np.asarray(where, bool) if is_python else where
 
 
 def _with_mask(element: Any, counts: Any) -> Any:

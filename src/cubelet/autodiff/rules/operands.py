@@ -8,6 +8,7 @@ from cubelet.algorithms.elementwise import Mapped, flatten
 from cubelet.algorithms.ufuncs.ufunc import ufunc
 from cubelet.array import DeviceArray, asarray
 from cubelet.autodiff.tape import Tape
+from cubelet.dtypes import as_dtype
 from cubelet.frontend import func
 
 
@@ -16,6 +17,11 @@ def evaluated(tape: Tape, x: Any) -> Any:
     if type(x) is Mapped and any(tape.active_region(operand) for operand in flatten(x)[1]):
         return asarray(x)
     return x
+
+
+def casts_to_integers(dtype: Any) -> bool:
+    """Whether `dtype=` makes integers or bools of the elements, even if `out` holds floats."""
+    return dtype is not None and as_dtype(dtype).kind in "biu"
 
 
 def constant(value: Any, beside: DeviceArray) -> DeviceArray:

@@ -35,7 +35,8 @@ def _pull(
     if by_a is not None:
         _add_product(by_a, cotangent, _transposed(b))
     if by_b is not None:
-        if b.ndim == 2:  # A batch is then more rows, and needs no product for each of its matrices.
+        # A batch is more rows of one product, unless `a` was broadcast to fill a larger `out`.
+        if b.ndim == 2 and a.shape[:-1] == cotangent.shape[:-1]:
             a, cotangent = (x.reshape(-1, x.shape[-1]) for x in (a, cotangent))
         _add_product(by_b, _transposed(a), cotangent)
 

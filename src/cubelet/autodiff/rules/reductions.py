@@ -14,10 +14,19 @@ from typing import Any
 
 from cubelet import language as cb
 from cubelet.algorithms.elementwise import map
+from cubelet.algorithms.reduce.arithmetic import FLOAT_PROD, scaled, unscaled
+from cubelet.algorithms.reduce.calls import as_mask
+from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.algorithms.ufuncs.ufunc import ufunc
 from cubelet.array import DeviceArray
 from cubelet.autodiff.rules.groups import Axes, Groups, Labels
-from cubelet.autodiff.rules.operands import add_product, constant, evaluated, times
+from cubelet.autodiff.rules.operands import (
+    add_product,
+    casts_to_integers,
+    constant,
+    evaluated,
+    times,
+)
 from cubelet.autodiff.tape import Tape
 from cubelet.frontend import func
 
@@ -28,9 +37,11 @@ def reduce(
 ) -> Any:  # fmt: skip
     x = evaluated(tape, x) if name in _RULES else x
     run = partial(function, name, x, axis, dtype, out, keepdims, strategy, ddof, initial, where)
+    if _RULES.get(name) in (_total, _product) and casts_to_integers(dtype):
+        return tape.call(run, out)
     if isinstance(initial, DeviceArray):
         initial = initial.item()  # The host reads it, which is refused if it carries a gradient.
-    masks = [] if where is True else [where]
+    masks = [] if where is True else [as_mask(where)]
     return _record(tape, run, out, name, x, ddof, masks, lambda g, *m: Axes(g, axis, initial, *m))
 
 
@@ -98,8 +109,45 @@ def _total(name: str, groups: Groups, cotangent: Any, gradient: Any, x: Any, ddo
         gradient += cotangent
 
 
+@func
+def _factor(x: Any, index: Any) -> Any:
+    """A mantissa and an exponent. What cannot be divided out again leaves only its sign."""
+    return scaled(x if cb.isfinite(x) and x != 0 else x.dtype(-1 if x < 0 else 1), index)
+
+
+@func
+def _irregular(x: Any, index: Any) -> Any:
+    """Counts a zero and an infinity. A NaN is both, since their product is NaN."""
+    return cb.isize(x == 0 or cb.isnan(x)), cb.isize(not cb.isfinite(x))
+
+
+@func
+def _add_pairs(a: Any, b: Any) -> Any:
+    return a[0] + b[0], a[1] + b[1]
+
+
+_SCALED_PRODUCT = Reduction((1, 0), FLOAT_PROD.combine, _factor)
+_IRREGULAR_COUNTS = Reduction((0, 0), _add_pairs, _irregular)
+
+
+@ufunc
+def _product_of_others(
+    x: Any, mantissa: Any, exponent: Any, zeros: Any, infinities: Any, initial: Any
+) -> Any:
+    """Divides one element out of its group's product, whose exponent is kept apart."""
+    own, first = _factor(x, None), scaled(x.dtype(initial), None)
+    is_zero, is_infinite = _irregular(x, None)
+    mantissa = mantissa / own[0] * first[0]
+    mantissa *= x.dtype(0 if zeros > is_zero else 1)
+    mantissa *= x.dtype(math.inf if infinities > is_infinite else 1)
+    return unscaled((mantissa, exponent - own[1] + first[1]), None)
+
+
 def _product(name: str, groups: Groups, cotangent: Any, gradient: Any, x: Any, ddof: float) -> None:
-    add_product(gradient, cotangent, groups.product_of_others(x))
+    """A derivative overflows or underflows only if the exact one does."""
+    totals = *groups.reduce(_SCALED_PRODUCT, x), *groups.reduce(_IRREGULAR_COUNTS, x)
+    initial = 1.0 if groups.initial is None else float(groups.initial)
+    add_product(gradient, cotangent, _product_of_others(x, *totals, initial))
 
 
 @func

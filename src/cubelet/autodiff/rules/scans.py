@@ -10,7 +10,13 @@ from cubelet import reductions
 from cubelet.algorithms.associative_scan import scan
 from cubelet.algorithms.ufuncs.ufunc import ufunc
 from cubelet.array import DeviceArray
-from cubelet.autodiff.rules.operands import add_product, evaluated, last_axis, times
+from cubelet.autodiff.rules.operands import (
+    add_product,
+    casts_to_integers,
+    evaluated,
+    last_axis,
+    times,
+)
 from cubelet.autodiff.tape import Tape
 from cubelet.constructors import ones_like, zeros_like
 from cubelet.frontend import func
@@ -25,6 +31,8 @@ def cumulate(
 ) -> Any:  # fmt: skip
     x = evaluated(tape, x)
     run = partial(function, operation, x, axis, dtype, out, strategy)
+    if casts_to_integers(dtype):
+        return tape.call(run, out)
     pull = partial(_pull, _RULES[operation], axis)
     return tape.call(run, out, pull, [x], [] if operation == "sum" else [x])
 
