@@ -8,7 +8,7 @@ from typing import Any, Literal, Union
 
 import numpy as np
 
-Kind = Literal["b", "i", "u", "f", "c", "V"]
+KindLetter = Literal["b", "i", "u", "f", "c", "V"]
 """NumPy's letters for a bool, a signed and an unsigned integer, a float, a complex and a record."""
 
 
@@ -34,7 +34,7 @@ class DType:
     True
     """
 
-    def __init__(self, name: str, kind: Kind, bits: int, mantissa_bits: int = 0) -> None:
+    def __init__(self, name: str, kind: KindLetter, bits: int, mantissa_bits: int = 0) -> None:
         self.name = name
         self.kind = kind
         self.bits = bits

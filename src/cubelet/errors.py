@@ -34,7 +34,7 @@ class Location:
         return f"    {text}" + (f"\n    {' ' * start}{'^' * width}" if width > 0 else "")
 
 
-def describe(message: str, location: Location | None, kernel: str | None) -> str:
+def format_message(message: str, location: Location | None, kernel: str | None) -> str:
     """`message` under the source line that it is about, and above the calls that led there."""
     if location is None:
         return message if kernel is None else f"in kernel {kernel!r}: {message}"
@@ -74,7 +74,7 @@ class LocatedError(CubeletError):
         self.kernel = kernel
 
     def __str__(self) -> str:
-        return describe(self.message, self.location, self.kernel)
+        return format_message(self.message, self.location, self.kernel)
 
 
 class KernelCompileError(LocatedError):
@@ -150,10 +150,10 @@ def warn(message: str, location: Location | None = None, kernel: str | None = No
     While a kernel is being expanded, use `Expansion.warn`, which ends up here.
     """
     if location is not None:
-        text = describe(message, location, kernel)
+        text = format_message(message, location, kernel)
         warnings.warn_explicit(text, KernelWarning, location.file, location.line)
         return
     frame, level = sys._getframe(), 1
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("cubelet."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(describe(message, None, kernel), KernelWarning, stacklevel=level)
+    warnings.warn(format_message(message, None, kernel), KernelWarning, stacklevel=level)

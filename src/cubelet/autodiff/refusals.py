@@ -11,7 +11,7 @@ from dataclasses import replace
 from types import FrameType
 
 from cubelet.dtypes import DType
-from cubelet.errors import GradientError, Location, OutOfMemoryError, describe
+from cubelet.errors import GradientError, Location, OutOfMemoryError, format_message
 
 _LIBRARIES = ("cubelet", "numpy", "contextlib")
 
@@ -131,4 +131,4 @@ def pointing_to_checkpoints() -> Iterator[None]:
             f"The tape has outgrown memory: {error}.\nIt keeps what the backward pass will read. "
             "Wrap each run of steps in cb.checkpoint, which recomputes that instead."
         )
-        raise OutOfMemoryError(describe(message, location, None)) from None
+        raise OutOfMemoryError(format_message(message, location, None)) from None

@@ -1,4 +1,4 @@
-"""How several values line up, so that one can be built from them where paths meet."""
+"""Merge values of one structure, number by number, where paths meet."""
 
 from __future__ import annotations
 
@@ -32,26 +32,28 @@ class Aligner:
     """Combines the numbers at one path. The flag marks those that should stay known if they can."""
     keeps: Callable[[Any], bool] = lambda value: False
     """Whether a value that all have in common may be used as it is."""
-    opaque: Callable[[Any], bool] = lambda value: True
+    keeps_opaque: Callable[[Any], bool] = lambda value: True
     """The same, for one that cannot be taken apart."""
     copied: Callable[[Any], None] = lambda container: None
     """Told of each object that is copied, which its aliases will no longer follow."""
     on_path: Callable[[int], AbstractContextManager[Any]] = lambda k: nullcontext()
     """Within this, the value at that place is read as it was at the end of its own path."""
 
-    def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
+    def align(self, values: Sequence[Any], path: Path = (), keep_known: bool = False) -> Any:
         first = values[0]
         if all(value is first for value in values) and self.keeps(first):
             return first
         if all(map(is_number, values)):
-            return self.leaf(values, path, lazy)
+            return self.leaf(values, path, keep_known)
         for other in values:
             if isinstance(other, Unusable):
                 raise Mismatch(other.reason)
         if are_used_as_numbers(values):
-            return self.align([self._read(k, value) for k, value in enumerate(values)], path, lazy)
+            return self.align(
+                [self._read(k, value) for k, value in enumerate(values)], path, keep_known
+            )
         if (model := model_of(values)) is not None:
-            return self.compound(model, values, path, lazy)
+            return self.compound(model, values, path, keep_known)
         for other in values:
             if _form(other) != _form(first):
                 raise _differing(first, other)
@@ -69,10 +71,10 @@ class Aligner:
         if isinstance(first, Array):
             copy: Any = self._array(values, path)
         elif type(first) is list:
-            copy = self._columns(values, path, lazy)
+            copy = self._columns(values, path, keep_known)
             current().captures.own(copy)
         else:
-            copy = self._struct(values, path, lazy)
+            copy = self._struct(values, path, keep_known)
         current().identities.note_copy(
             copy, list(map(identity_of, values)), lambda ids: self.leaf(ids, (*path, "is"), True)
         )
@@ -82,7 +84,7 @@ class Aligner:
         with self.on_path(k):
             return as_number(value)
 
-    def compound(self, model: Compound, values: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def compound(self, model: Compound, values: Sequence[Any], path: Path, keep_known: bool) -> Any:
         """Merge values with parts, all in the form of `model`."""
         rows = []
         for k, value in enumerate(values):
@@ -91,7 +93,7 @@ class Aligner:
             if parts is None:
                 raise _differing(*((value, model) if k == 0 else (values[0], value)))
             rows.append(parts)
-        copy = model.rebuilt(self._columns(rows, path, lazy))
+        copy = model.rebuilt(self._columns(rows, path, keep_known))
         if isinstance(copy, SmallArray):
             self.relate(copy, values)
         return copy
@@ -99,16 +101,16 @@ class Aligner:
     def relate(self, copy: SmallArray, values: Sequence[Any]) -> None:
         copy.stand_for(values, self)
 
-    def _columns(self, rows: Sequence[Sequence[Any]], path: Path, lazy: bool) -> list[Any]:
+    def _columns(self, rows: Sequence[Sequence[Any]], path: Path, keep_known: bool) -> list[Any]:
         columns = enumerate(zip(*rows, strict=True))
-        return [self.align(column, (*path, k), lazy) for k, column in columns]
+        return [self.align(column, (*path, k), keep_known) for k, column in columns]
 
-    def _struct(self, values: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def _struct(self, values: Sequence[Any], path: Path, keep_known: bool) -> Any:
         cls = type(values[0])
         notes = [] if cls is tuple else field_annotations(cls).values()
         fixed = [k for k, note in enumerate(notes) if note.kind == "comptime"]
         fields = [
-            self._unchanged(column) if k in fixed else self.align(column, (*path, k), lazy)
+            self._unchanged(column) if k in fixed else self.align(column, (*path, k), keep_known)
             for k, column in enumerate(zip(*map(struct_values, values), strict=True))
         ]
         extras = list(map(extra_attributes, values))
@@ -152,7 +154,7 @@ class Aligner:
                 f"is {describe(first)} that differs from path to path, and only numbers can be "
                 "chosen at run time.\nUse each one in its own branch; an enum can be an IntEnum."
             )
-        if not self.opaque(first):
+        if not self.keeps_opaque(first):
             raise Mismatch(
                 f"is {describe(first)} that was made in a run-time branch or loop, and cannot "
                 "leave it.\nMake it beforehand."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cubelet.errors import KernelCompileError
 from cubelet.frontend.aligner import Aligner, Mismatch
 from cubelet.frontend.calls import call, user_method
-from cubelet.frontend.frame import Frame, picked_row
+from cubelet.frontend.frame import Frame, picked_row_error
 from cubelet.frontend.iteration import IndexedIterator, items
 from cubelet.frontend.operators import attribute, subscript
 from cubelet.frontend.values import LITERALS, DrainedIterator, conform, is_run_time
@@ -36,7 +36,7 @@ from cubelet.language.shaped import Shaped, is_advanced
 from cubelet.language.small import SmallArray
 from cubelet.language.tables import checked_index
 
-_PLAIN: dict[type, type] = {StartingInt: int, StartingFloat: float}
+_UNMARKED_LITERALS: dict[type, type] = {StartingInt: int, StartingFloat: float}
 
 
 class AssignmentTarget(NamedTuple):
@@ -61,7 +61,7 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
 
 
 def bind_target(frame: Frame, target: ast.expr, value: Any) -> None:
-    """Assign a loop's item. It owes nothing to the type of the item before."""
+    """Assign a loop's item. Its type does not depend on that of the item before."""
     if type(target) is ast.Name:
         frame.variables.pop(target.id, None)
         frame.accumulators.discard(target.id)
@@ -87,8 +87,8 @@ def set_variable(frame: Frame, name: str, value: Any) -> None:
             value = cast(value, accumulator(value.dtype))
     elif cls is Array:
         value = named(value, name)
-    elif cls in _PLAIN:
-        value = _PLAIN[cls](value)
+    elif cls in _UNMARKED_LITERALS:
+        value = _UNMARKED_LITERALS[cls](value)
     elif isinstance(value, (DrainedIterator, IndexedIterator)):
         raise KernelCompileError(
             "An iterator cannot be kept in a variable.\n"
@@ -179,7 +179,7 @@ def _attribute_target(frame: Frame, target: ast.Attribute) -> AssignmentTarget:
 
 def _refuse_picked(frame: Frame, base: Any) -> None:
     if id(base) in frame.flow.picks and not isinstance(base, (tuple, SmallArray)):
-        raise picked_row()
+        raise picked_row_error()
 
 
 def _set_selection(base: Shaped, index: Any, value: Any) -> None:

@@ -30,7 +30,7 @@ _FIXED = (type, ModuleType, DType, enum.Enum, np.generic, np.dtype, frozenset, b
 
 
 def note_objects(flow: Flow, result: Any, outside: Container[int] = ()) -> Any:
-    """Note that the kernel has made the objects in `result`, as `Flow.adopt` does containers."""
+    """Note that the kernel has made the objects in `result`, other than the containers."""
     for value in nested_values([result]):
         is_object = not isinstance(value, (tuple, *CONTAINERS)) and is_static(value)
         is_new = id(value) not in flow.serials and id(value) not in outside

@@ -184,7 +184,7 @@ def _search(
 # Containers
 
 
-def _spread(
+def _with_starred(
     frame: Frame, nodes: Iterable[ast.expr], evaluate: Callable[[ast.expr], Any]
 ) -> list[Any]:
     values: list[Any] = []
@@ -200,12 +200,12 @@ def _spread(
 
 @rule(ast.Tuple)
 def _tuple(frame: Frame, node: ast.Tuple) -> Any:
-    return tuple(_spread(frame, node.elts, frame.evaluate))
+    return tuple(_with_starred(frame, node.elts, frame.evaluate))
 
 
 @rule(ast.List, ast.Set)
 def _list(frame: Frame, node: ast.List | ast.Set) -> Any:
-    values = _spread(frame, node.elts, frame.evaluate)
+    values = _with_starred(frame, node.elts, frame.evaluate)
     frame.at(node)
     return frame.flow.make(values if isinstance(node, ast.List) else set(values))
 
@@ -216,11 +216,11 @@ def _dict(frame: Frame, node: ast.Dict) -> Any:
     for key_node, value_node in zip(node.keys, node.values, strict=True):
         key, value = key_node and frame.evaluate(key_node), frame.evaluate(value_node)
         frame.at(node)
-        made.update({key: value} if key_node else _unpacked(frame, value))
+        made.update({key: value} if key_node else _double_starred(frame, value))
     return frame.flow.make(made)
 
 
-def _unpacked(frame: Frame, mapping: Any) -> dict[Any, Any]:
+def _double_starred(frame: Frame, mapping: Any) -> dict[Any, Any]:
     """What `**mapping` gives."""
     if isinstance(mapping, dict):
         return {**mapping}
@@ -310,17 +310,19 @@ def lazily(frame: Frame, node: ast.expr) -> Any:
         return _quantify(frame, node, callee)
     owner = callee.__self__ if type(callee) is BuiltinMethodType else None
     if type(owner) is list and callee.__name__ == "extend" and len(node.args) == 1:
-        (iterable,) = _spread(frame, node.args, partial(lazily, frame))
+        (iterable,) = _with_starred(frame, node.args, partial(lazily, frame))
         frame.at(node)
         return extend(frame.flow, owner, iterable)
     is_lazy = makes_iterator(callee)
     takes_iterators = is_lazy or callee is reduce
-    args = _spread(frame, node.args, partial(lazily, frame) if takes_iterators else frame.evaluate)
+    args = _with_starred(
+        frame, node.args, partial(lazily, frame) if takes_iterators else frame.evaluate
+    )
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = frame.evaluate(keyword.value)
         frame.at(node)
-        more = {keyword.arg: value} if keyword.arg else _unpacked(frame, value)
+        more = {keyword.arg: value} if keyword.arg else _double_starred(frame, value)
         kwargs = dict(**kwargs, **more)
     frame.at(node)
     return (make_iterator if is_lazy else call)(frame.flow, callee, args, kwargs)
@@ -333,7 +335,7 @@ def _quantify(frame: Frame, node: ast.Call, callee: Any) -> Any:
         frame, steps = _unrolled(frame, argument)
         tests = (partial(test, frame, argument.elt) for _ in steps)
         return _short_circuit(frame, node, stop_at, itertools.chain([lambda: not stop_at], tests))
-    (iterable,) = _spread(frame, node.args, partial(lazily, frame))
+    (iterable,) = _with_starred(frame, node.args, partial(lazily, frame))
     frame.at(node)
     if isinstance(iterable, LazyIterator):
         return _search(frame, node, iterable, lambda item: item, stop_at)

@@ -42,7 +42,7 @@ CONTAINERS = (list, dict, set)
 
 R = TypeVar("R", bound=Callable[..., Any])
 _RULES: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {}
-_PLAIN = ATOMS | {Scalar, Array, tuple, Function, FunctionType, ModuleType, type}
+_ADMITTED_AS_IS = ATOMS | {Scalar, Array, tuple, Function, FunctionType, ModuleType, type}
 
 
 def rule(*kinds: type[ast.AST]) -> Callable[[R], R]:
@@ -56,7 +56,7 @@ def rule(*kinds: type[ast.AST]) -> Callable[[R], R]:
 
 
 class PickedCopy(NamedTuple):
-    """In Python it would be one of `sources` itself, and so would follow their changes."""
+    """A list that a run-time index picked. In Python it would follow the changes of `sources`."""
 
     copy: Any
     sources: list[tuple[list[Any], list[Any]]]
@@ -64,7 +64,7 @@ class PickedCopy(NamedTuple):
     again: Callable[[], Any]
 
 
-def picked_row() -> KernelCompileError:
+def picked_row_error() -> KernelCompileError:
     return KernelCompileError(
         "This row of a nested list was picked with a run-time index, so it cannot be changed."
         "\nUse cb.local(T, (rows, columns)), or one flat list, as in m[i * columns + j]."
@@ -72,6 +72,8 @@ def picked_row() -> KernelCompileError:
 
 
 class Flow:
+    """The state that every inlined call of one expansion shares."""
+
     def __init__(self, expansion: Expansion) -> None:
         self.expansion = expansion
         self.builder = expansion.builder
@@ -158,7 +160,7 @@ class Flow:
         """Allow a change to a container that held `contents`, and have the joins ahead merge it."""
         name, serial = type(container).__name__, self.serials.get(id(container))
         if id(container) in self.picks:
-            raise picked_row()
+            raise picked_row_error()
         self.expansion.writes.append(container)
         if serial is None or serial in self.frozen:
             outside = self.captures.holds(container)
@@ -189,7 +191,7 @@ class Flow:
     def admit(self, value: Any) -> Any:
         """A value that comes from outside the kernel, as the kernel sees it."""
         cls = type(value)
-        if cls in _PLAIN:
+        if cls in _ADMITTED_AS_IS:
             return value
         if cls is Position:
             return value.read()

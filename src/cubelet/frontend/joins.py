@@ -39,6 +39,8 @@ class Arrival:
 
 
 class Join:
+    """A place ahead where paths will meet, with those that have arrived so far."""
+
     def __init__(self, frame: Frame, *, conditional: bool = False) -> None:
         self.frame = frame
         self.flow = frame.flow
@@ -141,7 +143,7 @@ class PhiBuilder:
         self._inside = None  # Reading a view emits into the path.
         return on_path(self.join.frame, self.arrivals[k].block, self.arrivals[k].cells)
 
-    def _leaf(self, numbers: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def _leaf(self, numbers: Sequence[Any], path: Path, keep_known: bool) -> Any:
         first = numbers[0]
         if all(same_number(first, number) for number in numbers) and self._is_visible(first):
             return first

@@ -88,7 +88,7 @@ def _choose(choices: Sequence[Any], index: Scalar) -> Any:
         return _table(numbers, shape)[index]
     position = checked_index(index, len(choices), "the tuple")
 
-    def leaf(column: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def leaf(column: Sequence[Any], path: Path, keep_known: bool) -> Any:
         if all(same_number(column[0], number) for number in column):
             return column[0]
         if not any(map(is_run_time, column)):

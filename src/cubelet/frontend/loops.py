@@ -124,11 +124,8 @@ def run_time_loop(
             flow.inference, flow.expansion.in_loop = None, False
             flow.joins.pop()
             return completes
-        inference.has_provisional_types, inference.needs_another_trial, inference.has_widened = (
-            inference.has_widened,
-            False,
-            False,
-        )
+        inference.has_provisional_types = inference.has_widened
+        inference.needs_another_trial = inference.has_widened = False
         inference.visits.clear()
         start.rewind()
         for made in flow.made[start.first_serial :]:
@@ -245,11 +242,11 @@ class _LoopExpansion:
                 container[:] = slots[serial] = aligner.align([tuple(container)], (serial,), True)
         return slots
 
-    def _open_number(self, numbers: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def _open_number(self, numbers: Sequence[Any], path: Path, keep_known: bool) -> Any:
         number = self.entering[path] = numbers[0]
         kind = kind_of(number)
         inferred = self.carried.kinds.get((path, kind))
-        if inferred is None and lazy:
+        if inferred is None and keep_known:
             return number
         kind, trial = inferred or kind, None
         if kind is WeakFloat:
@@ -308,11 +305,11 @@ class _LoopExpansion:
                 self.flow.made[slot][:] = usable_list(value)
         return after
 
-    def _open_known(self, numbers: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def _open_known(self, numbers: Sequence[Any], path: Path, keep_known: bool) -> Any:
         self.entering[path] = numbers[0]
         return numbers[0]
 
-    def _close_number(self, numbers: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def _close_number(self, numbers: Sequence[Any], path: Path, keep_known: bool) -> Any:
         head, entering, inference = self.heads.get(path), self.entering[path], self.inference
         if head is None and all(same_number(entering, number) for number in numbers):
             return entering
@@ -344,14 +341,14 @@ class _HeadAligner(Aligner):
 
     carried: CarriedTypes
 
-    def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
+    def align(self, values: Sequence[Any], path: Path = (), keep_known: bool = False) -> Any:
         if path in self.carried.numbers:
             values = [as_number(values[0])]
         (value,), model = values, self.carried.models.get(path)
         if model is not None:
             with suppress(Mismatch):  # The loop's end reports it.
-                return self.compound(model, values, path, lazy)
-        return value if isinstance(value, SmallArray) else super().align(values, path, lazy)
+                return self.compound(model, values, path, keep_known)
+        return value if isinstance(value, SmallArray) else super().align(values, path, keep_known)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -362,14 +359,14 @@ class _ExitAligner(Aligner):
     may_skip: bool
     """Whether the loop may end before its first iteration."""
 
-    def align(self, values: Sequence[Any], path: Path = (), lazy: bool = False) -> Any:
+    def align(self, values: Sequence[Any], path: Path = (), keep_known: bool = False) -> Any:
         if has_no_axes(values[0]) and are_used_as_numbers(values):
             self.loop.carried.numbers.add(path)
             self.loop.inference.needs_another_trial = self.loop.inference.has_widened = True
             return values[0]
-        return super().align(values, path, lazy)
+        return super().align(values, path, keep_known)
 
-    def compound(self, model: Compound, values: Sequence[Any], path: Path, lazy: bool) -> Any:
+    def compound(self, model: Compound, values: Sequence[Any], path: Path, keep_known: bool) -> Any:
         head, models, inference = values[0], self.loop.carried.models, self.loop.inference
         is_array = isinstance(head, SmallArray)
         is_carried = is_array and self.loop.flow.serials[id(head.cells)] >= self.loop.first_serial
@@ -387,7 +384,7 @@ class _ExitAligner(Aligner):
                 return next(
                     v for v in values if (m := model_of([v])) is not None and m.form == model.form
                 )
-        return super().compound(model, values, path, lazy)
+        return super().compound(model, values, path, keep_known)
 
     def relate(self, copy: SmallArray, values: Sequence[Any]) -> None:
         head, storage = values[0].cells.storage, copy.cells.storage

@@ -78,7 +78,7 @@ BINARY: dict[type, tuple[str, Op | None, str]] = {
     ast.Gt: ("gt", Op.GT, ">"),
     ast.GtE: ("ge", Op.GE, ">="),
 }
-_PLAIN: tuple[type[Any], ...] = (tuple, *CONTAINERS)
+_BUILT_IN_CONTAINERS: tuple[type[Any], ...] = (tuple, *CONTAINERS)
 """Their items are guarded from when they are first read."""
 _ITERATORS = (DrainedIterator, IndexedIterator, RunTimeRange)
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -96,8 +96,8 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
             return matmul(a, b) if op is None else apply(op, a, b)
     elif name in ("eq", "ne") and any(getattr(type(side), "is_sequence", False) for side in (a, b)):
         a, b = as_vector(a), as_vector(b)
-    is_pythons = (is_complex(a) or is_complex(b)) and is_static((a, b))
-    if op is not None and is_numeric(a) and is_numeric(b) and not is_pythons:
+    is_constant_complex = (is_complex(a) or is_complex(b)) and is_static((a, b))
+    if op is not None and is_numeric(a) and is_numeric(b) and not is_constant_complex:
         if not (is_literal(a) and is_literal(b)):
             return apply(op, a, b)
         _refuse_huge(op, a, b)
@@ -264,7 +264,11 @@ def call_special_method(flow: Flow, value: Any, name: str, fallback: Callable[[A
     method = user_method(flow, value, f"__{name}__")
     if method is not None:
         return call(flow, method, (value,), {})
-    return fallback(value) if isinstance(value, _PLAIN) else run_operator(flow, fallback, value)
+    return (
+        fallback(value)
+        if isinstance(value, _BUILT_IN_CONTAINERS)
+        else run_operator(flow, fallback, value)
+    )
 
 
 def truth(flow: Flow, value: Any) -> Any:
@@ -281,7 +285,9 @@ def truth(flow: Flow, value: Any) -> Any:
     method = user_method(flow, value, "__bool__") or user_method(flow, value, "__len__")
     if method is not None:
         return truth(flow, call(flow, method, (value,), {}))
-    return bool(value) if isinstance(value, _PLAIN) else run_operator(flow, bool, value)
+    return (
+        bool(value) if isinstance(value, _BUILT_IN_CONTAINERS) else run_operator(flow, bool, value)
+    )
 
 
 def negate(condition: Any) -> Any:
@@ -353,7 +359,7 @@ def subscript(flow: Flow, base: Any, index: Any) -> Any:
             )
         return pick(flow, items(flow, base), index)
     index = index.known() if type(index) is Constant else index
-    if not isinstance(base, _PLAIN):
+    if not isinstance(base, _BUILT_IN_CONTAINERS):
         return flow.admit(run_operator(flow, operator.getitem, base, stored_key(base, index)))
     flow.expose(index)
     if isinstance(base, defaultdict) and id(base) in flow.serials and index not in base:

@@ -1,7 +1,7 @@
 """Calls that Python makes while a kernel is expanded.
 
-Such a call runs once, and its result stands for every unit and every launch. So it is made a second
-time, to see that it does give the same.
+The result of such a call stands for every unit and every launch. So the call is repeated, to check
+that it gives the same each time, and what the repeats change in Python's objects is undone.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ Args = Sequence[Any]
 Keywords = Mapping[str, Any]
 
 _USE_PHILOX = "Use cb.random_uniform(seed, counter), cb.random_normal or cb.random_u32."
-# A coin shows the same side twice too often, so a quick call is made many times.
+# A random result with few values often agrees twice by chance, so a quick call is made many times.
 _MOST_REPEATS, _REPEAT_SECONDS = 24, 2e-3
 
 
@@ -72,10 +72,9 @@ class _PythonCall:
                 return tuple(map(copy, value))
             if type(value) in CONTAINERS and id(value) in made and id(value) not in copies:
                 new = copies[id(value)] = value.copy()
-                for key in (
-                    () if type(new) is set else new if type(new) is dict else range(len(new))
-                ):
-                    new[key] = copy(new[key])
+                if type(new) is not set:
+                    for key in new if type(new) is dict else range(len(new)):
+                        new[key] = copy(new[key])
             return copies.get(id(value), value)
 
         callee = self.callee
@@ -92,8 +91,8 @@ def run_python(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
     refuse_impure(callee)
     call, expansion = _PythonCall(callee, args, kwargs), flow.expansion
     owner = getattr(callee, "__self__", None)
-    is_containers = isinstance(callee, BuiltinMethodType) and type(owner) in CONTAINERS
-    roots = [type(owner) if is_containers else callee, *flow.from_outside(call.given)]
+    is_container_method = isinstance(callee, BuiltinMethodType) and type(owner) in CONTAINERS
+    roots = [type(owner) if is_container_method else callee, *flow.from_outside(call.given)]
     exposure = flow.captures.exposure(roots, flow.builder.location)
     outer, expansion.run_by_python = expansion.run_by_python, call.name
     try:

@@ -28,7 +28,8 @@ from cubelet.language.shaped import Shaped
 from cubelet.language.unrolling import MAX_UNROLLED, too_many_iterations
 from cubelet.language.updates import begin_update
 
-_FORECAST_AFTER = 8192
+_LEAST_TO_EXTRAPOLATE = 8192
+"""How many unrolled iterations a nest of loops takes before its total is estimated."""
 
 
 @rule(ast.Pass)
@@ -241,7 +242,7 @@ def _unrolled_for(frame: Frame, node: ast.For, values: Iterator[Any]) -> bool:
 
 
 def _items_within_limit(frame: Frame, sequence: IndexedIterator) -> Iterator[Any]:
-    """The items. A nest that has cost the same at each of many turns is refused early."""
+    """The items. If each so far has unrolled as much, a total past the limit is refused early."""
     flow, count = frame.flow, int(sequence.length)
     flow.unroll(count)
     lengths = [(source, len(source)) for source in sequence.sources if type(source) is list]
@@ -249,8 +250,8 @@ def _items_within_limit(frame: Frame, sequence: IndexedIterator) -> Iterator[Any
     costs: set[int] = set()
     for k in range(count):
         before = flow.unrolled
-        is_steady = len(costs) == 1 and k >= 8 and before - first >= _FORECAST_AFTER
-        if is_steady and first + max(costs) * count > MAX_UNROLLED:
+        is_uniform = len(costs) == 1 and k >= 8 and before - first >= _LEAST_TO_EXTRAPOLATE
+        if is_uniform and first + max(costs) * count > MAX_UNROLLED:
             raise too_many_iterations(f" (about {first + max(costs) * count:,})")
         yield sequence.item(k)
         costs.add(flow.unrolled - before)

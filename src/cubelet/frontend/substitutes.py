@@ -35,8 +35,7 @@ from cubelet.frontend.printing import emit_print
 from cubelet.frontend.python_calls import run_python
 from cubelet.frontend.values import DrainedGenerator, is_static
 from cubelet.ir import Op
-from cubelet.language import folds, maths, transcendental
-from cubelet.language import special as more_maths
+from cubelet.language import folds, maths, special, transcendental
 from cubelet.language.arithmetic import apply, nonzero
 from cubelet.language.context import index_type
 from cubelet.language.elementwise import as_operand, assign
@@ -70,9 +69,11 @@ def replaces(*originals: Any) -> Callable[[S], S]:
     def enter(substitute: S) -> S:
         substitute.__qualname__ = originals[0].__name__  # What an error in its arguments calls it.
         for original in originals:
-            is_numpys = isinstance(original, np.ufunc) or package_of(original.__module__) == "numpy"
+            is_from_numpy = (
+                isinstance(original, np.ufunc) or package_of(original.__module__) == "numpy"
+            )
             SUBSTITUTES[id(original)] = (
-                _by_element(original, substitute) if is_numpys else substitute
+                _by_element(original, substitute) if is_from_numpy else substitute
             )
         return substitute
 
@@ -82,7 +83,7 @@ def replaces(*originals: Any) -> Callable[[S], S]:
 def _by_element(original: Any, substitute: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy works on each element of a tuple or a list, where Python's operators would not."""
 
-    def numpys(flow: Flow, *args: Any, **kwargs: Any) -> Any:
+    def on_elements(flow: Flow, *args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
         if isinstance(original, np.ufunc) and len(args) == original.nin + 1:
             args, out = args[:-1], args[-1]
@@ -103,7 +104,7 @@ def _by_element(original: Any, substitute: Callable[..., Any]) -> Callable[..., 
         assign(out, result)
         return out
 
-    return numpys
+    return on_elements
 
 
 def on_run_time(original: Any) -> Callable[[S], S]:
@@ -316,8 +317,8 @@ def _of_bools(ufunc: np.ufunc, kind: type, on_bools: type) -> None:
 _of_bools(np.add, ast.Add, ast.BitOr)
 _of_bools(np.multiply, ast.Mult, ast.BitAnd)
 
-on_run_time(math.fmod)(lambda flow, x, y: more_maths.fmod(_as_float(x), y))
-on_run_time(math.isclose)(_plain(more_maths.is_close_as_in_math))
+on_run_time(math.fmod)(lambda flow, x, y: special.fmod(_as_float(x), y))
+on_run_time(math.isclose)(_plain(special.is_close_as_in_math))
 
 for _name, _function in MATHS_FUNCTIONS.items():
     if hasattr(np, _name):

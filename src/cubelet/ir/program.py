@@ -27,8 +27,8 @@ class Parameter:
     value: Value
     bounds: tuple[int, int] | None = None
     """The least and greatest values that a launch can pass, if narrower than the type."""
-    is_layout: bool = False
-    """It is an extent or a stride, so a kernel may be specialised on it."""
+    is_extent_or_stride: bool = False
+    """A kernel may be specialised on such a parameter."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,6 +63,8 @@ class Event(NamedTuple):
 
 
 class Aliasing:
+    """The log of one expansion's reads and writes."""
+
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.log: list[Event] = []

@@ -10,8 +10,8 @@ from typing import Any
 from cubelet.dtypes import DType, bool_, f32, f64, u8
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Form, Op, Value
+from cubelet.language.constant_folding import fold
 from cubelet.language.context import current, emitter, index_type
-from cubelet.language.folding import fold
 from cubelet.language.operands import by_component, dispatch_class
 from cubelet.language.promotion import (
     WeakFloat,

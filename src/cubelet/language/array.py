@@ -155,9 +155,6 @@ class Array(Shaped, Generic[Element]):
         require(index_op(Op.EQ, length.value, index_const(count)), message)
         return tuple(map(self.__getitem__, range(count)))
 
-    def description(self) -> str:
-        return "an array"
-
     def view(
         self,
         extents: Sequence[Value],
@@ -248,8 +245,8 @@ class Array(Shaped, Generic[Element]):
             for ours, theirs in zip(self.cuts, other.cuts, strict=True)
         )
 
-    def indices_beside(self, other: Array) -> list[tuple[Value, Value]]:
-        """The index of each on the axes that both began by indexing. Any that differ part them."""
+    def leading_indices(self, other: Array) -> list[tuple[Value, Value]]:
+        """Pairs of their leading indices. If any pair differs, the views share no element."""
         cuts = zip(self.cuts or (), other.cuts or (), self.bounds, other.bounds, strict=False)
         common = takewhile(lambda row: len(row[0]) == 1 and row[0] == row[1], cuts)
         return [(ours[0], theirs[0]) for _, _, ours, theirs in common]

@@ -31,15 +31,15 @@ from cubelet.language.guards import (
     same,
 )
 from cubelet.language.libraries import builtins_of, package_of
-from cubelet.language.reach import METHODS, Reach, namespaces_of
+from cubelet.language.reach import METHOD_TYPES, Reach, namespaces_of
 
-_QUICK = 10e-6
-"""Seconds. Calls this quick are run again in any case, since that notices only what matters."""
-_BEARABLE = 1e-3
-"""Seconds for which calls may run again at each launch, if nothing else can guard them."""
+_ALWAYS_RERUN_SECONDS = 10e-6
+"""Calls this quick are guarded by running them again, which ignores changes that do not matter."""
+_MOST_RERUN_SECONDS = 1e-3
+"""The time for which calls may run again at each launch, if nothing else can guard them."""
 _SECONDS_PER_ELEMENT = 1e-9
 """The least that comparing a large container costs."""
-_HIDDEN = (
+_HIDDEN_STATE = (
     "This reads a `{}` object that keeps its state to itself, so later launches will not notice "
     "if it changes.\nRead the value outside the kernel, and pass it as an argument."
 )
@@ -51,7 +51,7 @@ _MUTATES = (
 
 @dataclass(eq=False)
 class Exposure:
-    """Some objects that Python code has had, and what has become of that."""
+    """Objects that were passed to code which Python ran, with the two ways to guard them."""
 
     reach: Reach
     location: Location | None
@@ -66,6 +66,8 @@ class Exposure:
 
 
 class Captures:
+    """Collects the guards of one expansion."""
+
     def __init__(self) -> None:
         self.guards: list[Guard] = []
         """All of them, once the expansion has ended. If one fails, ask `unchanged`."""
@@ -104,7 +106,7 @@ class Captures:
         if id(owner) in self._own or _is_fixed(owner, name):
             return self.watch(value)
         guard = Guard(Read.ATTRIBUTE, owner, name, getattr(owner, name, MISSING))
-        is_method = isinstance(value, METHODS) and guard.value is not value
+        is_method = isinstance(value, METHOD_TYPES) and guard.value is not value
         if is_method or (type(owner) is ModuleType and name in vars(owner)):
             self.look_up(owner, name)
         elif guard.value is MISSING or same(guard.value, value):
@@ -156,14 +158,14 @@ class Captures:
         self._own[id(value)] = value
 
     def expose(self, value: Any, location: Location | None = None) -> None:
-        """Note that Python code which the front end cannot follow has had `value`."""
+        """Note that Python code which the front end cannot follow has been given `value`."""
         if not is_atom(value):
             self.exposure([value], location).add(None)
 
     def exposure(self, roots: Sequence[Any], location: Location | None) -> Exposure:
         """The record for calls on `roots`, the first of which is the callee. It is up to date."""
         # A bound method is a new object at each call.
-        key = tuple(hash(root) if isinstance(root, METHODS) else id(root) for root in roots)
+        key = tuple(hash(root) if isinstance(root, METHOD_TYPES) else id(root) for root in roots)
         if key not in self._exposures:
             self._exposures[key] = Exposure(Reach(roots), location)
         elif not self._exposures[key].reach.unchanged():
@@ -206,17 +208,19 @@ class Captures:
         calls = exposure.calls or []
         seconds = _time_of(calls) if calls else float("inf")
         elements = sum(map(_elements, [*reach.large, *opaque]))
-        if seconds < _QUICK + elements * _SECONDS_PER_ELEMENT:
+        if seconds < _ALWAYS_RERUN_SECONDS + elements * _SECONDS_PER_ELEMENT:
             return calls
         guards += map(contents_guard, reach.large)
-        prints = [Guard(Read.CALL, value, fingerprint).renewed() for value in opaque]
-        guards += [guard for guard in prints if guard.value is not None and guard.holds()]
-        hidden = [guard.holder for guard in prints if not any(guard is kept for kept in guards)]
-        if seconds < max(_time_of(guards), _BEARABLE if hidden else 0) < float("inf"):
+        fingerprints = [Guard(Read.CALL, value, fingerprint).renewed() for value in opaque]
+        guards += [guard for guard in fingerprints if guard.value is not None and guard.holds()]
+        hidden = [
+            guard.holder for guard in fingerprints if not any(guard is kept for kept in guards)
+        ]
+        if seconds < max(_time_of(guards), _MOST_RERUN_SECONDS if hidden else 0) < float("inf"):
             return calls
         if not reach.has_output:
             self._warnings += [
-                (_HIDDEN.format(type(v).__name__), exposure.location) for v in hidden
+                (_HIDDEN_STATE.format(type(v).__name__), exposure.location) for v in hidden
             ]
         return guards
 
@@ -242,7 +246,7 @@ def _elements(value: Any) -> int:
 def _time_of(guards: Sequence[Guard]) -> float:
     """The seconds that checking takes, or infinity if it fails."""
     times: list[float] = []
-    while len(times) < 3 and sum(times[1:]) < _BEARABLE and min(times, default=0) < 0.1:
+    while len(times) < 3 and sum(times[1:]) < _MOST_RERUN_SECONDS and min(times, default=0) < 0.1:
         start = time.perf_counter()
         if not all_hold(guards):
             return float("inf")

@@ -249,7 +249,9 @@ def _refuse_overlap(target: Array, view: Array, is_aligned: bool) -> None:
             "and there is no temporary"
         )
         rows = [
-            index_op(Op.NE, a, b) for a, b in target.indices_beside(view) if not is_same_value(a, b)
+            index_op(Op.NE, a, b)
+            for a, b in target.leading_indices(view)
+            if not is_same_value(a, b)
         ]
         if not rows:
             raise KernelCompileError(f"This {problem}.\nWrite a loop, or go through cb.local.")
@@ -297,13 +299,8 @@ def assign_where(target: Shaped, mask: Any, value: Any) -> None:
 
 
 def _store_if(value: Any, element: Array, condition: Scalar) -> None:
-    builder = emitter()
-    branch = builder.branch(condition.value)
-    with builder.inside(branch.then):
+    with emitter().when(condition.value):
         element.store(value)
-        builder.jump(branch.end)
-    with builder.inside(branch.orelse):
-        builder.jump(branch.end)
 
 
 def update(target: Shaped, op: Op, operand: Any) -> None:

@@ -62,8 +62,8 @@ def _formula(extent: Extent, depth: int = 0) -> Formula | None:
         return extent
     inst, program = extent.source, current().builder.program
     if inst is None:
-        places = (k for k, p in enumerate(program.parameters) if p.value is extent and p.is_layout)
-        return next(((k,) for k in places if k < len(program.example)), None)
+        known = enumerate(program.parameters[: len(program.example)])
+        return next(((k,) for k, p in known if p.value is extent and p.is_extent_or_stride), None)
     if inst.op not in MEANINGS or depth > _DEEPEST_FORMULA:
         return None
     operands = []

@@ -41,7 +41,7 @@ from cubelet.language.shaped import ElementSource, unaligned
 _BLOCK_BYTES = 64
 _LONGEST_BLOCK = 16
 
-Element = Callable[[Shape], Any]
+ElementAt = Callable[[Shape], Any]
 State = list[Any]
 """The numbers that a loop carries."""
 
@@ -93,7 +93,7 @@ def _by_halves(op: Op, partials: State) -> Any:
     return partials[0]
 
 
-def reduce_elements(op: Op, shape: Shape, element: Element, start: Any) -> Any:
+def reduce_elements(op: Op, shape: Shape, element: ElementAt, start: Any) -> Any:
     """Combine the elements at every index. `start` is the identity, in the type to work in."""
     block = builtins.min(_LONGEST_BLOCK, _BLOCK_BYTES // start.dtype.itemsize)
     known = small_shape(shape)
@@ -138,7 +138,9 @@ def _rows(row: Callable[[Shape, State], State], middle: Shape, k: Extent, state:
     return _walk(middle, state, partial(_with_outer_index, row, k))
 
 
-def reduced(a: Any, axis: Any, keepdims: bool, rule: Callable[[Shape, Element, DType], Any]) -> Any:
+def reduced(
+    a: Any, axis: Any, keepdims: bool, rule: Callable[[Shape, ElementAt, DType], Any]
+) -> Any:
     """A new array of `rule(shape, element, dtype)` over `axis`, at each place on the others."""
     source = source_of(a)
     rank, dtype = len(source.shape), dtype_of(source)
@@ -162,7 +164,7 @@ def total_type(dtype: DType) -> DType:
     return index_type() if dtype.is_bool else accumulator(dtype)
 
 
-def _total(op: Op, wanted: Any, shape: Shape, element: Element, dtype: DType) -> Any:
+def _total(op: Op, wanted: Any, shape: Shape, element: ElementAt, dtype: DType) -> Any:
     dtype = dtype if wanted is None else concrete(wanted)
     result = reduce_elements(op, shape, element, cast(int(op is Op.MUL), total_type(dtype)))
     return cast(result, dtype) if dtype.is_half or wanted is not None else result
@@ -181,13 +183,13 @@ def inexact(dtype: DType) -> DType:
     return dtype if dtype.part.is_float else current().working_float
 
 
-def _mean(shape: Shape, element: Element, dtype: DType) -> Any:
+def _mean(shape: Shape, element: ElementAt, dtype: DType) -> Any:
     total = reduce_elements(Op.ADD, shape, element, cast(0, accumulator(dtype)))
     return cast(total / kernel_integer(size_of(shape)), dtype)
 
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    def rule(shape: Shape, element: Element, own: DType) -> Any:
+    def rule(shape: Shape, element: ElementAt, own: DType) -> Any:
         mean = _mean(shape, element, inexact(own if dtype is None else concrete(dtype)))
         return mean if dtype is None else cast(mean, concrete(dtype))
 
@@ -199,7 +201,7 @@ def squared_magnitude(x: Any) -> Any:
 
 
 def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    def rule(shape: Shape, element: Element, own: DType) -> Any:
+    def rule(shape: Shape, element: ElementAt, own: DType) -> Any:
         centre = _mean(shape, element, wide := accumulator(inexact(own)))
         start = cast(0, wide.part)
         total = reduce_elements(
@@ -231,7 +233,7 @@ def _identity_of(op: Op, dtype: DType) -> Any:
     return cast(high if op is Op.MIN else low, dtype)
 
 
-def _extreme(op: Op, shape: Shape, element: Element, dtype: DType) -> Any:
+def _extreme(op: Op, shape: Shape, element: ElementAt, dtype: DType) -> Any:
     _require_elements(shape, dtype)
     return reduce_elements(op, shape, element, _identity_of(op, dtype))
 
@@ -244,7 +246,7 @@ def amax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reduced(a, axis, keepdims, partial(_extreme, Op.MAX))
 
 
-def _quantify(op: Op, shape: Shape, element: Element, dtype: DType) -> Any:
+def _quantify(op: Op, shape: Shape, element: ElementAt, dtype: DType) -> Any:
     return reduce_elements(
         op, shape, lambda index: nonzero(element(index)), cast(op is Op.AND, bool_)
     )
@@ -262,7 +264,7 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return sum(nonzero(array_from(source_of(a))), axis, keepdims=keepdims)
 
 
-def _place_of_extreme(op: Op, shape: Shape, element: Element, dtype: DType) -> Any:
+def _place_of_extreme(op: Op, shape: Shape, element: ElementAt, dtype: DType) -> Any:
     """The first NaN if there is one, as in NumPy, and otherwise the first of the extreme values."""
     _require_elements(shape, dtype)
 
@@ -289,7 +291,7 @@ def argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = as_operand(x)
 
-    def rule(shape: Shape, element: Element, own: DType) -> Any:
+    def rule(shape: Shape, element: ElementAt, own: DType) -> Any:
         real = inexact(own).part
         zero = cast(0, accumulator(real))
 

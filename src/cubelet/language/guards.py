@@ -35,7 +35,7 @@ MISSING: Any = object()
 
 COLLECTIONS = (MutableSequence, MutableMapping, MutableSet, MappingProxyType, MappingView)
 """What `contents_of` lists item by item."""
-_ATOMS: tuple[type, ...] = (
+_IMMUTABLE_TYPES: tuple[type, ...] = (
     int,
     float,
     complex,
@@ -46,8 +46,10 @@ _ATOMS: tuple[type, ...] = (
     np.dtype,
     DType,
     range,
+    slice,
+    EllipsisType,
+    NotImplementedType,
 )
-_ATOMS += (slice, EllipsisType, NotImplementedType)
 
 
 class Read(enum.Enum):
@@ -122,7 +124,7 @@ def same(a: Any, b: Any) -> bool:
 
 def is_atom(value: Any) -> bool:
     """Whether `value` has no parts that could change. A NumPy record is a view of its array."""
-    return isinstance(value, _ATOMS) and not isinstance(value, np.void)
+    return isinstance(value, _IMMUTABLE_TYPES) and not isinstance(value, np.void)
 
 
 def contents_of(container: Any) -> list[Any]:

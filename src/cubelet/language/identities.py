@@ -21,6 +21,8 @@ class Identity(NamedTuple):
 
 
 class Identities:
+    """The number of each object that `is` may be asked about."""
+
     def __init__(self) -> None:
         self.are_tracked = False
         self.are_in_doubt = False

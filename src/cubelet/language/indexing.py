@@ -10,8 +10,8 @@ from cubelet.dtypes import DType, integer_type
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Const, Op, Site, Value, const
 from cubelet.language.arithmetic import apply, select
+from cubelet.language.constant_folding import fold
 from cubelet.language.context import current, emitter, index_type
-from cubelet.language.folding import fold
 from cubelet.language.operands import as_number
 from cubelet.language.scalar import (
     Constant,

@@ -34,6 +34,8 @@ from cubelet.language.tables import check_index
 
 
 class LongArray(Shaped):
+    """An array whose elements are computed only where they are used."""
+
     __slots__ = ("_dtype", "_source", "block", "is_viewed")
 
     def __init__(self, source: ElementSource) -> None:

@@ -106,7 +106,7 @@ def cross(a: Any, b: Any) -> Any:
         f"the shapes are {show_shape(left.shape)} and {show_shape(right.shape)}"
     )
 
-    def turned(source: ElementSource, by: int) -> ElementSource:
+    def rotated(source: ElementSource, by: int) -> ElementSource:
         length = agree(3, source.shape[-1] if source.shape else 0, problem)
 
         def place(index: Shape) -> Shape:
@@ -117,5 +117,5 @@ def cross(a: Any, b: Any) -> Any:
 
         return source.rearranged((*source.shape[:-1], length), place)
 
-    sides = [turned(left, 1), turned(right, 2), turned(left, 2), turned(right, 1)]
+    sides = [rotated(left, 1), rotated(right, 2), rotated(left, 2), rotated(right, 1)]
     return array_from(combined(lambda p, q, r, s: p * q - r * s, sides))

@@ -51,10 +51,10 @@ from cubelet.language.libraries import (
     package_of,
 )
 
-METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
+METHOD_TYPES = (MethodType, BuiltinMethodType, MethodWrapperType)
 
-_ALWAYS = {"__call__", "__init__", "__new__", "__post_init__", "__getattr__"}
-_ALWAYS |= {"__getitem__", "__iter__", "__len__", "__bool__", "__contains__"}
+_IMPLICIT_NAMES = {"__call__", "__init__", "__new__", "__post_init__", "__getattr__"}
+_IMPLICIT_NAMES |= {"__getitem__", "__iter__", "__len__", "__bool__", "__contains__"}
 _REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "globals"}
 _REFLECTIVE_MODULES = ("copy", "pickle", "_pickle")
 _OUTPUT = frozenset(map(id, (print, open, logging, warnings, warnings.warn)))
@@ -66,6 +66,8 @@ _LARGE = 4096
 
 
 class Reach:
+    """The objects that can be reached from `roots`, with a guard on each place that holds one."""
+
     def __init__(self, roots: Iterable[Any]) -> None:
         self.roots = list(roots)
         self.retrace()
@@ -80,7 +82,7 @@ class Reach:
         """Libraries' objects, whose state the guards may not cover."""
         self.has_output = False
         """The code can print, log or use a file."""
-        self._names = set(_ALWAYS)
+        self._names = set(_IMPLICIT_NAMES)
         self._namespaces: dict[int, tuple[dict[str, Any], Any]] = {}
         self._done: set[tuple[int, str]] = set()
         self._slotted: list[Any] = []
@@ -118,9 +120,10 @@ class Reach:
             holder.pop(key) if value is MISSING else holder.update({key: value})
         elif read is not Read.CALL:
             base: Any = type if isinstance(owner, type) else object
-            base.__delattr__(owner, key) if value is MISSING else base.__setattr__(
-                owner, key, value
-            )
+            if value is MISSING:
+                base.__delattr__(owner, key)
+            else:
+                base.__setattr__(owner, key, value)
         elif isinstance(holder, np.ndarray):
             holder[...] = np.frombuffer(value[2], value[1]).reshape(value[0])
         elif isinstance(holder, dict):
@@ -164,7 +167,7 @@ class Reach:
         if isinstance(owner, (ModuleType, FunctionType)):
             return is_reflective and isinstance(owner, FunctionType)
         # With no code of the user's, it is the object's own `==` or `repr` that reads it.
-        is_bare = self._names == _ALWAYS and any(owner is root for root in self.roots)
+        is_bare = self._names == _IMPLICIT_NAMES and any(owner is root for root in self.roots)
         return is_reflective or (is_bare and not isinstance(owner, type))
 
     def _guard(self, read: Read, holder: Any, key: str) -> Any:
@@ -208,7 +211,7 @@ class Reach:
     def _parts(self, value: Any) -> None:
         if isinstance(value, FunctionType):
             self._function(value)
-        elif isinstance(value, METHODS):
+        elif isinstance(value, METHOD_TYPES):
             if not isinstance(value.__self__, ModuleType):
                 self._pending += [value.__self__, getattr(value, "__func__", None)]
         elif isinstance(value, functools.partial):

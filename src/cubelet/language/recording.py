@@ -66,10 +66,10 @@ class RecordedCall:
         return results if self._is_tuple else results[0]
 
 
-def on_its_own(number: Any) -> Any:
-    """An input for `begin`. A float argument has a rounded twin, which a replay would lack."""
+def as_input(number: Any) -> Any:
+    """An input for `begin`. A float argument loses its rounded copy, which a replay would lack."""
     if isinstance(number, Complex):
-        return make_complex(*map(on_its_own, number.parts))
+        return make_complex(*map(as_input, number.parts))
     return Weak(number.stored) if type(number) is Weak else number
 
 

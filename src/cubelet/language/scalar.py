@@ -222,7 +222,7 @@ def as_element(value: Value) -> Scalar:
     return ExactInteger(value, True) if value.type is i64 or value.type is u64 else Scalar(value)
 
 
-def _is_pythons(value: Any) -> bool:
+def _is_weakly_typed(value: Any) -> bool:
     """Whether it has no type that would decide the width of a float."""
     if isinstance(value, RoundedInteger):
         return type(value.real) is Weak
@@ -235,7 +235,7 @@ def are_weak(values: Sequence[Any]) -> bool:
     is_at_run_time = any(
         isinstance(value, (Weak, ExactInteger, RoundedInteger)) for value in values
     )
-    return is_at_run_time and current().has_weak_floats and all(map(_is_pythons, values))
+    return is_at_run_time and current().has_weak_floats and all(map(_is_weakly_typed, values))
 
 
 def kind_of(value: Any) -> Kind:

@@ -69,6 +69,8 @@ class CandidateView(NamedTuple):
 
 
 class SmallArray(Shaped, Compound):
+    """A view of `cells`. With run-time indices, it is one of several `choices`."""
+
     __slots__ = ("cells", "choices", "which_part")
     is_mutable = True
 

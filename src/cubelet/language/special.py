@@ -1,4 +1,4 @@
-"""The further maths functions. As those of `maths.py`, each of literals gives a literal.
+"""Gamma functions, the parts of a float, and other maths. Of literals, each gives a literal.
 
 Each is one operation of the IR or plain arithmetic on such, so none hides a value in a bitcast.
 """

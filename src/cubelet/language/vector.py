@@ -36,7 +36,7 @@ class VectorType:
     size: int
 
     def __call__(self, *parts: Any) -> Vector:
-        components = _spread(parts)
+        components = _flattened(parts)
         if len(components) == 1:
             components *= self.size
         if len(components) != self.size:
@@ -84,7 +84,7 @@ class Vector(Numeric, Compound):
     attributes = ("dtype", "astype", "sum", "dot", "min", "max")
 
     def __init__(self, *parts: Any) -> None:
-        components = _spread(parts)
+        components = _flattened(parts)
         _check_size(len(components))
         dtype, _ = common_type(components)
         self.components = tuple(cast(component, dtype) for component in components)
@@ -206,7 +206,7 @@ def as_vector(value: Any) -> Any:
     return Vector(*value)
 
 
-def _spread(parts: tuple[Any, ...]) -> list[Any]:
+def _flattened(parts: tuple[Any, ...]) -> list[Any]:
     components: list[Any] = []
     for part in map(as_number, parts):
         is_sequence = isinstance(part, (tuple, list)) or getattr(part, "is_sequence", False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cubelet.dtypes import DType
 from cubelet.ir import Builder, Const, Inst, Op, Value, const
-from cubelet.language.folding import fold as fold_constants
+from cubelet.language.constant_folding import fold as fold_constants
 
 _COMMUTATIVE = frozenset({Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX, Op.EQ, Op.NE})
 _RIGHT_IDENTITY = {

@@ -106,13 +106,13 @@ def power(z: Any, w: Any) -> Any:
 
 
 @func
-def _left(z: Any) -> Any:
+def _times_i(z: Any) -> Any:
     """`z * 1j`, exactly."""
     return complex(-z.imag, z.real)
 
 
 @func
-def _right(z: Any) -> Any:
+def _over_i(z: Any) -> Any:
     """`z / 1j`, exactly."""
     return complex(z.imag, -z.real)
 
@@ -129,8 +129,8 @@ RULES.update(
         Op.LOG10: func(lambda z: log(z) / math.log(10)),
         Op.SINH: func(lambda z: _hyperbolic(z, True)),
         Op.COSH: func(lambda z: _hyperbolic(z, False)),
-        Op.SIN: func(lambda z: _right(_hyperbolic(_left(z), True))),
-        Op.COS: func(lambda z: _hyperbolic(_left(z), False)),
-        Op.TAN: func(lambda z: _right(tanh(_left(z)))),
+        Op.SIN: func(lambda z: _over_i(_hyperbolic(_times_i(z), True))),
+        Op.COS: func(lambda z: _hyperbolic(_times_i(z), False)),
+        Op.TAN: func(lambda z: _over_i(tanh(_times_i(z)))),
     }
 )

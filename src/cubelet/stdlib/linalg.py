@@ -54,7 +54,7 @@ def _eliminate(a: Any, b: Any) -> Any:
     for k in cb.unroll(range(len(a) - 1)):
         for i in cb.unroll(range(k + 1, len(a))):
             new, old = a[i, k], a[k, k]
-            is_larger = abs(new) > abs(old) if a.dtype.is_float else _taxicab(new) > _taxicab(old)
+            is_larger = abs(new) > abs(old) if a.dtype.is_float else _one_norm(new) > _one_norm(old)
             _swap_if(is_larger, a[k, k:], a[i, k:])
             _swap_if(is_larger, b[k], b[i])
             sign = cb.where(is_larger, -sign, sign)
@@ -67,7 +67,7 @@ def _eliminate(a: Any, b: Any) -> Any:
 
 
 @func
-def _taxicab(z: Any) -> Any:
+def _one_norm(z: Any) -> Any:
     return abs(z.real) + abs(z.imag)
 
 
@@ -78,17 +78,17 @@ def _det(a: Any) -> Any:
     if len(a) == 3:
         return a[0] @ np.cross(a[1], a[2])
     sign = _eliminate(a, np.zeros((len(a), 0), a.dtype))
-    return _off_zero_pivots(sign * np.diag(a).prod())
+    return _refuse_singular_gradient(sign * np.diag(a).prod())
 
 
 @func
-def _off_zero_pivots(determinant: Any) -> Any:
+def _refuse_singular_gradient(determinant: Any) -> Any:
     """The same number. Its rule refuses the one case in which elimination loses a derivative."""
     return determinant
 
 
-@_off_zero_pivots.defvjp  # type: ignore[attr-defined, untyped-decorator]
-def _check_pivots(args: Any, determinant: Any, g: Any) -> Any:
+@_refuse_singular_gradient.defvjp  # type: ignore[attr-defined, untyped-decorator]
+def _assert_not_singular(args: Any, determinant: Any, g: Any) -> Any:
     assert (determinant != 0) | (g == 0), (
         "the gradient of a determinant larger than 3x3 needs a matrix that is not singular; "
         "add a small multiple of the identity"
@@ -220,7 +220,7 @@ def _over_gap(values: Any, i: int, j: int, numerator: Any, g: Any) -> Any:
 
 
 @_eigh.defvjp  # type: ignore[attr-defined, untyped-decorator]
-def _pull_eigh(args: Any, result: Any, cotangent: Any) -> Any:
+def _eigh_gradient(args: Any, result: Any, cotangent: Any) -> Any:
     (values, vectors), (by_values, by_vectors) = result, cotangent
     turns, middle = vectors.T @ by_vectors, np.diag(by_values).copy()
     for i, j in combinations(range(len(values)), 2):
@@ -232,7 +232,7 @@ def _pull_eigh(args: Any, result: Any, cotangent: Any) -> Any:
 
 
 @_svd.defvjp  # type: ignore[attr-defined, untyped-decorator]
-def _pull_svd(args: Any, result: Any, cotangent: Any) -> Any:
+def _svd_gradient(args: Any, result: Any, cotangent: Any) -> Any:
     (u, s, vh), (by_u, by_s, by_vh) = result, cotangent
     left, right, middle = u.T @ by_u, vh @ by_vh.T, np.diag(by_s).copy()
     used = abs(by_u.T) + abs(by_vh)

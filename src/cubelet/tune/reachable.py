@@ -24,9 +24,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.language.holders import ObjectPart, named_globals, part_of_class, parts_of_object
 from cubelet.language.libraries import is_foreign, is_users, package_of
 from cubelet.runtime.arguments import pytorch
+from cubelet.tune.holders import ObjectPart, named_globals, part_of_class, parts_of_object
 
 _LEAVES = frozenset({bool, int, float, complex, str, bytes, type(None), range, slice})
 _NEVER_ENTERED = (FrameType, TracebackType, CodeType, np.dtype)

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.language.holders import Contents, ObjectPart
 from cubelet.runtime.arguments import pytorch
 from cubelet.runtime.arguments.array import Vectorized
 from cubelet.runtime.arguments.interop import ResidentArray, locate
@@ -23,6 +22,7 @@ from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.memory.host import address_of, numpy_of_view
 from cubelet.runtime.memory.views import BufferView
 from cubelet.tune import undo
+from cubelet.tune.holders import Contents, ObjectPart
 from cubelet.tune.reachable import Found
 
 _Array = np.ndarray[Any, Any]

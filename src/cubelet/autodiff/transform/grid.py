@@ -28,7 +28,7 @@ from cubelet.ir import (
     Value,
     const,
 )
-from cubelet.language.folding import fold
+from cubelet.language.constant_folding import fold
 from cubelet.passes.ownership import Ownership
 from cubelet.passes.polynomials import Polynomial
 

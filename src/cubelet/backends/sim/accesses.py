@@ -10,7 +10,7 @@ from cubelet.backends.sim.ordering import Clock
 from cubelet.backends.sim.plan import Plan
 from cubelet.backends.sim.races import Race, use_of
 from cubelet.backends.sim.storage import Storage
-from cubelet.errors import KernelIndexError, SanitizerError, describe
+from cubelet.errors import KernelIndexError, SanitizerError, format_message
 from cubelet.ir import ATOMICS, WRITES, Access, Op, Space
 
 _UNDEFINED_AT_FIRST = {
@@ -125,7 +125,7 @@ class Visit:
         return self._error(
             f"data race in {access.buffer.space.value} memory: {self._deed(race.item)}, and "
             f"{grid.describe(other_lane)} {use_of(other.op).value} it{alias}{where}"
-            + describe(advice if where else f". {advice}", other.location, None)
+            + format_message(advice if where else f". {advice}", other.location, None)
         )
 
     def _lane(self, item: int) -> int:

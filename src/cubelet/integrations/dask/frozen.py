@@ -22,7 +22,7 @@ from cubelet.algorithms.reduce.reduction import Reduction
 from cubelet.algorithms.ufuncs.schedule import float_type_of, results_of
 from cubelet.dtypes import DType, integer_type
 from cubelet.frontend import func
-from cubelet.language.recording import RecordedCall, begin, on_its_own
+from cubelet.language.recording import RecordedCall, as_input, begin
 from cubelet.runtime import TargetProperties
 
 
@@ -39,7 +39,7 @@ class Frozen:
 
 def _record(subject: Any, scalars: Any) -> tuple[RecordedCall]:
     step, operand = subject
-    scalars = tuple([on_its_own(scalar) for scalar in scalars])
+    scalars = tuple([as_input(scalar) for scalar in scalars])
     recording = begin(scalars)
     return (recording.end(step(operand, scalars)),)
 

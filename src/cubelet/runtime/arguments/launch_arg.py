@@ -192,10 +192,14 @@ class KernelBuilder:
         return self._parameter(name, isize, (-self._limit, self._limit), True)
 
     def _parameter(
-        self, name: str, dtype: DType, bounds: tuple[int, int] | None, is_layout: bool = False
+        self,
+        name: str,
+        dtype: DType,
+        bounds: tuple[int, int] | None,
+        is_extent_or_stride: bool = False,
     ) -> Value:
         value = Value(resolve(dtype, self.ir.program.index_type.bits))
-        self.ir.program.parameters.append(Parameter(name, value, bounds, is_layout))
+        self.ir.program.parameters.append(Parameter(name, value, bounds, is_extent_or_stride))
         return value
 
     @contextmanager

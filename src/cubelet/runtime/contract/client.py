@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from cubelet.dtypes import AddressType, DType, bf16, f16, f32
-from cubelet.errors import DeviceError, LaunchError, Location, describe
+from cubelet.errors import DeviceError, LaunchError, Location, format_message
 from cubelet.ir import Space, const
 from cubelet.ir.facts import Fact
 from cubelet.passes.ranges import MAX_UNITS
@@ -100,7 +100,7 @@ def require_separate(kernel: LoadedKernel, arrays: Sequence[BufferView]) -> None
                 f"The arguments {names} overlap, and this line uses one after the other is "
                 "written, with no temporary.\nPass a copy of the one that is read."
             )
-            raise LaunchError(describe(message, location, kernel.name))
+            raise LaunchError(format_message(message, location, kernel.name))
 
 
 class ComputeClient:
