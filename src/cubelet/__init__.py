@@ -4,9 +4,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 from cubelet import language
-from cubelet.array import DeviceArray, asarray, empty, full, zeros
+from cubelet.array import DeviceArray, asarray
 from cubelet.config import set_num_threads
-from cubelet.constructors import empty_like, full_like, ones, ones_like, zeros_like
+from cubelet.constructors import (
+    empty,
+    empty_like,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
 from cubelet.errors import (
     CubeletError,
     DeviceError,

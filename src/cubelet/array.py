@@ -1,24 +1,19 @@
-"""`DeviceArray`: a strided buffer on a device, and the functions that make one."""
+"""`DeviceArray`, a strided array on a device, and `asarray`."""
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from cubelet import language
-from cubelet.dtypes import DType, as_dtype, f32, integer_type, resolve
-from cubelet.kernel import kernel
+from cubelet.arithmetic import Arithmetic, operators
+from cubelet.copying import copy_view, fill_view
+from cubelet.dtypes import DType, as_dtype, resolve
 from cubelet.runtime.arguments.interop import (
-    ResidentArray,
     import_array,
     is_array,
     locate,
@@ -29,17 +24,14 @@ from cubelet.runtime.contract.registry import Device
 from cubelet.runtime.contract.watchers import (
     WATCHERS,
     is_deferred,
-    is_recorded,
     launch_watchers,
     unwatched,
 )
-from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.host import numpy_of_view
-from cubelet.runtime.memory.layout import is_contiguous, reshaped_strides
+from cubelet.runtime.memory.layout import reshaped_strides
 from cubelet.runtime.memory.views import BufferView, broadcast, may_overlap, subscript
 
-_FILL_CHUNK = 1 << 18
 _LARGEST_SHOWN = 1000
 """`repr` reads no more elements than this back from a device."""
 
@@ -50,60 +42,13 @@ class Unevaluated:
     __slots__ = ()
 
 
-@functools.cache
-def _operators() -> ModuleType:
-    """Arithmetic is made of ufuncs, which are built on this module, so it loads at first use."""
-    with SETUP_LOCK:
-        return importlib.import_module("cubelet.algorithms.ufuncs.operators")
-
-
-_Method = Callable[["DeviceArray", Any], "DeviceArray"]
-
-
-def _binary(ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
-    """An operator, its reflection and its in-place form. They leave NumPy's operands to NumPy."""
-
-    def forward(self: DeviceArray, other: Any) -> Any:
-        return _operators().compute(ufunc, (self, other)) if _is_operand(other) else NotImplemented
-
-    def reflected(self: DeviceArray, other: Any) -> Any:
-        return _operators().compute(ufunc, (other, self)) if _is_operand(other) else NotImplemented
-
-    def in_place(self: DeviceArray, other: Any) -> Any:
-        if not _is_operand(other):
-            return NotImplemented
-        return _operators().compute(ufunc, (self, other), self)
-
-    return forward, reflected, in_place
-
-
-def _is_operand(value: Any) -> bool:
-    is_ours = isinstance(value, (DeviceArray, int, float, complex))
-    return is_ours and not isinstance(value, np.generic)
-
-
-class DeviceArray(ResidentArray):
+class DeviceArray(Arithmetic):
     """A strided array on a device, with NumPy's views and arithmetic."""
 
     __slots__ = ()
 
-    __add__, __radd__, __iadd__ = _binary(np.add)
-    __sub__, __rsub__, __isub__ = _binary(np.subtract)
-    __mul__, __rmul__, __imul__ = _binary(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _binary(np.remainder)
-    __pow__, __rpow__, __ipow__ = _binary(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
-
-    def __neg__(self) -> DeviceArray:
-        return _operators().compute(np.negative, (self,))  # type: ignore[no-any-return]
-
     def __pos__(self) -> DeviceArray:
         return self.astype(self.dtype)
-
-    def __abs__(self) -> DeviceArray:
-        return _operators().compute(np.absolute, (self,))  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -161,8 +106,8 @@ class DeviceArray(ResidentArray):
 
     def copy(self) -> DeviceArray:
         """A copy in C order, on the same device."""
-        result = empty(self.shape, self.dtype, device=self.client)
-        _copy(self, result)
+        result = allocate(self.shape, self.dtype, self.client)
+        copy_view(self.client, self._view, result._view)
         return result
 
     def astype(self, dtype: Any, *, copy: bool = True) -> DeviceArray:
@@ -174,7 +119,7 @@ class DeviceArray(ResidentArray):
             return self
         result = empty_in_order_of(self._view, dtype, self.client)
         order = memory_order(result.strides)
-        _copy(self.transpose(order), result.transpose(order))
+        copy_view(self.client, self.transpose(order)._view, result.transpose(order)._view)
         return result
 
     def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
@@ -216,14 +161,14 @@ class DeviceArray(ResidentArray):
             locate(value)  # A graph would not see what its library writes to it later.
         if isinstance(value, (np.ndarray, np.generic)) or not is_array(value):
             value = np.asanyarray(value, self.dtype.dtype)  # A masked array is refused below.
-            if not value.ndim:
-                return _fill(target, value)
+            if not value.ndim and not self.dtype.is_record:  # A record is no scalar argument.
+                return fill_view(self.client, target._view, value)
         source = asarray(value, device=self.client)
         if source._view == target._view:  # As `a[i] += b` ends.
             return None
         if may_overlap(source._view, target._view):
             source = source.copy()
-        return _copy(source._with(broadcast(source._view, target.shape)), target)
+        return copy_view(self.client, broadcast(source._view, target.shape), target._view)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -238,7 +183,7 @@ class DeviceArray(ResidentArray):
 
     def __eq__(self, other: object) -> bool:
         """As the number that it is. Python's default would make `cb.sum(x) == 8` false."""
-        if other is self or not isinstance(other, (DeviceArray, int, float, np.generic)):
+        if other is self or not isinstance(other, (DeviceArray, int, float, complex, np.generic)):
             return NotImplemented
         return bool(self.item() == (other.item() if isinstance(other, DeviceArray) else other))
 
@@ -249,6 +194,9 @@ class DeviceArray(ResidentArray):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
@@ -311,7 +259,7 @@ def asarray(data: Any, dtype: Any = None, *, device: Device = None) -> DeviceArr
     A `cb.map` is computed.
     """
     if isinstance(data, Unevaluated):
-        data = _operators().evaluate(data, dtype)
+        data = operators().evaluate(data, dtype)
     if not isinstance(data, DeviceArray) and is_deferred():
         if isinstance(data, (list, tuple)):
             np.asarray(data)  # The watchers must see it if this reads a `DeviceArray` within.
@@ -328,40 +276,21 @@ def asarray(data: Any, dtype: Any = None, *, device: Device = None) -> DeviceArr
             array = array.to(device)
     if dtype is None or _element_type(dtype, array.client) is array.dtype:
         return array
-    converted = empty(array.shape, dtype, device=array.client)
-    _copy(array, converted)
+    converted = allocate(array.shape, dtype, array.client)
+    copy_view(array.client, array._view, converted._view)
     return converted
 
 
-def empty(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
-    """An array in C order whose contents are undefined."""
-    sizes: Any = shape if np.iterable(shape) else (shape,)
-    extents = tuple(map(operator.index, sizes))
-    if any(extent < 0 for extent in extents):
-        raise ValueError(f"a shape cannot be negative: {extents}")
-    client = registry.client(device)
-    return DeviceArray(client, client.empty(extents, _element_type(dtype, client)))
-
-
-def zeros(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
-    """An array of zeros."""
-    return full(shape, 0, dtype, device=device)
-
-
-def full(
-    shape: int | Sequence[int], value: Any, dtype: Any = f32, *, device: Device = None
-) -> DeviceArray:
-    """An array with `value` in every element."""
-    array = empty(shape, dtype, device=device)
-    array[...] = value
-    return array
+def allocate(shape: Sequence[int], dtype: Any, client: ComputeClient) -> DeviceArray:
+    """`cb.empty`, for a shape that is known to be valid."""
+    return DeviceArray(client, client.empty(tuple(shape), _element_type(dtype, client)))
 
 
 def empty_in_order_of(view: BufferView, dtype: Any, client: ComputeClient) -> DeviceArray:
     """A dense array with a view's shape and memory order. A broadcast view gives C order."""
     is_broadcast = any(n > 1 and not s for n, s in zip(view.shape, view.strides, strict=True))
     order = range(len(view.shape)) if is_broadcast else memory_order(view.strides)
-    array = empty([view.shape[axis] for axis in order], dtype, device=client)
+    array = allocate([view.shape[axis] for axis in order], dtype, client)
     return array.transpose(np.argsort(order).tolist())
 
 
@@ -375,60 +304,10 @@ def _element_type(dtype: Any, client: ComputeClient) -> DType:
 
 
 def _upload(data: np.ndarray[Any, Any], client: ComputeClient) -> DeviceArray:
-    array = empty(data.shape, data.dtype, device=client)
+    array = allocate(data.shape, data.dtype, client)
     client.write(array._view, data)
     return array
 
 
 def _restore(data: np.ndarray[Any, Any], device: str) -> DeviceArray:
     return asarray(data, device=device)
-
-
-@kernel
-def copy_elements(source: Any, target: Any) -> None:
-    index = language.grid_index()
-    target[index] = source[index]
-
-
-@kernel
-def fill_elements(value: Any, target: Any) -> None:
-    target[language.grid_index()] = value
-
-
-def _as_bits(array: DeviceArray) -> DeviceArray:
-    """The same bytes as unsigned integers: one kernel then serves every type of that width."""
-    if array.dtype.is_complex or array.dtype.is_record:
-        return array
-    bits = integer_type(array.dtype.bits, signed=False)
-    usable = bits in array.client.properties.element_types
-    return array._with(replace(array._view, dtype=bits)) if usable else array
-
-
-def _flat_if_possible(*arrays: DeviceArray) -> Sequence[DeviceArray]:
-    if all(reshaped_strides(a.shape, a.strides, (a.size,)) is not None for a in arrays):
-        return [array.reshape(-1) for array in arrays]
-    return arrays
-
-
-def _copy(source: DeviceArray, target: DeviceArray) -> None:
-    if target.size:
-        if source.dtype is target.dtype:
-            source, target = _as_bits(source), _as_bits(target)
-        source, target = _flat_if_possible(source, target)
-        copy_elements.forall(target.shape)(source, target)
-
-
-def _fill(target: DeviceArray, value: np.ndarray[Any, Any]) -> None:
-    if not target.size:
-        return
-    (target,) = _flat_if_possible(_as_bits(target))
-    element = value.view(target.dtype.dtype)[()]
-    on_host = target.client.properties.uses_host_memory
-    if on_host and is_contiguous(target.shape, target.strides) and not is_recorded():
-        # Writing host memory directly needs no compiler, and is as fast.
-        chunk = np.full(min(target.size, _FILL_CHUNK), element)
-        for start in range(0, target.size, _FILL_CHUNK):
-            piece = target[start : start + _FILL_CHUNK]
-            target.client.write(piece._view, chunk[: piece.size])
-    else:
-        fill_elements.forall(target.shape)(element, target)

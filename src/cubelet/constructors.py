@@ -1,13 +1,14 @@
-"""`ones`, and the functions that make a `DeviceArray` like an array of any kind."""
+"""The functions that make a `DeviceArray` of a given shape, or like an array of any kind."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cubelet.array import DeviceArray, empty, empty_in_order_of, full, memory_order
+from cubelet.array import DeviceArray, allocate, empty_in_order_of, memory_order
 from cubelet.dtypes import as_dtype, f32
 from cubelet.runtime import BufferView, ComputeClient, Memory
 from cubelet.runtime.arguments import pytorch
@@ -15,6 +16,29 @@ from cubelet.runtime.arguments.interop import as_array, locate
 from cubelet.runtime.contract import registry
 from cubelet.runtime.contract.registry import Device
 from cubelet.runtime.contract.watchers import unwatched
+
+
+def empty(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
+    """An array in C order whose contents are undefined."""
+    sizes: Any = shape if np.iterable(shape) else (shape,)
+    extents = tuple(map(operator.index, sizes))
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"a shape cannot be negative: {extents}")
+    return allocate(extents, dtype, registry.client(device))
+
+
+def zeros(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
+    """An array of zeros."""
+    return full(shape, _zero(dtype), dtype, device=device)
+
+
+def full(
+    shape: int | Sequence[int], value: Any, dtype: Any = f32, *, device: Device = None
+) -> DeviceArray:
+    """An array with `value` in every element."""
+    array = empty(shape, dtype, device=device)
+    array[...] = value
+    return array
 
 
 def ones(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
@@ -68,7 +92,8 @@ def zeros_like(
     >>> cb.zeros_like([1, 2]).numpy().tolist()
     [0, 0]
     """
-    return full_like(like, 0, dtype, shape=shape, device=device)
+    array = empty_like(like, dtype, shape=shape, device=device)
+    return _filled(array, _zero(array.dtype))
 
 
 def ones_like(
@@ -101,13 +126,21 @@ def full_like(
     >>> cb.full_like(cb.zeros(2), 7).numpy().tolist()
     [7.0, 7.0]
     """
-    array = empty_like(like, dtype, shape=shape, device=device)
-    (
-        array
-        if getattr(value, "ndim", np.iterable(value))
-        else array.transpose(memory_order(array.strides))
-    )[...] = value
+    return _filled(empty_like(like, dtype, shape=shape, device=device), value)
+
+
+def _filled(array: DeviceArray, value: Any) -> DeviceArray:
+    if getattr(value, "ndim", np.iterable(value)):
+        array[...] = value
+    else:  # One number can be written in the order of memory.
+        array.transpose(memory_order(array.strides))[...] = value
     return array
+
+
+def _zero(dtype: Any) -> Any:
+    """NumPy would turn the number into "0" in a record's text field."""
+    dtype = as_dtype(dtype)
+    return np.zeros((), dtype.dtype) if dtype.is_record else 0
 
 
 def _layout_of(like: Any) -> tuple[ComputeClient | None, BufferView]:

@@ -7,11 +7,7 @@ import inspect
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, NoReturn, overload
-
-import numpy as np
 
 from cubelet.dtypes import (
     AddressType,
@@ -20,40 +16,32 @@ from cubelet.dtypes import (
     as_dtype,
     f32,
     f64,
-    integer_type,
 )
-from cubelet.frontend import Function, expand_kernel
+from cubelet.frontend import Function
 from cubelet.frontend.function import published
-from cubelet.ir import Builder, Program, TargetProperties
-from cubelet.ir.program import LANE_COUNTS
-from cubelet.language.context import Expansion
 from cubelet.method import Method
 from cubelet.passes.forall import FORALL_CUBE_DIM
-from cubelet.passes.marks import set_marks_aside
-from cubelet.passes.updates import resolve_updates
 from cubelet.runtime.arguments.addressing import check_address_type, check_narrow_target
 from cubelet.runtime.arguments.grid import CountOnDevice, parse_grid
 from cubelet.runtime.arguments.kinds import blame, parameter_kind
 from cubelet.runtime.arguments.launch_arg import (
     KINDS_VERSION,
-    KernelBuilder,
     KernelLauncher,
     LaunchArg,
 )
 from cubelet.runtime.arguments.methods import SelfArg
-from cubelet.runtime.arguments.shapes import Form, Ranged, declare_shape, forall_grid
+from cubelet.runtime.arguments.shapes import Form, Ranged, forall_grid
 from cubelet.runtime.arguments.sharing import is_private
 from cubelet.runtime.cache.loaded import SpecialisationTable
-from cubelet.runtime.cache.task import KernelId, KernelTask, current_request
+from cubelet.runtime.cache.task import KernelId, KernelTask
 from cubelet.runtime.contract.client import ComputeClient, Dim3, LoadedKernel, require_separate
-from cubelet.runtime.contract.compiler import KernelDefinition
 from cubelet.runtime.contract.watchers import WATCHERS, taping
 from cubelet.runtime.graph.dispatch import Dispatcher, guard_entry, is_watched, make_dispatcher
 from cubelet.runtime.graph.graph import Graph, Node
 from cubelet.runtime.memory.overlap import are_apart
 from cubelet.runtime.memory.views import BufferView
 from cubelet.runtime.trace import Integer, Op, Trace, example, greatest
-from cubelet.stdlib import complex_maths, linalg  # noqa: F401 - they enter their rules
+from cubelet.specialisation import KernelOptions, Specialisation, checked_flag, checked_lanes
 
 _U32_LIMIT = AddressType.U32.limit
 _MOST_DISPATCHERS = 16
@@ -82,9 +70,7 @@ class Kernel:
         self.function = function
         self._mode = mode
         self._address_type = address_type
-        self._float_type = float_type
-        self._has_weak_floats = float_type is None
-        self._lanes, self._fastmath, self._fuse = lanes, fastmath, fuse
+        self._options = KernelOptions(float_type, float_type is None, lanes, fastmath, fuse)
         # Cubelet's own kernels serve every type and layout, so many versions are no mistake.
         self._loaded = SpecialisationTable(warn=not str(self.__module__).startswith("cubelet."))
         parameters = function.signature.parameters.values()
@@ -124,9 +110,9 @@ class Kernel:
     @functools.cached_property
     def _as_method(self) -> Kernel:
         """The same kernel, for launches whose `self` is the object that it was looked up on."""
-        twin: Kernel = Kernel(*self.__reduce__()[1])
-        twin._kinds = (SelfArg(self.function, is_bound=True), *self._kinds[1:])
-        return twin
+        bound: Kernel = Kernel(*self.__reduce__()[1])
+        bound._kinds = (SelfArg(self.function, is_bound=True), *self._kinds[1:])
+        return bound
 
     @functools.cached_property
     def _kinds(self) -> tuple[LaunchArg | None, ...]:
@@ -156,9 +142,10 @@ class Kernel:
         return tuple(bound.arguments.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        types = self._address_type, self._float_type
-        options = self._lanes, self._fastmath, self._fuse
-        return _restore, (self.function, self._mode, *types, *options)
+        options = self._options
+        types = self._address_type, options.float_type
+        flags = options.lanes, options.fastmath, options.fuse
+        return _restore, (self.function, self._mode, *types, *flags)
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}{self.function.signature}>"
@@ -324,14 +311,17 @@ class Launch:
         return kernel_id, count
 
     def _task(self, kernel_id: KernelId, launcher: KernelLauncher) -> KernelTask:
+        function, options = self._kernel.function, self._kernel._options
         widths = [view.dtype.bits for view in launcher.arrays if view.dtype.is_float]
         widest = max([launcher.float_bits, *widths])
         inferred = None if not widest else f64 if widest == 64 else f32
-        working_float = self._kernel._float_type or inferred
+        working_float = options.float_type or inferred
         scalars = tuple(map(example, launcher.scalars))
         count = () if isinstance(self._numbers, CountOnDevice) else self._numbers[:3]
         cubes = math.prod(map(example, count)) if count else 0
-        return KernelTask(_Specialisation(self._kernel, kernel_id, working_float, scalars, cubes))
+        return KernelTask(
+            Specialisation(function, options, kernel_id, working_float, scalars, cubes)
+        )
 
 
 def _launch(kernel: Kernel, form: Form, numbers: tuple[int, ...] | CountOnDevice) -> Launch:
@@ -344,54 +334,6 @@ def _launch(kernel: Kernel, form: Form, numbers: tuple[int, ...] | CountOnDevice
 def node_of(launch: Launch, *args: Any) -> Node:
     """What `launch(*args)` would give the client. Nothing runs."""
     return launch._prepare(args, {})[1]
-
-
-@dataclass(frozen=True)
-class _Specialisation:
-    """A kernel with its compilation arguments: what `KernelTask` wraps."""
-
-    kernel: Kernel
-    id: KernelId
-    working_float: DType | None
-    example: tuple[Any, ...]
-    example_cubes: int
-
-    @property
-    def name(self) -> str:
-        return self.kernel.name
-
-    @property
-    def address_type(self) -> AddressType:
-        return self.id.address_type
-
-    def define(self) -> KernelDefinition:
-        request, kernel_id = current_request(), self.id
-        target = request.target or TargetProperties()
-        address_type = request.address_type or kernel_id.address_type
-        program = Program(
-            self.name,
-            kernel_id.cube_dim,
-            integer_type(target.index_bits, signed=True),
-            AddressType(min(address_type.value, target.index_bits)),
-            request.mode or kernel_id.mode,
-            example=self.example,
-            example_cubes=self.example_cubes,
-            lanes=self.kernel._lanes,
-            fastmath=self.kernel._fastmath,
-            fuse=self.kernel._fuse,
-            shared=kernel_id.shared,
-        )
-        builder = KernelBuilder(Builder(program), self.working_float or target.default_float)
-        expansion = Expansion(builder.ir, target, builder.working_float)
-        expansion.has_weak_floats = self.kernel._has_weak_floats and target.has_f64
-        expansion.arrays_may_overlap, expansion.keeps_marks = kernel_id.overlapping, True
-        with expansion:
-            named = zip(self.kernel._names, kernel_id.arguments, strict=True)
-            arguments = {name: builder.build(argument, name) for name, argument in named}
-            forall = None if kernel_id.forall is None else declare_shape(kernel_id.forall, builder)
-            expand_kernel(self.kernel.function, arguments, forall)
-        resolve_updates(program, target, kernel_id.overlapping)
-        return KernelDefinition(set_marks_aside(program), expansion.captures)
 
 
 @overload
@@ -448,7 +390,7 @@ def kernel(
     array([1., 3., 5.])
     """
     options = (
-        _checked_lanes(lanes),
+        checked_lanes(lanes),
         checked_flag("fastmath", fastmath),
         checked_flag("fuse", fuse),
     )
@@ -466,20 +408,3 @@ def kernel(
         return Kernel(Function(python), mode, address_type, working_float, *options)
 
     return decorate if function is None else decorate(function)
-
-
-def _checked_lanes(lanes: Any) -> int | None:
-    if lanes is None:
-        return None
-    message = f"lanes must be 1, 4, 8, 16, 32 or None, not {lanes!r}"
-    if isinstance(lanes, bool) or not isinstance(lanes, Integral):
-        raise TypeError(message)
-    if int(lanes) not in LANE_COUNTS:
-        raise ValueError(message)
-    return int(lanes)
-
-
-def checked_flag(name: str, flag: Any) -> bool:
-    if not isinstance(flag, (bool, np.bool_)):
-        raise TypeError(f"{name} must be True or False, not {flag!r}")
-    return bool(flag)

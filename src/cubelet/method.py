@@ -24,7 +24,7 @@ class Method:
         return MethodLaunch(self, self._kernel._as_method[grid])
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        self._kernel()  # It says how to launch.
+        self._kernel()  # This raises the error that asks for a grid.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._kernel, name)
@@ -53,6 +53,12 @@ class MethodLaunch:
         launch, args = self._resolved(args, kwargs)
         task: KernelTask = launch.task(*args, **kwargs)
         return task
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Say how a call with these arguments would run, as `Launch.explain` does."""
+        launch, args = self._resolved(args, kwargs)
+        text: str = launch.explain(*args, **kwargs)
+        return text
 
     def __repr__(self) -> str:
         return repr(self._launch)

@@ -200,3 +200,20 @@ def test_equality_is_that_of_numbers_or_else_refused(device):
 def test_a_masked_array_cannot_be_assigned():
     with pytest.raises(TypeError, match="mask"):
         cb.zeros(2)[...] = np.ma.array([1, 2], mask=[False, True])
+
+
+def test_one_complex_element_compares_and_converts_as_a_number():
+    z = cb.asarray([1j, 2], device="sim")
+    assert z[0] == 1j and z[0] != 2j and z[1] == 2 + 0j and complex(z[0]) == 1j
+
+
+@pytest.mark.parametrize("second", ["f4", "U2"])
+def test_records_are_made_copied_and_filled_whatever_their_fields(device, second):
+    dtype = np.dtype([("id", "i4"), ("other", second)])
+    host, array = np.zeros(4, dtype), cb.zeros(4, dtype, device=device)
+    assert_same(array, host)
+    assert_same(cb.zeros_like(host, device=device), host)
+    for target in (host, array):
+        target[::2] = np.array((7, 12), dtype)[()]
+        target[:1:-1] = target[:2].copy()
+    assert_same(array, host)

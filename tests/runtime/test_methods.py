@@ -127,6 +127,7 @@ def test_it_binds_only_a_self_that_the_call_leaves_out():
         launch(*args, **kwargs)
         assert out[0] == expected
     assert "self.value" in repr(launch.task(out).kernel_definition())
+    assert launch.explain(out).startswith("put on cpu: ")
 
 
 def test_it_reaches_a_list_of_objects_and_may_be_called_through_its_class():

@@ -199,3 +199,17 @@ def test_one_tuned_function_may_call_another(device):
     x = cb.asarray(f32(1, 2), device=device)
     outer(x)
     assert x.numpy().tolist() == [4, 8]
+
+
+def test_records_of_any_width_change_once(device):
+    @cb.kernel
+    def count(records):
+        records[cb.ABSOLUTE_POS]["f2"] += 1
+
+    @cb.autotune(TWO)
+    def step(records, *, variant):
+        count.forall(2)(records)
+
+    records = cb.asarray(np.ones(2, "f4,f4,i4"), device=device)
+    step(records)
+    assert records.numpy().tolist() == [(1, 1, 2)] * 2

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cubelet.algorithms.memo import Memo
-from cubelet.array import DeviceArray, Unevaluated, asarray, zeros
+from cubelet.array import DeviceArray, Unevaluated, asarray
 from cubelet.autodiff import refusals
 from cubelet.autodiff.backward import Gradients
 from cubelet.autodiff.dry_runs import Layout, NewAllocations, Outline, Placer, UntunedError, dry_run
@@ -21,6 +21,7 @@ from cubelet.autodiff.program import gradient_of, refuse_nesting, run_backward
 from cubelet.autodiff.regions import phase_of
 from cubelet.autodiff.structures import leaves, leaves_like
 from cubelet.autodiff.tape import Tape
+from cubelet.constructors import zeros
 from cubelet.errors import GradientError
 from cubelet.runtime import ComputeClient
 from cubelet.runtime.contract.watchers import watching

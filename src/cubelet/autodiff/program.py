@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.array import DeviceArray, Unevaluated, asarray, zeros
+from cubelet.array import DeviceArray, Unevaluated, asarray
 from cubelet.autodiff import refusals, rules  # noqa: F401 - they enter themselves in `RULES`
 from cubelet.autodiff.backward import Gradients, pull_all
 from cubelet.autodiff.regions import Region
 from cubelet.autodiff.structures import leaves, leaves_like, map_leaves, with_leaves
 from cubelet.autodiff.tape import Tape
+from cubelet.constructors import zeros
 from cubelet.dtypes import DType, f32, f64
 from cubelet.runtime import ComputeClient
 from cubelet.runtime.arguments.interop import has_host_values, import_array, is_array

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from cubelet import array as arrays_module
+from cubelet import copying
 from cubelet.array import DeviceArray
 from cubelet.autodiff import refusals
 from cubelet.autodiff.backward import Adjoint, Birth, Copy, Entry, Overwrite, Pull, Rule
@@ -360,16 +360,16 @@ def _retyped(region: Region, dtype: DType) -> Region:
 def _is_copy_or_fill(node: Node) -> bool:
     """Whether it is one of `DeviceArray`'s own kernels, on plain numbers if it is the copy."""
     kernel, arrays = node.kernel, node.arrays
-    if kernel.name == arrays_module.copy_elements.name:
+    if kernel.name == copying.copy_elements.name:
         if len(arrays) != 2 or arrays[0].shape != arrays[1].shape:
             return False
-    elif kernel.name != arrays_module.fill_elements.name:
+    elif kernel.name != copying.fill_elements.name:
         return False
     forall = kernel.definition and program_of(kernel.definition).forall
-    return bool(forall and forall.location and forall.location.file == _ARRAY_FILE)
+    return bool(forall and forall.location and forall.location.file == _COPYING_FILE)
 
 
-_ARRAY_FILE = arrays_module.copy_elements.function.python.__code__.co_filename
+_COPYING_FILE = copying.copy_elements.function.python.__code__.co_filename
 
 
 class _OtherThreads(Watcher):

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet import language
-from cubelet.array import DeviceArray, zeros
-from cubelet.dtypes import DType, integer_type, u32
+from cubelet.array import DeviceArray
+from cubelet.constructors import zeros
+from cubelet.copying import as_words
+from cubelet.dtypes import DType, u32
 from cubelet.kernel import kernel
 from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
 from cubelet.runtime.contract.watchers import Watcher, unwatched
@@ -79,13 +81,13 @@ def note_difference(first: Any, second: Any, found: Any) -> None:
 
 def differ(client: ComputeClient, first: BufferView, second: BufferView) -> bool:
     """Whether two views of one shape and type differ in any bit."""
-    bits = integer_type(first.dtype.bits, signed=False)
-    if bits not in client.properties.element_types:
+    words = as_words([first, second])
+    if words[0].dtype not in client.properties.element_types:
         return to_host(client, first).tobytes() != to_host(client, second).tobytes()
-    arrays = [DeviceArray(client, replace(view, dtype=bits)) for view in (first, second)]
+    arrays = [DeviceArray(client, view) for view in words]
     with unwatched():
         found = zeros(1, u32, device=client)
-        note_difference.forall(first.shape)(*arrays, found)
+        note_difference.forall(words[0].shape)(*arrays, found)
         return bool(found)
 
 

@@ -7,7 +7,7 @@ what a user's function returns. So the functions are expanded once, on scalars, 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -30,7 +30,8 @@ def kernel_of(
     """The working float is pinned, so that every pass of one reduction computes alike."""
     made = kernel(checked=checked, float_type=float_type, **options)(body)
     made.name = name or made.name
-    made._has_weak_floats = True  # It was not the user who pinned the working float.
+    # It was not the user who pinned the working float.
+    made._options = replace(made._options, has_weak_floats=True)
     return made
 
 

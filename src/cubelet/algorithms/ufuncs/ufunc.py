@@ -11,8 +11,8 @@ from cubelet.algorithms.ufuncs.calls import Caller
 from cubelet.algorithms.ufuncs.schedule import Options
 from cubelet.algorithms.ufuncs.signature import Signature
 from cubelet.frontend import Function
-from cubelet.kernel import checked_flag
 from cubelet.language.context import active
+from cubelet.specialisation import checked_flag
 
 
 class Ufunc(Function):

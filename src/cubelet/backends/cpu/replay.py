@@ -9,7 +9,7 @@ from functools import cache
 
 from cubelet.backends.cpu import native
 from cubelet.backends.cpu.pool import shared_pool
-from cubelet.runtime.contract.server import Launch
+from cubelet.runtime.contract.server import LaunchArguments
 from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.memory.views import first_byte
 
@@ -37,7 +37,7 @@ def _entry() -> Callable[..., int]:
 class NativeReplay:
     """Call it with the number of times to make the launches, of which there is at least one."""
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
+    def __init__(self, launches: Sequence[LaunchArguments]) -> None:
         self._launches = launches  # They keep the code and the arrays alive.
         self._records = (_LaunchRecord * len(launches))()
         for record, (module, count, arrays, scalars) in zip(self._records, launches, strict=True):

@@ -12,7 +12,7 @@ from cubelet.backends.cpu.pool import shared_pool
 from cubelet.backends.cpu.replay import NativeReplay
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, program_of
 from cubelet.runtime.contract.host import HostServer
-from cubelet.runtime.contract.server import DeviceProperties, Launch
+from cubelet.runtime.contract.server import DeviceProperties, LaunchArguments
 from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.memory.views import BufferView, first_byte
 from cubelet.runtime.threads import usable_cores
@@ -57,7 +57,7 @@ class CpuServer(HostServer):
         packed = module.pack(cube_count, [first_byte(view) for view in arrays], scalars)
         return module.explain(packed, math.prod(cube_count))
 
-    def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
+    def graph(self, launches: Sequence[LaunchArguments]) -> Callable[[int], None]:
         if not launches or any(module.prints for module, *_ in launches):
             return super().graph(launches)
         return NativeReplay(launches)

@@ -22,7 +22,7 @@ from cubelet.backends.cuda.timing import DELAY, Stopwatch
 from cubelet.errors import OutOfMemoryError
 from cubelet.runtime.cache.task import compile_code
 from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition
-from cubelet.runtime.contract.server import ComputeServer, DeviceProperties, Launch
+from cubelet.runtime.contract.server import ComputeServer, DeviceProperties, LaunchArguments
 from cubelet.runtime.memory import dlpack
 from cubelet.runtime.memory.views import BufferView, Memory
 
@@ -142,7 +142,7 @@ class CudaServer(ComputeServer):
             if module.prints:
                 self._log.flush(route, module.name, module.sites)
 
-    def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
+    def graph(self, launches: Sequence[LaunchArguments]) -> Callable[[int], None]:
         launches = [
             (module if module.suits(arrays) else self._overlapping(module), count, arrays, scalars)
             for module, count, arrays, scalars in launches

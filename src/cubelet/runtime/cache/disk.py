@@ -140,7 +140,7 @@ def _stamp(file: Path | os.DirEntry[str]) -> tuple[str, int, int]:
 
 def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
     for entry in os.scandir(folder):
-        if entry.name.endswith((".py", ".pyc")):
+        if entry.is_file():  # Python, and the LLVM IR and CUDA headers that go into kernels.
             yield _stamp(entry)
         elif entry.name != "__pycache__" and entry.is_dir():
             yield from _stamps(entry.path)

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from cubelet.runtime.contract.compiler import CompiledKernel, Compiler, KernelDefinition
 
 
-Launch = tuple[Any, tuple[int, int, int], Sequence[BufferView], Sequence[bool | int | float]]
+LaunchArguments = tuple[
+    Any, tuple[int, int, int], Sequence[BufferView], Sequence[bool | int | float]
+]
 """The arguments of `ComputeServer.launch`."""
 
 
@@ -91,7 +93,8 @@ class ComputeServer(ABC):
         scalars: Sequence[bool | int | float],
     ) -> str:
         """How a launch's units would meet the hardware, and why, for a person to read."""
-        return f"{math.prod(cube_count):,} cubes, whose planes are the device's own."
+        count = math.prod(cube_count)
+        return f"{count:,} cube{'s' * (count != 1)}, whose planes are the device's own."
 
     def sync(self) -> None:  # noqa: B027 - launches that are done on return need nothing here
         """Wait for every launch so far, and raise the first fault among them."""
@@ -114,7 +117,7 @@ class ComputeServer(ABC):
         if admit((x, y, z)):
             self.launch(module, (x, y, z), arrays, scalars)
 
-    def graph(self, launches: Sequence[Launch]) -> Callable[[int], None]:
+    def graph(self, launches: Sequence[LaunchArguments]) -> Callable[[int], None]:
         """A function that makes these launches, in order, a given number of times."""
 
         def run(times: int) -> None:
