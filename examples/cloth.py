@@ -82,7 +82,7 @@ def film(cloth: Cloth, stiffness, frames: int = 8, steps: int = 25) -> cb.Device
 
 
 def recover(side: int, iterations: int) -> tuple[np.ndarray, list[float]]:
-    """The stiffness that Adam reaches, in logarithms so that it stays positive, and the losses."""
+    """The fitted stiffness, and each loss. Adam steps in logarithms, to keep it positive."""
     cloth = make_cloth(side)
     observed = film(cloth, cb.asarray(TRUE_STIFFNESS))
 
@@ -94,7 +94,8 @@ def recover(side: int, iterations: int) -> tuple[np.ndarray, list[float]]:
     mean, square, losses = np.zeros(3), np.zeros(3), []
     for step in range(1, iterations + 1):
         value, gradient = loss(stiffness)
-        gradient *= stiffness / math.sqrt(value + 1e-30)
+        # The chain rule gives the slope of the loss's square root, by the stiffness's logarithm.
+        gradient *= stiffness / (2 * math.sqrt(value + 1e-30))
         mean, square = 0.7 * mean + 0.3 * gradient, 0.9 * square + 0.1 * gradient**2
         rate = 0.2 * 0.01 ** (step / iterations)
         stiffness *= np.exp(-rate * mean / np.sqrt(square / (1 - 0.9**step) + 1e-30))

@@ -1,4 +1,8 @@
-"""Count bytes with atomics in shared memory: python examples/histogram.py"""
+"""Count bytes with atomics in shared memory: python examples/histogram.py
+
+This is the GPU idiom, written out. `cb.bincount`, or `counts[data[i]] += 1` under `forall`, gives
+the same counts.
+"""
 
 import argparse
 import math

@@ -10,6 +10,7 @@ from PIL import Image
 
 import cubelet as cb
 
+# The nine velocities, their weights, and the index of each one's reverse.
 C = np.array([(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1), (1, -1)])
 W = np.array([4 / 9] + [1 / 9] * 4 + [1 / 36] * 4, np.float32)
 OPPOSITE = [0, 3, 4, 1, 2, 7, 8, 5, 6]

@@ -1,4 +1,7 @@
-"""Multiply matrices through tiles in shared memory: python examples/matmul.py"""
+"""Multiply matrices through tiles in shared memory: python examples/matmul.py
+
+This is the textbook GPU kernel, to show tiles and barriers. For real work, call `cb.matmul`.
+"""
 
 import argparse
 import math

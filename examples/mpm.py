@@ -15,6 +15,7 @@ import cubelet as cb
 YOUNG, POISSON, HARDENING, STRETCH = 1000.0, 0.2, 10.0, (1 - 2.5e-2, 1 + 7.5e-3)
 MU, LAMBDA = YOUNG / (2 * (1 + POISSON)), YOUNG * POISSON / ((1 + POISSON) * (1 - 2 * POISSON))
 GRAVITY, DT, WALL = (0.0, -9.8, 0.0), 1e-4, 3
+# A node's weight is the product of one weight for each axis, which `w[offset, AXES]` picks.
 AXES, OFFSETS = (0, 1, 2), np.array(list(np.ndindex(3, 3, 3)), np.int32)
 
 

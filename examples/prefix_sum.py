@@ -1,4 +1,7 @@
-"""Running totals, by plane, then by cube, then across cubes: python examples/prefix_sum.py"""
+"""Running totals, by plane, then by cube, then across cubes: python examples/prefix_sum.py
+
+This shows how a scan is built. For real work, call `cb.cumsum` or `cb.scan`.
+"""
 
 import argparse
 import math

@@ -1,5 +1,6 @@
-"""Quantise each row of a checkpoint's matrices to int8, and measure the error, beside NumPy.
+"""Quantise a checkpoint's matrices to int8: python examples/quantize.py [MODEL]
 
+Each row gets its own scale. The error and the time are printed beside NumPy's.
 Needs `pip install huggingface_hub safetensors`.
 """
 

@@ -1,6 +1,7 @@
 """A kernel as a PyTorch operator, in a model that trains: python examples/torch_operator.py
 
 It is the gate of a SwiGLU layer, `silu(gate) * up`. Cubelet derives the backward pass.
+The model runs under `torch.compile`, which needs a C++ compiler for its own part.
 """
 
 import math

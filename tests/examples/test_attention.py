@@ -18,6 +18,6 @@ def test_attention_agrees_with_pytorch_on_ragged_lengths_and_large_scores(device
         np.testing.assert_allclose(found.numpy(), expected, atol=3e-6 * spread**3)
 
 
-def test_the_program_runs(capsys):
+def test_the_program_reports_that_it_agrees_with_pytorch(capsys):
     attention.main(["--tokens", "70", "--device", "cpu"])
     assert "agree with PyTorch" in capsys.readouterr().out

@@ -4,7 +4,7 @@ import pytest
 from examples import cloth
 
 
-def test_it_recovers_the_stiffness_and_plots_the_loss(tmp_path, capsys):
+def test_it_recovers_the_stiffness_and_writes_a_png(tmp_path, capsys):
     pytest.importorskip("matplotlib")
     cloth.main([str(tmp_path / "loss.png"), "--side", "6", "--iterations", "50"])
     found = [float(line.split()[1][:-1]) for line in capsys.readouterr().out.splitlines()[:3]]
