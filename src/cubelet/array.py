@@ -43,7 +43,20 @@ class Unevaluated:
 
 
 class DeviceArray(Arithmetic):
-    """A strided array on a device, with NumPy's views and arithmetic."""
+    """A strided array on one device, with NumPy's views and arithmetic.
+
+    `cb.asarray`, `cb.zeros` and their like make one. Integers, slices, `None` and `...` index it,
+    and give views. Assignment broadcasts from a number or any array. `+ - * / // % ** @` take other
+    `DeviceArray`s and Python's numbers. An array of one element works with `float`, `int`,
+    `complex`, `bool` and `==`. `np.from_dlpack` and `torch.from_dlpack` share its memory.
+
+    Examples
+    --------
+    >>> a = cb.zeros((2, 3))
+    >>> a[1] = [1, 2, 3]
+    >>> 2 * a[1, ::-1]
+    DeviceArray([6., 4., 2.], shape=(3,), dtype=f32, device='cpu')
+    """
 
     __slots__ = ()
 
@@ -52,41 +65,64 @@ class DeviceArray(Arithmetic):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._view.shape
 
     @property
     def dtype(self) -> DType:
+        """The element type, such as `cb.f32`. It equals NumPy's, and serves wherever that does."""
         return self._view.dtype
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
+        """The step along each axis, in elements. NumPy's are in bytes."""
         return self._view.strides
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def device(self) -> str:
+        """The device string, such as `"cuda:1"`."""
         return self.client.device
 
     @property
     def T(self) -> DeviceArray:
+        """A view with the axes reversed."""
         return self.transpose()
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A copy on the host, once the launches so far are done."""
+        """A copy as a NumPy array in C order. It waits for the launches so far, and raises a fault.
+
+        Examples
+        --------
+        >>> cb.ones(2).numpy()
+        array([1., 1.], dtype=float32)
+        """
         self._announce_read()
         readable = not self.size or self.client.runtime.can_read_tensor(self.shape, self.strides)
         return self.client.read((self if readable else self.copy())._view)
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """The only element, as a Python number. It waits as `numpy` does.
+
+        Raises
+        ------
+        ValueError
+            Unless the array has exactly one element.
+
+        Examples
+        --------
+        >>> cb.sum(cb.ones(4)).item()
+        4.0
+        """
         if self.size != 1:
             raise ValueError(f"only an array of one element is a number, not shape {self.shape}")
         self._announce_read()
@@ -96,7 +132,22 @@ class DeviceArray(Arithmetic):
         return element.item()
 
     def to(self, device: Device) -> DeviceArray:
-        """This array if it is on `device`, and otherwise a copy there."""
+        """This array if it is on `device`, and otherwise a copy there.
+
+        Parameters
+        ----------
+        device : str or ComputeClient
+
+        Raises
+        ------
+        DeviceError
+            If there is no such device here.
+
+        Examples
+        --------
+        >>> cb.ones(2).to("sim").device
+        'sim'
+        """
         client = registry.client(device)
         if client.identity is self.client.identity:
             return self
@@ -105,7 +156,13 @@ class DeviceArray(Arithmetic):
         return _upload(numpy_of_view(self._view) if on_host else self.numpy(), client)
 
     def copy(self) -> DeviceArray:
-        """A copy in C order, on the same device."""
+        """A copy in C order, on the same device.
+
+        Examples
+        --------
+        >>> cb.ones((2, 3)).T.copy().strides
+        (2, 1)
+        """
         result = allocate(self.shape, self.dtype, self.client)
         copy_view(self.client, self._view, result._view)
         return result
@@ -113,7 +170,17 @@ class DeviceArray(Arithmetic):
     def astype(self, dtype: Any, *, copy: bool = True) -> DeviceArray:
         """A copy with another element type, in the same memory order. It casts as kernels do.
 
-        With `copy=False`, an array that has the type already is returned as it is.
+        Parameters
+        ----------
+        dtype : data-type
+            Cubelet's, NumPy's or PyTorch's.
+        copy : bool
+            If False, an array that has the type already is returned as it is.
+
+        Examples
+        --------
+        >>> cb.asarray([1.9, -1.9]).astype(cb.i32).numpy().tolist()
+        [1, -1]
         """
         if not copy and _element_type(dtype, self.client) is self.dtype:
             return self
@@ -123,7 +190,23 @@ class DeviceArray(Arithmetic):
         return result
 
     def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
-        """A view if the layout allows one and otherwise a copy, as in NumPy."""
+        """The same elements in a new shape: a view if the layout allows one, and otherwise a copy.
+
+        Parameters
+        ----------
+        *shape : int, or one sequence of int
+            One extent may be -1, which stands for whatever is left.
+
+        Raises
+        ------
+        ValueError
+            If the shape holds another number of elements.
+
+        Examples
+        --------
+        >>> cb.zeros(6).reshape(2, -1).shape
+        (2, 3)
+        """
         new_shape = np.broadcast_to(False, self.shape).reshape(*shape).shape  # type: ignore[arg-type]
         strides = reshaped_strides(self.shape, self.strides, new_shape)
         if strides is None:
@@ -131,7 +214,23 @@ class DeviceArray(Arithmetic):
         return self._with(replace(self._view, shape=new_shape, strides=strides))
 
     def transpose(self, *axes: Any) -> DeviceArray:
-        """A view with its axes in the given order, or reversed."""
+        """A view with its axes in another order.
+
+        Parameters
+        ----------
+        *axes : int, or one sequence of int
+            For each new axis, the old one that it is. By default they are reversed.
+
+        Raises
+        ------
+        ValueError
+            Unless each axis is named exactly once.
+
+        Examples
+        --------
+        >>> cb.zeros((2, 3, 4)).transpose(2, 0, 1).shape
+        (4, 2, 3)
+        """
         chosen = axes[0] if len(axes) == 1 else axes or None
         order = (
             range(self.ndim)[::-1] if chosen is None else normalize_axis_tuple(chosen, self.ndim)
@@ -255,8 +354,30 @@ class DeviceArray(Arithmetic):
 def asarray(data: Any, dtype: Any = None, *, device: Device = None) -> DeviceArray:
     """`data` as a `DeviceArray`, copied only if its device or its element type must change.
 
-    With no `device`, host data goes to the default device and any other array stays where it is.
-    A `cb.map` is computed.
+    Parameters
+    ----------
+    data : array_like
+        An array of any kind, anything that NumPy can convert, or a `cb.map`, which is computed.
+    dtype : data-type, optional
+        By default, that of `data`.
+    device : str or ComputeClient, optional
+        By default, host data goes to the default device, and any other array stays where it is.
+
+    Raises
+    ------
+    TypeError
+        If no kernel could take its elements, or it has a mask.
+    DeviceError
+        If there is no such device here.
+
+    Examples
+    --------
+    On `cpu`, the result shares a NumPy array's memory.
+
+    >>> x = np.zeros(3)
+    >>> cb.asarray(x)[0] = 5
+    >>> x
+    array([5., 0., 0.])
     """
     if isinstance(data, Unevaluated):
         data = operators().evaluate(data, dtype)

@@ -41,7 +41,7 @@ def cache_directory() -> Path:
 def num_threads() -> int | None:
     """`CUBELET_NUM_THREADS`, else `OMP_NUM_THREADS`: how many threads a `cpu` launch may use.
 
-    Dask, joblib and torchrun set the second for their workers. Its faults are OpenMP's to report.
+    Dask, joblib and torchrun set the second for their workers. A bad value of it is ignored.
     """
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     shared = int(outermost) if outermost.isdecimal() else 0
@@ -52,7 +52,26 @@ _chosen_threads: int | None = None
 
 
 def set_num_threads(count: int | None) -> None:
-    """Limit later `cpu` launches to `count` threads. `None` restores the default."""
+    """Limit later `cpu` launches, from any thread of this process, to `count` threads.
+
+    Parameters
+    ----------
+    count : int or None
+        `None` restores the default: `CUBELET_NUM_THREADS`, else `OMP_NUM_THREADS`, else every core
+        that the process may use.
+
+    Raises
+    ------
+    ValueError
+        If `count` is less than 1.
+
+    Examples
+    --------
+    >>> cb.set_num_threads(1)
+    >>> cb.sum(np.arange(5)).item()
+    10
+    >>> cb.set_num_threads(None)
+    """
     global _chosen_threads
     if count is not None and operator.index(count) < 1:
         raise ValueError(f"the number of threads must be at least 1, not {count}")

@@ -19,7 +19,28 @@ from cubelet.runtime.contract.watchers import unwatched
 
 
 def empty(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
-    """An array in C order whose contents are undefined."""
+    """A `DeviceArray` in C order, whose contents are undefined.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+    dtype : data-type
+        Cubelet's, NumPy's or PyTorch's. The default is `cb.f32`, where NumPy's is `float64`.
+    device : str or ComputeClient, optional
+        By default, `CUBELET_DEVICE` or else `"cpu"`.
+
+    Raises
+    ------
+    ValueError
+        If an extent is negative.
+    OutOfMemoryError
+        If the device has no room for it.
+
+    Examples
+    --------
+    >>> cb.empty((2, 3), cb.i32).shape
+    (2, 3)
+    """
     sizes: Any = shape if np.iterable(shape) else (shape,)
     extents = tuple(map(operator.index, sizes))
     if any(extent < 0 for extent in extents):
@@ -28,25 +49,48 @@ def empty(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
-    """An array of zeros."""
+    """A `DeviceArray` of zeros, in C order. The parameters and errors are those of `empty`.
+
+    Examples
+    --------
+    >>> cb.zeros(3)
+    DeviceArray([0., 0., 0.], shape=(3,), dtype=f32, device='cpu')
+    """
     return full(shape, _zero(dtype), dtype, device=device)
 
 
 def full(
     shape: int | Sequence[int], value: Any, dtype: Any = f32, *, device: Device = None
 ) -> DeviceArray:
-    """An array with `value` in every element."""
+    """A `DeviceArray` in C order, with `value` in every element.
+
+    Parameters
+    ----------
+    shape, dtype, device
+        As for `empty`. The type is `cb.f32` by default, whatever `value` is.
+    value : number or array_like
+        An array is broadcast to `shape`.
+
+    Raises
+    ------
+    OverflowError
+        If `value` is a Python integer that `dtype` cannot hold.
+
+    Examples
+    --------
+    >>> cb.full(3, 7, cb.u8).numpy().tolist()
+    [7, 7, 7]
+    """
     array = empty(shape, dtype, device=device)
     array[...] = value
     return array
 
 
 def ones(shape: int | Sequence[int], dtype: Any = f32, *, device: Device = None) -> DeviceArray:
-    """An array of ones, in C order.
+    """A `DeviceArray` of ones, in C order. The parameters and errors are those of `empty`.
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.ones(3, cb.i32).numpy().tolist()
     [1, 1, 1]
     """
@@ -69,7 +113,6 @@ def empty_like(
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> cb.empty_like(np.zeros((2, 3), order="F")).strides
     (1, 2)
     """
@@ -88,7 +131,6 @@ def zeros_like(
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.zeros_like([1, 2]).numpy().tolist()
     [0, 0]
     """
@@ -103,7 +145,6 @@ def ones_like(
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.ones_like([0.5, 2.0]).numpy().tolist()
     [1.0, 1.0]
     """
@@ -122,7 +163,6 @@ def full_like(
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> cb.full_like(cb.zeros(2), 7).numpy().tolist()
     [7.0, 7.0]
     """

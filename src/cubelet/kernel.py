@@ -50,7 +50,21 @@ _log = logging.getLogger("cubelet")
 
 
 class Kernel:
-    """A Python function that runs on a device. Launch it with `k.forall(n)` or `k[count, dim]`."""
+    """A Python function that runs on a device. `@cb.kernel` makes one.
+
+    Launch it with `k.forall(n)(*args)`, or with `k[cube_count, cube_dim](*args)`, where each of the
+    two is an int or an `(x, y[, z])` tuple. The count may also be an array of three `u32`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def number(x):
+    ...     x[cb.CUBE_POS, cb.UNIT_POS] = cb.ABSOLUTE_POS
+    >>> x = np.zeros((2, 3), int)
+    >>> number[2, 3](x)
+    >>> x.tolist()
+    [[0, 1, 2], [3, 4, 5]]
+    """
 
     __name__: str
     __qualname__: str
@@ -80,7 +94,32 @@ class Kernel:
     def forall(self, shape: int | range | tuple[int | range, ...]) -> Launch:
         """A launch of exactly one unit for each element of `shape`.
 
-        For an axis that is a `range`, `cb.grid_index()` gives the range's values.
+        Cubelet picks the cubes, so the kernel may use no shared memory and no barrier.
+
+        Parameters
+        ----------
+        shape : int, range, or tuple of these
+            For an axis that is a `range`, `cb.grid_index()` gives the range's values.
+
+        Returns
+        -------
+        Launch
+            Call it with the kernel's arguments.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If an extent is no integer, or is negative.
+
+        Examples
+        --------
+        >>> @cb.kernel
+        ... def mark(x):
+        ...     x[cb.grid_index()] = 1
+        >>> x = np.zeros((2, 3), int)
+        >>> mark.forall((2, range(1, 3)))(x)
+        >>> x.tolist()
+        [[0, 1, 1], [0, 1, 1]]
         """
         if type(shape) is int and shape >= 0:
             return _launch(self, _FLAT_FORALL, (-(-shape // FORALL_CUBE_DIM), 1, 1, shape))
@@ -120,9 +159,9 @@ class Kernel:
         annotations, python = self.function.annotations, self.function.python
         wrapped = inspect.unwrap(python)
         is_wrapper = wrapped is not python and inspect.isfunction(wrapped)
-        beneath = Function(wrapped).annotations if is_wrapper else {}
+        inner = Function(wrapped).annotations if is_wrapper else {}
         parameters = self.function.signature.parameters.values()
-        kinds = tuple(parameter_kind(p, annotations[p.name], beneath) for p in parameters)
+        kinds = tuple(parameter_kind(p, annotations[p.name], inner) for p in parameters)
         if self._names[:1] == ("self",) and kinds[0] is None:
             return SelfArg(self.function, is_bound=False), *kinds[1:]
         return kinds
@@ -234,7 +273,18 @@ class Launch:
         return client, Node(loaded, cube_count, launcher.arrays, launcher.scalars)
 
     def task(self, /, *args: Any, **kwargs: Any) -> KernelTask:
-        """What a call with these arguments would compile. Nothing runs."""
+        """The `cubelet.runtime.KernelTask` that a call with these arguments would compile.
+
+        Nothing runs, and the task can be compiled for a device that is not at hand.
+
+        Examples
+        --------
+        >>> @cb.kernel
+        ... def clear(x):
+        ...     x[cb.ABSOLUTE_POS] = 0
+        >>> "define" in clear.forall(4).task(np.ones(4)).compile("cpu").source
+        True
+        """
         launcher = KernelLauncher()
         return self._task(self._register(launcher, args, kwargs)[0], launcher)
 
@@ -246,12 +296,11 @@ class Launch:
 
         Examples
         --------
-        >>> import numpy as np, cubelet as cb
         >>> @cb.kernel
         ... def running_sum(x):
         ...     for i in range(1, len(x)):
         ...         x[i] = x[i] + x[i - 1]
-        >>> print(running_sum.forall(1).explain(cb.zeros(1000, device="cpu")))  # doctest: +ELLIPSIS
+        >>> print(running_sum.forall(1).explain(cb.zeros(1000, device="cpu")))
         running_sum on cpu: 1 lane...
         """
         client, (kernel, count, arrays, scalars) = self._prepare(args, kwargs)
@@ -359,10 +408,12 @@ def kernel(
     fastmath: bool = False,
     fuse: bool = True,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
-    """Make a function a kernel.
+    """Make a function a `Kernel`: the code of one unit, which a launch runs on many.
 
     Parameters
     ----------
+    function : callable
+        A Python function whose source can be found. It is compiled at its first launch.
     checked : bool
         False drops the bounds checks.
     address_type : AddressType, optional
@@ -378,9 +429,13 @@ def kernel(
     fuse : bool
         False rounds every product before it is added.
 
+    Raises
+    ------
+    TypeError, ValueError
+        If `function` is no Python function, or an option has another value than these.
+
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> @cb.kernel(fuse=False)
     ... def axpy(a, x, y):
     ...     y[cb.ABSOLUTE_POS] += a * x[cb.ABSOLUTE_POS]

@@ -99,6 +99,6 @@ def test_a_long_tuning_needs_no_stderr(monkeypatch):
     def total(x, *, value):
         return cb.sum(x) * value
 
-    monkeypatch.setattr("cubelet.tune.contest.QUIET_SECONDS", 0)
+    monkeypatch.setattr("cubelet.tune.timing.BAR_DELAY", 0)
     monkeypatch.setattr(sys, "stderr", None)
     assert total(np.ones(3)) == 3

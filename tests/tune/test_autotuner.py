@@ -238,7 +238,7 @@ def test_with_tuning_off_the_first_config_that_works_runs(monkeypatch):
 
 
 def test_a_long_tuning_shows_a_bar_on_a_terminal_only(monkeypatch, capsys):
-    monkeypatch.setattr("cubelet.tune.contest.QUIET_SECONDS", 0.0)
+    monkeypatch.setattr("cubelet.tune.timing.BAR_DELAY", 0.0)
     double(np.ones(5000, np.float32))
     assert not capsys.readouterr().err
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

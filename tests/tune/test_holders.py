@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
 
 @pytest.fixture(autouse=True)
 def few_rounds(monkeypatch):
-    monkeypatch.setattr("cubelet.tune.contest.FEWEST_ROUNDS", 2)
+    monkeypatch.setattr("cubelet.tune.timing.FEWEST_ROUNDS", 2)
 
 
 def tuned(change):

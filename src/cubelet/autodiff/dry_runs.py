@@ -87,7 +87,7 @@ def dry_run(
 
 
 class NewAllocations(Watcher):
-    brief = True
+    skips_launch_events = True
 
     def __init__(self) -> None:
         self.made: weakref.WeakKeyDictionary[Memory, tuple[int, int]] = weakref.WeakKeyDictionary()
@@ -159,7 +159,7 @@ class Placer(Watcher):
     If this run allocates otherwise than the dry one, a buffer serves as a temporary at worst.
     """
 
-    brief = True
+    skips_launch_events = True
 
     def __init__(self, outline: Outline, buffers: Sequence[DeviceArray]) -> None:
         self._count = -1

@@ -37,7 +37,7 @@ RULES: dict[str, Callable[..., Any]] = {}
 class Tape(Differentiator):
     """With `defers`, nothing runs until the backward pass, and then only what that needs."""
 
-    records = brief = True
+    records = skips_launch_events = True
 
     def __init__(self, *, defers: bool = False) -> None:
         self.defers = defers
@@ -375,7 +375,7 @@ _COPYING_FILE = copying.copy_elements.function.python.__code__.co_filename
 class _OtherThreads(Watcher):
     """A tape sees one thread. This keeps the others from its values, or what they did is lost."""
 
-    brief = True
+    skips_launch_events = True
 
     def __init__(self, tape: Tape, client: ComputeClient) -> None:
         self.client, self._tape, self._taped = client, tape, threading.get_ident()

@@ -25,9 +25,27 @@ _PYTHON_SCALARS: dict[type, DType] = {bool: bool_, int: i32, float: f32}
 class SourceKernel:
     """A kernel in a device's own language, launched as `k[cube_count, cube_dim](*args)`.
 
-    `name` is its entry point, and `writes` lists the positions of the arrays that it changes.
     Arrays must be contiguous, and go without their shapes. A Python `int` goes as an `i32` and a
-    `float` as an `f32`; a NumPy scalar keeps its type. Nothing checks the source's indices.
+    `float` as an `f32`; a NumPy scalar keeps its type. Nothing checks the source's indices. A
+    launch on a device that runs no such source is a `KernelCompileError`.
+
+    Parameters
+    ----------
+    source : str
+        CUDA C++ or WGSL.
+    name : str
+        Its entry point.
+    writes : iterable of int
+        The positions of the arrays that it changes.
+
+    Examples
+    --------
+    >>> source = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
+    >>> twice = cb.SourceKernel(source, "twice", writes=[0])
+    >>> twice
+    <SourceKernel twice>
+
+    With a GPU, `twice[1, 32](cb.ones(32, device="cuda"))` launches it.
     """
 
     def __init__(self, source: str, name: str, *, writes: Iterable[int]) -> None:
@@ -92,7 +110,9 @@ class SourceLaunch:
         bound = tuple(sorted(arguments, key=lambda argument: not argument.is_array))
         order = tuple(map(bound.index, arguments))
         return KernelTask(
-            _Bound(KernelSource(kernel.source, kernel.name, self.cube_dim, bound, order))
+            _SourceSpecialisation(
+                KernelSource(kernel.source, kernel.name, self.cube_dim, bound, order)
+            )
         )
 
 
@@ -118,7 +138,7 @@ def _register_value(launcher: KernelLauncher, value: Any) -> DType:
 
 
 @dataclass(frozen=True)
-class _Bound:
+class _SourceSpecialisation:
     """Source with its argument types: what `KernelTask` wraps."""
 
     source: KernelSource

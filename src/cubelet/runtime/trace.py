@@ -204,7 +204,7 @@ class Integer(Symbol):
 
     def simplify(self) -> None:
         """Become a copy if that will do, and drop a guard that the operands' ranges imply."""
-        self.operands = tuple(map(_settled, self.operands))
+        self.operands = tuple(map(_simplest, self.operands))
         found = _fold(self.op, *self.operands)
         low, high = found if type(found) is tuple else _bounds(found)
         self.guarded = self.guarded and (low < self.low or high > self.high)
@@ -308,12 +308,12 @@ def _bounds(number: Any) -> tuple[int, int]:
     return (number.low, number.high) if type(number) is Integer else (number, number)
 
 
-def _settled(number: Any) -> Any:
+def _simplest(number: Any) -> Any:
     """The simplest form of a number."""
     low, high = _bounds(number)
     if low == high:
         return int(low)
-    return _settled(number.operands[0]) if number.op is Op.COPY and not number.guarded else number
+    return _simplest(number.operands[0]) if number.op is Op.COPY and not number.guarded else number
 
 
 def _fold(op: Op, a: Any, b: Any) -> Any:
@@ -342,7 +342,7 @@ def _compute(op: Op, a: Any, b: Any) -> Any:
         return NotImplemented
     if op in (Op.DIVIDE, Op.REMAINDER) and b <= 0:
         return _MEANINGS[op](int(a), int(b))
-    a, b = _settled(a), _settled(b)
+    a, b = _simplest(a), _simplest(b)
     if type(found := _fold(op, a, b)) is not tuple:
         return found
     trace = (a if type(a) is Integer else b).trace

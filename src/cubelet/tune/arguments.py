@@ -30,7 +30,7 @@ class ArrayArgument(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Call:
+class CallArguments:
     """One call's arguments: as they were given, and by parameter."""
 
     args: tuple[Any, ...]
@@ -74,7 +74,7 @@ def leaves_of(value: Any, depth: int = 0) -> list[Any]:
     return [leaf for part in parts for leaf in leaves_of(part, depth + 1)] if parts else [value]
 
 
-def as_array(value: Any) -> ArrayArgument | None:
+def as_array_argument(value: Any) -> ArrayArgument | None:
     """`None` unless it is an array that a kernel could take."""
     if isinstance(value, Vectorized):
         client = value.client or registry.host_client()
@@ -89,7 +89,7 @@ def as_array(value: Any) -> ArrayArgument | None:
 
 
 def arrays_in(value: Any) -> list[ArrayArgument]:
-    return [array for array in map(as_array, leaves_of(value)) if array is not None]
+    return [array for array in map(as_array_argument, leaves_of(value)) if array is not None]
 
 
 def layout_of(value: Any, depth: int = 0) -> Any:

@@ -28,20 +28,20 @@ from cubelet.runtime.contract.client import ComputeClient
 from cubelet.runtime.contract.watchers import unwatched
 from cubelet.runtime.tables import format_seconds, format_table
 from cubelet.tune.agreement import Tolerance
-from cubelet.tune.arguments import Call, layout_of
-from cubelet.tune.contest import BUDGET, Entry, label, nothing_works, reason_for
+from cubelet.tune.arguments import CallArguments, layout_of
 from cubelet.tune.failures import Writes, may_have_written
 from cubelet.tune.keys import CodeDigest, bucket
 from cubelet.tune.ranking import OnceTable, Tuning, subject_of, tune
 from cubelet.tune.sandbox import Sandbox
-from cubelet.tune.snapshot import Snapshot, Unsaved
+from cubelet.tune.snapshot import CannotSave, Snapshot
 from cubelet.tune.store import Outcome
+from cubelet.tune.timing import BUDGET, Search, label, nothing_works, reason_for
 from cubelet.tune.trial import Trial
 
 R = TypeVar("R")
 Config = dict[str, Any]
 MOST_LAYOUTS = 4096
-_NO_OTHER = "No other config was tried: this one may have changed arrays."
+_NO_RETRY_NOTE = "No other config was tried: this one may have changed arrays."
 
 _log = logging.getLogger("cubelet")
 
@@ -66,7 +66,10 @@ class Report(str):
 
 
 class Autotuned(Generic[R]):
-    """A function that is called without its config's keywords."""
+    """What `cb.autotune` makes: a function that is called without its configs' keywords.
+
+    `__wrapped__` is the original function, which takes them.
+    """
 
     __name__: str
     __qualname__: str
@@ -89,7 +92,7 @@ class Autotuned(Generic[R]):
         self._signature = signature_of(function)
         self._keywords = {name for config in configs for name in config}
         self._problems: OnceTable[_Problem] = OnceTable()
-        self._shortcuts: dict[Hashable, _Chosen | None] = {}
+        self._by_layout: dict[Hashable, _Chosen | None] = {}
         """By layout. `None` marks one whose calls a config has sometimes failed."""
         self._code: str | None = None
         self._guards: list[Guard] = []
@@ -115,9 +118,9 @@ class Autotuned(Generic[R]):
                 layout = layout, name, layout_of(value)
         if not all_hold(self._guards):
             self._code = None
-            self._shortcuts.clear()
+            self._by_layout.clear()
         try:
-            chosen = self._shortcuts.get(layout)
+            chosen = self._by_layout.get(layout)
         except TypeError as error:
             raise TypeError(f"the key of {self.__name__!r} must be hashable ({error})") from None
         if chosen is not None:
@@ -125,24 +128,42 @@ class Autotuned(Generic[R]):
             try:
                 return self._function(*args, **(kwargs | config if kwargs else config))
             except Exception as error:
-                self._shortcuts[layout] = None
+                self._by_layout[layout] = None
                 if self._has_written(chosen, self._bind(args, kwargs), error):
-                    error.add_note(_NO_OTHER)
+                    error.add_note(_NO_RETRY_NOTE)
                     raise
         chosen, result = self._first_call(key, self._bind(args, kwargs))
-        if len(self._shortcuts) >= MOST_LAYOUTS:
-            self._shortcuts.clear()
-        self._shortcuts.setdefault(layout, chosen)
+        if len(self._by_layout) >= MOST_LAYOUTS:
+            self._by_layout.clear()
+        self._by_layout.setdefault(layout, chosen)
         return result
 
     def report(self) -> Report:
-        """Each config's time, or why it was dropped, for every key so far."""
+        """Each config's time, or why it was dropped, for every key so far.
+
+        Returns
+        -------
+        str
+            A table for each key. Its attribute `tunings` holds the same as data.
+
+        Examples
+        --------
+        >>> @cb.autotune([{"parts": 0}, {"parts": 2}])
+        ... def share(total, *, parts):
+        ...     return total // parts
+        >>> share(8)
+        4
+        >>> share.report()
+        share for key () on cpu (...)
+          parts=2 ... chosen
+          parts=0 - ZeroDivisionError: ...
+        """
         tunings = [problem.tuning for problem in list(self._problems.values())]
         report = Report("\n\n".join(map(_table, tunings)) or f"{self.__name__} has not been called")
         report.tunings = tunings
         return report
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CallArguments:
         if given := self._keywords & kwargs.keys():
             raise TypeError(
                 f"{self.__name__}() gets {', '.join(sorted(given))} from its configs; "
@@ -152,9 +173,11 @@ class Autotuned(Generic[R]):
             named = self._signature.bind(*args, **kwargs, **self._configs[0]).arguments
         except TypeError as error:
             raise TypeError(f"{self.__name__}(): {error}") from None
-        return Call(args, kwargs, {n: v for n, v in named.items() if n not in self._keywords})
+        return CallArguments(
+            args, kwargs, {n: v for n, v in named.items() if n not in self._keywords}
+        )
 
-    def _first_call(self, key: Hashable, call: Call) -> tuple[_Chosen, R]:
+    def _first_call(self, key: Hashable, call: CallArguments) -> tuple[_Chosen, R]:
         code = self._code
         if code is None:
             found = CodeDigest(
@@ -171,18 +194,20 @@ class Autotuned(Generic[R]):
         config, result = self._run_best(problem, call)
         return (config, problem), result
 
-    def _sandbox(self, call: Call, written: set[str] | None = None) -> Sandbox:
+    def _sandbox(self, call: CallArguments, written: set[str] | None = None) -> Sandbox:
         return Sandbox(call, Snapshot(self._function, self._configs, call, written))
 
-    def _tune(self, call: Call, client: ComputeClient, key: Any, facts: Config) -> _Problem:
+    def _tune(
+        self, call: CallArguments, client: ComputeClient, key: Any, facts: Config
+    ) -> _Problem:
         try:
             sandbox = self._sandbox(call)
-        except Unsaved as obstacle:
+        except CannotSave as reason:
             if settings.autotune():
-                warn(f"{self.__name__}() runs its first config, untuned: {obstacle}.")
+                warn(f"{self.__name__}() runs its first config, untuned: {reason}.")
             subject = subject_of(self.__qualname__, key, client)
             outcomes = [Outcome(config) for config in self._configs]
-            return _Problem(Tuning(subject, f"not tuned: {obstacle}", outcomes), None)
+            return _Problem(Tuning(subject, f"not tuned: {reason}", outcomes), None)
 
         def run(config: Config, keep_outputs: bool) -> Trial:
             trial = sandbox.run(self._variants[id(config)], keep_outputs)
@@ -194,12 +219,12 @@ class Autotuned(Generic[R]):
             assert first.outputs and other.outputs
             return self._tolerance.difference(first.outputs, other.outputs)
 
-        entry = Entry(self.__qualname__, self._configs, run, difference, self._budget)
-        tuning = tune(entry, client, key, facts)
+        search = Search(self.__qualname__, self._configs, run, difference, self._budget)
+        tuning = tune(search, client, key, facts)
         tried = {k: sandbox.writes[f] for k, f in self._variants.items() if f in sandbox.writes}
         return _Problem(tuning, tried)
 
-    def _run_best(self, problem: _Problem, call: Call) -> tuple[Config, R]:
+    def _run_best(self, problem: _Problem, call: CallArguments) -> tuple[Config, R]:
         """Run the best config that takes these arguments, undoing those that fail on them."""
         failures, first_error = [], None
         call.client().sync()
@@ -215,31 +240,36 @@ class Autotuned(Generic[R]):
                 return outcome.config, sandbox.attempt(variant)
             except Exception as error:
                 if sandbox is None:
-                    error.add_note(_NO_OTHER)
+                    error.add_note(_NO_RETRY_NOTE)
                     raise
                 first_error = first_error or error
                 failures.append(replace(outcome, reason=reason_for(error)))
                 _log.info(
-                    "%s: %s gives way: %s", problem.tuning.subject, label(outcome.config), error
+                    "%s: %s failed, so the next config runs: %s",
+                    problem.tuning.subject,
+                    label(outcome.config),
+                    error,
                 )
         raise nothing_works(self.__qualname__, failures) from first_error
 
-    def _sandbox_for(self, problem: _Problem, config: Config, call: Call) -> Sandbox | None:
+    def _sandbox_for(
+        self, problem: _Problem, config: Config, call: CallArguments
+    ) -> Sandbox | None:
         """One that saves what the config is known to write, if that can be saved."""
         if problem.writes is not None:
             writes = problem.writes.get(id(config))
-            with suppress(Unsaved):
+            with suppress(CannotSave):
                 return self._sandbox(call, writes.by_host if writes else None)
         return None
 
-    def _has_written(self, chosen: _Chosen, call: Call, error: Exception) -> bool:
+    def _has_written(self, chosen: _Chosen, call: CallArguments, error: Exception) -> bool:
         """Whether a repeated call may have changed the caller's data before it raised."""
         config, problem = chosen
         if problem.writes is None or (writes := problem.writes.get(id(config))) is None:
             return True
         try:
             sandbox, variant = self._sandbox(call), self._variants[id(config)]
-        except Unsaved:
+        except CannotSave:
             return True
         with unwatched():
             replayed = sandbox.run(variant, keep_outputs=False).error
@@ -279,10 +309,42 @@ def autotune(
 ) -> Callable[[Callable[..., R]], Autotuned[R]]:
     """Call a function that launches kernels with the fastest of some sets of keywords.
 
-    The first call for each `key(*args, **kwargs)`, element types and device times the `configs`,
-    for at most about `budget` seconds, and undoes each trial. The default key is the arrays'
-    shapes, by `bucket`. A config is dropped if it raises, or if its outputs differ from the first
-    working config's by more than `rtol` and `atol`.
+    The first call for each key, element types and device times the configs, and undoes each trial,
+    so the caller's arrays change once. The result is kept on disk for later processes.
+
+    Parameters
+    ----------
+    configs : iterable of dict
+        Keywords for the function. One is dropped if it raises, or if its outputs differ from
+        those of the first that works.
+    key : callable, optional
+        It is called with each call's arguments, and gives something hashable. The default is the
+        arrays' shapes, rounded up by `cb.bucket`.
+    rtol, atol : float, optional
+        How far outputs may differ, as in `np.isclose`. By default integers must be equal, and
+        floats may differ as sums in another order do.
+    budget : float
+        The seconds after which no trial starts, once a config works.
+
+    Raises
+    ------
+    TypeError
+        If the function cannot take a config's keywords, or is a kernel itself.
+    CubeletError
+        At a call for which no config works. It gives each one's reason.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def double(x):
+    ...     x[cb.ABSOLUTE_POS] *= 2
+    >>> @cb.autotune([{"units": 32}, {"units": 64}])
+    ... def double_all(x, *, units):
+    ...     double[len(x) // units, units](x)
+    >>> x = np.ones(128)
+    >>> double_all(x)
+    >>> x[:3]
+    array([2., 2., 2.])
     """
     listed = list(configs) if isinstance(configs, Iterable) else [configs]
     if not all(isinstance(config, Mapping) for config in listed):

@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from cubelet.language.libraries import package_of
-from cubelet.tune.undo import Place
+from cubelet.tune.undo import Footprint
 
 Position = tuple[tuple[CodeType, int], ...]
 """The lines that are running, outermost first, less Cubelet's own."""
@@ -27,7 +27,7 @@ class Writes:
 
     positions: set[Position] = field(default_factory=set)
     """Of the launches that wrote it."""
-    outside: set[Place] = field(default_factory=set)
+    outside: set[Footprint] = field(default_factory=set)
     """What those wrote that no argument holds."""
     by_host: set[str] = field(default_factory=set)
     """The roots of a `Snapshot` under which something else did."""
@@ -53,10 +53,10 @@ def may_have_written(error: Exception, replayed: Exception | None, writes: Write
         return True
     if any(_comes_first(write, failure) for write in writes.positions):
         return True
-    for depth, ((frame, line), (twin, _)) in enumerate(zip(frames, again, strict=True)):
+    for depth, ((frame, line), (replayed_frame, _)) in enumerate(zip(frames, again, strict=True)):
         for lines, counter in _loops(frame.f_code):
             # The replay has shown that nothing is written before its own turn of the loop.
-            turn, replayed_turn = frame.f_locals.get(counter), twin.f_locals.get(counter)
+            turn, replayed_turn = frame.f_locals.get(counter), replayed_frame.f_locals.get(counter)
             if line not in lines or (
                 type(turn) is type(replayed_turn) is int and turn == replayed_turn
             ):

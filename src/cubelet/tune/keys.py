@@ -27,7 +27,22 @@ _CONSTANTS = (int, float, str, type(None), np.generic, DType, enum.Enum)
 
 
 def bucket(size: int) -> int:
-    """The least power of two that is at least `size`, so that similar sizes share a tuning key."""
+    """The least power of two that is at least `size`, so that similar sizes share a tuning key.
+
+    Parameters
+    ----------
+    size : int
+
+    Raises
+    ------
+    ValueError
+        If `size` is negative.
+
+    Examples
+    --------
+    >>> [cb.bucket(n) for n in (0, 64, 65, 1000)]
+    [1, 64, 128, 1024]
+    """
     if type(size) is not int:
         size = operator.index(size)
     if size > 0:
@@ -72,13 +87,13 @@ def to_plain(value: Any) -> Any:
     return repr(value)
 
 
-def is_lasting(plain: Any) -> bool:
+def is_stable(plain: Any) -> bool:
     """Whether it means the same in another process, as a `repr` with an address does not."""
     return " at 0x" not in canonical(plain)
 
 
 class CodeDigest:
-    """Names the code and constants that some functions reach by name, short of libraries.
+    """Names the code and constants that some functions reach by name, outside libraries.
 
     The IR of a winner's kernels says exactly whether they have changed, but only once it has run.
     This says so beforehand, and covers the configs that lost.
@@ -86,7 +101,7 @@ class CodeDigest:
 
     def __init__(self, *roots: Any) -> None:
         self.guards: list[Guard] = []
-        """The digest stands while these hold."""
+        """The digest is valid while these hold."""
         self._parts: list[Any] = []
         self._seen: set[int] = set()
         self._packages = {package_of(getattr(root, "__module__", "")) for root in roots}

@@ -1,4 +1,4 @@
-"""A problem's configs in order: from memory, from the disk, or from a contest."""
+"""A problem's configs in order: from memory, from the disk, or by timing them."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from cubelet.runtime.contract.watchers import launch_watchers, unwatched, watche
 from cubelet.runtime.forks import in_forked_child
 from cubelet.runtime.tables import format_seconds
 from cubelet.tune import store
-from cubelet.tune.contest import Entry, hold, label
-from cubelet.tune.keys import canonical, is_lasting, to_plain
+from cubelet.tune.keys import canonical, is_stable, to_plain
 from cubelet.tune.store import Outcome, Result
+from cubelet.tune.timing import Search, label, time_configs
 from cubelet.tune.trial import Trial
 
 T = TypeVar("T")
@@ -55,21 +55,21 @@ def subject_of(name: str, key: Any, client: ComputeClient) -> str:
     return f"{name} for key {key!r} on {client.device}"
 
 
-def tune(entry: Entry, client: ComputeClient, key: Any, facts: dict[str, Any]) -> Tuning:
+def tune(search: Search, client: ComputeClient, key: Any, facts: dict[str, Any]) -> Tuning:
     """Find the order. `facts` are whatever else a stored result depends on."""
-    subject = subject_of(entry.name, key, client)
+    subject = subject_of(search.name, key, client)
     for watcher in launch_watchers(client):
-        watcher.tuning(entry.name)
+        watcher.tuning(search.name)
     client.sync()  # An earlier launch's fault is not the first config's.
     start = time.perf_counter()
     with unwatched():
         if settings.autotune():
-            tuning = _recall_or_hold(entry, client, subject, {"key": key, **facts})
+            tuning = _load_or_time(search, client, subject, {"key": key, **facts})
         else:
-            outcomes, _ = hold(replace(entry, budget=0.0))
+            outcomes, _ = time_configs(replace(search, budget=0.0))
             tuning = Tuning(subject, "the first that works, since CUBELET_AUTOTUNE=off", outcomes)
     for watcher in watchers_of(client):
-        watcher.tuned(entry.name, time.perf_counter() - start)
+        watcher.tuned(search.name, time.perf_counter() - start)
     _log.info("%s: using %s (%s)", subject, label(tuning.outcomes[0].config), tuning.origin)
     for outcome in tuning.outcomes:
         verdict = outcome.reason or format_seconds(outcome.seconds or 0)
@@ -77,22 +77,22 @@ def tune(entry: Entry, client: ComputeClient, key: Any, facts: dict[str, Any]) -
     return tuning
 
 
-def _recall_or_hold(
-    entry: Entry, client: ComputeClient, subject: str, facts: dict[str, Any]
+def _load_or_time(
+    search: Search, client: ComputeClient, subject: str, facts: dict[str, Any]
 ) -> Tuning:
-    plain = [to_plain(config) for config in entry.configs]
-    by_text = dict(zip(map(canonical, plain), entry.configs, strict=True))
+    plain = [to_plain(config) for config in search.configs]
+    by_text = dict(zip(map(canonical, plain), search.configs, strict=True))
     fingerprint = client.runtime.autotune_driver_fingerprint(client)
     problem = {
-        "function": entry.name,
+        "function": search.name,
         "fingerprint": fingerprint,
         **to_plain(facts),
         "configs": sorted(plain, key=canonical),
     }
-    lasting = fingerprint is not None and is_lasting(problem) and len(by_text) == len(plain)
-    if lasting:
+    can_store = fingerprint is not None and is_stable(problem) and len(by_text) == len(plain)
+    if can_store:
         stored = store.find(problem)
-        outcomes = _still_valid(entry, stored, by_text)
+        outcomes = _still_valid(search, stored, by_text)
         if outcomes is not None:
             return Tuning(subject, "from the cache", outcomes)
         why = "nothing is stored for this code, config list and driver"
@@ -104,9 +104,9 @@ def _recall_or_hold(
         why = "a key or config has no repr that tells it from others, so nothing is stored"
     _log.info("tuning %s: %s", subject, why)
     start = time.perf_counter()
-    outcomes, winner = hold(entry)
+    outcomes, winner = time_configs(search)
     COUNTS.tunes += 1
-    if lasting and (kernels := winner.kernels()) is not None:
+    if can_store and (kernels := winner.kernels()) is not None:
         by_value = [replace(outcome, config=to_plain(outcome.config)) for outcome in outcomes]
         try:
             store.save(Result(problem, kernels, by_value))
@@ -116,7 +116,7 @@ def _recall_or_hold(
 
 
 def _still_valid(
-    entry: Entry, stored: list[Result], by_text: dict[str, Any]
+    search: Search, stored: list[Result], by_text: dict[str, Any]
 ) -> list[Outcome] | None:
     """The stored outcomes whose winner launches the same kernels now as it did then."""
     launches: dict[str, str | None] = {}
@@ -130,7 +130,7 @@ def _still_valid(
         winner = next(iter(named))
         if winner not in launches:
             try:
-                launches[winner] = entry.trial(by_text[winner], False).kernels()
+                launches[winner] = search.trial(by_text[winner], False).kernels()
             except Exception:
                 launches[winner] = None
         if launches[winner] == result.kernels:
@@ -163,7 +163,7 @@ def rank(
         return timer
 
     def make() -> list[T]:
-        tuning = tune(Entry(name, candidates(), run), client, key, {})
+        tuning = tune(Search(name, candidates(), run), client, key, {})
         return [outcome.config for outcome in tuning.outcomes if outcome.reason is None]
 
     return _rankings.once(problem, make)

@@ -32,7 +32,7 @@ _LEAVES = frozenset({bool, int, float, complex, str, bytes, type(None), range, s
 _NEVER_ENTERED = (FrameType, TracebackType, CodeType, np.dtype)
 _CONTAINERS = (list, tuple, dict, deque, set, frozenset)
 _DATA_MODULES = frozenset({"builtins", "collections", "types", "functools", "argparse"})
-"""The standard library's other classes, such as loggers and executors, are never wound back."""
+"""The standard library's other classes, such as loggers and executors, are never restored."""
 _LIVE_MODULES = frozenset({"_thread", "threading", "socket", "queue", "asyncio", "multiprocessing"})
 _NEAR, _MOST_NEAR = 4, 1000
 """How many references away, and among how many objects, `_arrays_near` looks."""
@@ -140,7 +140,7 @@ class Walk:
 
 
 def _arrays_near(holder: Any) -> list[Any]:
-    """The arrays that lie just inside something which is not wound back itself, such as a queue."""
+    """The arrays that lie just inside something which is not restored itself, such as a queue."""
     found, level = [], [holder]
     for _ in range(_NEAR):
         parts, level = gc.get_referents(*level)[:_MOST_NEAR], []
@@ -156,7 +156,7 @@ def _arrays_near(holder: Any) -> list[Any]:
 
 
 def _is_live(slots: list[ObjectPart]) -> bool:
-    """An object with a lock, a thread or a connection, such as a client, cannot be wound back."""
+    """An object with a lock, a thread or a connection, such as a client, cannot be restored."""
     return any(
         package_of(type(held).__module__) in _LIVE_MODULES or issubclass(type(held), io.IOBase)
         for part in slots

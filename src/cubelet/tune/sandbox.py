@@ -1,6 +1,6 @@
 """Run a function on the caller's own objects, and then put back what it changed.
 
-Two records serve. A log saves what each kernel is about to write, wherever that lies. A snapshot
+Two records are kept. A log saves what each kernel is about to write, wherever that lies. A snapshot
 of all that the call can reach then shows what host code has changed.
 
 What the arguments hold is always put back. Outside them, a change that a second call does not
@@ -18,12 +18,12 @@ from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
 from cubelet.runtime.contract.watchers import watching
 from cubelet.runtime.memory.views import BufferView
 from cubelet.tune.agreement import Outputs
-from cubelet.tune.arguments import Call
+from cubelet.tune.arguments import CallArguments
 from cubelet.tune.failures import Position, Writes, position_of_call
 from cubelet.tune.saved import Saved, SavedArray, SavedSlots
 from cubelet.tune.snapshot import Snapshot
 from cubelet.tune.trial import Trial
-from cubelet.tune.undo import Place, Undo, place_of, to_host
+from cubelet.tune.undo import Footprint, Undo, footprint_of, to_host
 
 R = TypeVar("R")
 _Function = Callable[..., Any]
@@ -32,7 +32,7 @@ _Function = Callable[..., Any]
 class Sandbox:
     """One call's arguments, on which each config can run and leave no trace."""
 
-    def __init__(self, call: Call, snapshot: Snapshot) -> None:
+    def __init__(self, call: CallArguments, snapshot: Snapshot) -> None:
         self._call = call
         self.snapshot = snapshot
         self.writes: dict[_Function, Writes] = {}
@@ -48,12 +48,14 @@ class Sandbox:
             trial = SandboxTrial(self.snapshot, Undo())
             try:
                 self._once(function, trial, keep_outputs)
-                if is_first and self._spare_first_use(function, trial.log, trial.error):
+                if is_first and self._keep_first_use(function, trial.log, trial.error):
                     continue
             except BaseException:
                 self._undo_all(trial.log)
                 raise
-            writes.positions |= {at for at, place in trial.written if self._lasts(place, writes)}
+            writes.positions |= {
+                at for at, footprint in trial.written if self._outlives_call(footprint, writes)
+            }
             trial.log.restore()
             for item in self.snapshot.changed():
                 if item.outside and item not in self._repeated:
@@ -64,7 +66,7 @@ class Sandbox:
             return trial
 
     def attempt(self, function: Callable[..., R]) -> R:
-        """Call `function` in earnest, and undo that only if it raises."""
+        """Make the real call of `function`, and undo that only if it raises."""
         log = Undo()
         try:
             with watching(log), self.snapshot.following_writes():
@@ -72,7 +74,7 @@ class Sandbox:
         except Exception as error:
             try:
                 self.writes[function] = Writes()
-                self._spare_first_use(function, log, error)
+                self._keep_first_use(function, log, error)
             finally:
                 self._undo_all(log)
             raise
@@ -98,16 +100,19 @@ class Sandbox:
             if not item.outside and item.changed():
                 item.write(item.state)
 
-    def _spare_first_use(self, function: _Function, log: Undo, error: Exception | None) -> bool:
-        """If a first call changed more than its arguments, undo it but for that, and say so."""
+    def _keep_first_use(self, function: _Function, log: Undo, error: Exception | None) -> bool:
+        """Undo a first call, except for what it built on first use outside its arguments.
+
+        This gives False, and does nothing, if the call changed only its arguments.
+        """
         snapshot = self.snapshot
         outside = [item for item in snapshot.items if item.outside]
-        stays_within = all(snapshot.holds_as_argument(place) for _, place in log.saved)
+        stays_within = all(snapshot.holds_as_argument(footprint) for _, footprint in log.saved)
         if stays_within and not any(item.changed() for item in outside):
             return False
         self._restore_arguments(log)
         if log.saved:
-            self._strike_single_writes(function, log, error)
+            self._forget_one_time_writes(function, log, error)
             log.restore()
         # Host code shows its writes only by their effect, so those are undone before the rerun.
         after = {item: item.read() for item in outside if item.changed()}
@@ -123,19 +128,19 @@ class Sandbox:
             self._undo_all(Undo())
         return True
 
-    def _strike_single_writes(
+    def _forget_one_time_writes(
         self, function: _Function, log: Undo, error: Exception | None
     ) -> None:
-        """Strike from the log of a call the kernels' writes that a second call does not repeat."""
+        """Remove from the log of a call the kernels' writes that a second call does not repeat."""
         again = self._rerun(function)
         if repr(again.error) == repr(error):
             for write in log.saved.keys() - again.log.saved.keys():
                 del log.saved[write]
-        self.writes[function].outside |= {place for _, place in log.saved}
+        self.writes[function].outside |= {footprint for _, footprint in log.saved}
         again.log.restore()
 
     def _rerun(self, function: _Function) -> SandboxTrial:
-        """Its arguments are put back. Its log has the rest."""
+        """Call it again, and restore its arguments. The trial's log has its other writes."""
         trial = SandboxTrial(self.snapshot, Undo())
         try:
             self._once(function, trial)
@@ -145,8 +150,8 @@ class Sandbox:
         self._restore_arguments(trial.log)
         return trial
 
-    def _lasts(self, place: Place, writes: Writes) -> bool:
-        return place in writes.outside or self.snapshot.holds_as_argument(place)
+    def _outlives_call(self, footprint: Footprint, writes: Writes) -> bool:
+        return footprint in writes.outside or self.snapshot.holds_as_argument(footprint)
 
     def _outputs(self, result: Any, log: Undo, writes: Writes) -> Outputs:
         snapshot = self.snapshot
@@ -158,11 +163,11 @@ class Sandbox:
             elif isinstance(item, SavedSlots):
                 for path, value in item.new_values():
                     outputs.assigned.update(snapshot.values_in(value, path, known=False))
-        for (_, place), (client, view, backup) in log.saved.items():
-            if place in writes.outside and not snapshot.holds(place):
+        for (_, footprint), (client, view, backup) in log.saved.items():
+            if footprint in writes.outside and not snapshot.holds(footprint):
                 before = partial(to_host, client, backup)
                 name = "an array that is no argument"
-                outputs.add_written(place, name, to_host(client, view), before, outside=True)
+                outputs.add_written(footprint, name, to_host(client, view), before, outside=True)
         return outputs
 
 
@@ -173,7 +178,7 @@ class SandboxTrial(Trial):
         super().__init__()
         self._snapshot = snapshot
         self.log = log
-        self.written: set[tuple[Position, Place]] = set()
+        self.written: set[tuple[Position, Footprint]] = set()
         self.error: Exception | None = None
 
     def prepare(
@@ -181,7 +186,7 @@ class SandboxTrial(Trial):
     ) -> None:
         start, position = time.perf_counter(), position_of_call(Trial.run.__code__)
         for view in (arrays[index] for index in kernel.written):
-            self.written.add((position, place_of(client, view)))
+            self.written.add((position, footprint_of(client, view)))
             self._snapshot.before_write(client, view)
             self.log.save(client, view, kernel.name)
         client.sync()

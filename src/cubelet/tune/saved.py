@@ -33,7 +33,7 @@ class Saved:
 
     size = 0
     """The bytes that `save` takes."""
-    place: undo.Place | None = None
+    footprint: undo.Footprint | None = None
     """Where it lies, if it is an array."""
 
     def __init__(self, found: Found) -> None:
@@ -71,7 +71,7 @@ class HostArray(SavedArray):
         once = [slice(None) if stride else slice(1) for stride in elements.strides]
         self._elements = elements = np.atleast_1d(elements[(*once, ...)])
         self.size, self.writable = elements.nbytes, elements.flags.writeable
-        self.place = undo.Place.on_host(*np.lib.array_utils.byte_bounds(elements))
+        self.footprint = undo.Footprint.on_host(*np.lib.array_utils.byte_bounds(elements))
 
     def read(self) -> _Array:
         return self._elements.copy("K")
@@ -111,8 +111,8 @@ class RemoteArray(SavedArray):
     def __init__(self, found: Found, client: ComputeClient, view: BufferView) -> None:
         super().__init__(found)
         self.client, self._view, self.writable = client, view, view.writable
-        self.place = undo.place_of(client, view)
-        self.size = self.place.stop - self.place.start
+        self.footprint = undo.footprint_of(client, view)
+        self.size = self.footprint.stop - self.footprint.start
 
     def read(self) -> Any:
         return undo.backup_of(self.client, self._view)

@@ -16,7 +16,7 @@ from cubelet.language.libraries import package_of
 from cubelet.runtime.contract.client import ComputeClient, LoadedKernel
 from cubelet.runtime.contract.watchers import Watcher, watching
 from cubelet.runtime.memory.views import BufferView
-from cubelet.tune.arguments import Call, leaves_of
+from cubelet.tune.arguments import CallArguments, leaves_of
 from cubelet.tune.reachable import Found, Walk
 from cubelet.tune.saved import (
     OwnRemoteArray,
@@ -26,7 +26,7 @@ from cubelet.tune.saved import (
     global_generators,
     states_in,
 )
-from cubelet.tune.undo import Place, place_of
+from cubelet.tune.undo import Footprint, footprint_of
 
 MOST_BYTES = 2 << 30
 MOST_OBJECTS = 200_000
@@ -36,7 +36,7 @@ OUTSIDE = "<outside>"
 """Stands beside the parameters' names, for all that no argument holds."""
 
 
-class Unsaved(Exception):
+class CannotSave(Exception):
     """The call reaches something that could not be put back."""
 
 
@@ -47,12 +47,12 @@ class Snapshot:
         self,
         function: Callable[..., Any],
         configs: Sequence[dict[str, Any]],
-        call: Call,
+        call: CallArguments,
         written: Collection[str] | None = None,
     ) -> None:
         """`written` has the roots that host code is known to change, if that is known."""
         self.items: dict[Saved, str] = {}
-        self.argument_places: list[Place] = []
+        self.argument_footprints: list[Footprint] = []
         self._walk = walk = Walk(package_of(getattr(function, "__module__", "")))
         roots = dict(call.named)
         if hasattr(function, "__self__"):
@@ -67,7 +67,7 @@ class Snapshot:
         size = sum(item.size for item in self.items)
         if size > MOST_BYTES:
             largest = max(self.items, key=lambda item: item.size)
-            raise Unsaved(
+            raise CannotSave(
                 f"it can write {size / 2**30:.1f} GiB of arrays, of which `{largest.path}` is the "
                 f"largest, and tuning saves at most {MOST_BYTES / 2**30:g} GiB. Make its inputs "
                 "read-only, or first call it on smaller arrays with the same key"
@@ -76,26 +76,26 @@ class Snapshot:
             for item in self.items:
                 item.save()
         except (MemoryError, OutOfMemoryError):
-            raise Unsaved(f"there is no memory to save its {size:,} bytes of arrays") from None
+            raise CannotSave(f"there is no memory to save its {size:,} bytes of arrays") from None
 
     def _add(self, root: str, search: Iterator[Found], thorough: bool) -> None:
         for found in itertools.islice(search, MOST_OBJECTS if thorough else FEW_OBJECTS):
             items = [*states_in(found), *(SavedSlots(found, slots) for slots in found.slots)]
             if array := array_in(found):
-                if array.place and not found.outside:
-                    self.argument_places.append(array.place)
+                if array.footprint and not found.outside:
+                    self.argument_footprints.append(array.footprint)
                 is_cheap = 0 < array.size <= SMALL_BYTES
                 if is_cheap or (thorough and array.writable):
                     items.append(array)
             self.items.update(dict.fromkeys(items, root))
         if thorough and next(search, None):
-            raise Unsaved(f"`{root}` leads to over {MOST_OBJECTS:,} objects. Pass it less")
+            raise CannotSave(f"`{root}` leads to over {MOST_OBJECTS:,} objects. Pass it less")
 
-    def holds_as_argument(self, place: Place) -> bool:
-        return any(map(place.overlaps, self.argument_places))
+    def holds_as_argument(self, footprint: Footprint) -> bool:
+        return any(map(footprint.overlaps, self.argument_footprints))
 
-    def holds(self, place: Place) -> bool:
-        return any(item.place and item.place.overlaps(place) for item in self.items)
+    def holds(self, footprint: Footprint) -> bool:
+        return any(item.footprint and item.footprint.overlaps(footprint) for item in self.items)
 
     def changed(self) -> list[Saved]:
         return [item for item in self.items if item.changed()]
@@ -109,9 +109,9 @@ class Snapshot:
             yield
 
     def before_write(self, client: ComputeClient, view: BufferView) -> None:
-        place = place_of(client, view)
+        footprint = footprint_of(client, view)
         for item in self._on_devices:
-            if item.place and item.place.overlaps(place):
+            if item.footprint and item.footprint.overlaps(footprint):
                 item.before_write()
 
     def values_in(self, root: Any, path: str, *, known: bool) -> Iterator[tuple[str, Any]]:
@@ -134,11 +134,11 @@ def _numbers(parts: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
             yield path, value
 
 
-def _refuse_iterators(call: Call) -> None:
+def _refuse_iterators(call: CallArguments) -> None:
     for name, value in call.named.items():
         for leaf in leaves_of(value):
             if isinstance(leaf, Iterator) and not isinstance(leaf, io.IOBase):
-                raise Unsaved(f"a trial would use up the iterator in `{name}`. Pass a list")
+                raise CannotSave(f"a trial would use up the iterator in `{name}`. Pass a list")
 
 
 class _FirstWrites(Watcher):

@@ -26,7 +26,7 @@ class Trial(Watcher):
     Compiling, and the trial's own waits and copies, are left out.
     """
 
-    private = True
+    hides_launches = True
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -49,7 +49,7 @@ class Trial(Watcher):
     def launched(
         self, client: ComputeClient, kernel: LoadedKernel, start: float, took: Callable[[], float]
     ) -> None:
-        client.sync()  # A fault must be laid to this config.
+        client.sync()  # A fault must count against this config.
         self.seconds += took()
         self._launched.add((client, kernel))
         self._uncounted += time.perf_counter() - start + LAUNCH_ALLOWANCE

@@ -21,7 +21,7 @@ from cubelet.runtime.memory.layout import span_of
 from cubelet.runtime.memory.views import BufferView, first_byte
 
 
-class Place(NamedTuple):
+class Footprint(NamedTuple):
     """A view's elements, by the bytes that they span among addresses or within one buffer."""
 
     space: Hashable
@@ -30,20 +30,20 @@ class Place(NamedTuple):
     layout: tuple[DType, tuple[int, ...], tuple[int, ...]] | None
 
     @classmethod
-    def on_host(cls, start: int, stop: int) -> Place:
+    def on_host(cls, start: int, stop: int) -> Footprint:
         return cls((None, True), start, stop, None)
 
-    def overlaps(self, other: Place) -> bool:
+    def overlaps(self, other: Footprint) -> bool:
         return self.space == other.space and self.start < other.stop and other.start < self.stop
 
 
-def place_of(client: ComputeClient, view: BufferView) -> Place:
+def footprint_of(client: ComputeClient, view: BufferView) -> Footprint:
     handle, size = view.memory.handle, view.dtype.itemsize
     device = None if client.properties.uses_host_memory else client.identity
     below, span = span_of(view.shape, view.strides)
     start = first_byte(view) - below * size
     space = (device, isinstance(handle, int) or id(handle))
-    return Place(space, start, start + span * size, (view.dtype, view.shape, view.strides))
+    return Footprint(space, start, start + span * size, (view.dtype, view.shape, view.strides))
 
 
 def backup_of(client: ComputeClient, view: BufferView) -> BufferView:
@@ -92,10 +92,10 @@ def differ(client: ComputeClient, first: BufferView, second: BufferView) -> bool
 
 
 class Undo(Watcher):
-    """Saves what each kernel is about to write. It keeps those arrays alive, and so in place."""
+    """Saves what kernels are about to write. It keeps the arrays alive, so no address recurs."""
 
     def __init__(self) -> None:
-        self.saved: dict[tuple[str, Place], tuple[ComputeClient, BufferView, BufferView]] = {}
+        self.saved: dict[tuple[str, Footprint], tuple[ComputeClient, BufferView, BufferView]] = {}
 
     def prepare(
         self, client: ComputeClient, kernel: LoadedKernel, arrays: Sequence[BufferView]
@@ -109,12 +109,12 @@ class Undo(Watcher):
         client.sync()  # A fault must come while it can still be undone.
 
     def save(self, client: ComputeClient, view: BufferView, writer: str) -> None:
-        place = place_of(client, view)
-        if view.writable and 0 not in view.shape and (writer, place) not in self.saved:
-            self.saved[writer, place] = client, view, backup_of(client, view)
+        footprint = footprint_of(client, view)
+        if view.writable and 0 not in view.shape and (writer, footprint) not in self.saved:
+            self.saved[writer, footprint] = client, view, backup_of(client, view)
 
-    def restore(self, chosen: Callable[[Place], bool] = lambda place: True) -> None:
-        """Undo the writes to the chosen places, the latest first, and forget them."""
+    def restore(self, chosen: Callable[[Footprint], bool] = lambda footprint: True) -> None:
+        """Undo the writes to the chosen footprints, the latest first, and forget them."""
         for write in reversed(list(self.saved)):
             if chosen(write[1]):
                 client, view, backup = self.saved.pop(write)

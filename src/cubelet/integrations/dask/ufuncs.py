@@ -51,7 +51,7 @@ def _on_chunks(work: Parcel[_Work], *chunks: Any) -> Any:
 class _Loads(Watcher):
     """Finds what a call's kernel has captured, and keeps it from running."""
 
-    defers = private = True
+    defers = hides_launches = True
     captures: Captures | None = None
 
     def prepare(self, client: Any, kernel: Any, arrays: Any) -> None:

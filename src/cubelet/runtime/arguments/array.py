@@ -110,7 +110,30 @@ class Vectorized:
 
 
 def vectorized(array: Any, size: int) -> Vectorized:
-    """Pass `array` to a kernel as an array of `Vector[T, size]`, along its last axis."""
+    """Pass `array` to a kernel as an array of `cb.Vector[T, size]`, along its last axis.
+
+    Parameters
+    ----------
+    array : array
+        Of any kind. It is not copied.
+    size : {1, 2, 4, 8, 16}
+        The number of elements in a vector.
+
+    Raises
+    ------
+    ValueError
+        Unless `size` divides the last axis, and that axis has a stride of 1.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def add_up(x, out):
+    ...     out[cb.ABSOLUTE_POS] = x[cb.ABSOLUTE_POS].sum()
+    >>> out = np.zeros(2)
+    >>> add_up.forall(2)(cb.vectorized(np.arange(8.0), 4), out)
+    >>> out
+    array([ 6., 22.])
+    """
     size = operator.index(size)
     if size not in VECTOR_SIZES:
         raise ValueError(f"a vector size must be one of {VECTOR_SIZES}, not {size}")

@@ -34,7 +34,7 @@ def guard_array(array: Symbol) -> tuple[ComputeClient | None, BufferView]:
             view = _guard_tensor(array, exporter, origin.example)
     if view is None:
         return located.item(0).fixed(), guard_view(origin)
-    return None, _standing_for(origin, view)
+    return None, _with_origin(origin, view)
 
 
 def guard_view(view: Symbol) -> BufferView:
@@ -45,7 +45,7 @@ def guard_view(view: Symbol) -> BufferView:
         for name, low in (("shape", 0), ("strides", -UNBOUNDED))
     )
     offset, writable = view.attribute("offset").integer(), view.attribute("writable")
-    return _standing_for(
+    return _with_origin(
         view, BufferView(guard_memory(memory), offset, dtype, shape, strides, writable)
     )
 
@@ -78,7 +78,7 @@ def new_numpy_memory(array: Symbol, size: int) -> Memory:
     return found
 
 
-def _standing_for(origin: Symbol, view: BufferView) -> BufferView:
+def _with_origin(origin: Symbol, view: BufferView) -> BufferView:
     origin.trace.origins[id(view)] = view, origin
     origin.trace.origins[id(view.memory)] = view.memory, origin.attribute("memory")
     return view

@@ -26,7 +26,7 @@ def too_deep() -> KernelCompileError:
     return KernelCompileError(f"arguments are nested more than {MAX_NESTING} deep")
 
 
-class _Carried:
+class _Payload:
     """Takes a value along with its key, and plays no part in comparing them."""
 
     __slots__ = ("value",)
@@ -35,7 +35,7 @@ class _Carried:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Carried)
+        return isinstance(other, _Payload)
 
     def __hash__(self) -> int:
         return 0
@@ -44,7 +44,7 @@ class _Carried:
         return repr(self.value)
 
 
-class _Bits(_Carried):
+class _Bits(_Payload):
     """A number, which equals another only if `same` says so."""
 
     __slots__ = ()
@@ -66,7 +66,7 @@ def freeze(value: Any) -> Hashable:
         hash(value)
     except TypeError as error:
         raise TypeError(f"a compile-time value must be hashable ({error})") from None
-    return key, _Carried(value)
+    return key, _Payload(value)
 
 
 def _concrete(value: Any) -> Any:
@@ -74,7 +74,7 @@ def _concrete(value: Any) -> Any:
 
 
 def thaw(frozen: Any) -> Any:
-    return frozen[1].value if isinstance(frozen[1], _Carried) else frozen[1]
+    return frozen[1].value if isinstance(frozen[1], _Payload) else frozen[1]
 
 
 def _key(value: Any, depth: int) -> Hashable:
@@ -125,7 +125,7 @@ def _function_key(value: Any, depth: int) -> Hashable:
         hash(key)
     except (TypeError, ValueError):  # It holds something unhashable, or an empty cell.
         return cast(Hashable, fixed(value))
-    return id(code), id(scope), key, _Carried(function)
+    return id(code), id(scope), key, _Payload(function)
 
 
 def _annotations(function: FunctionType) -> tuple[Any, ...]:

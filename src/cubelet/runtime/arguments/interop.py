@@ -136,16 +136,16 @@ def _locate_foreign(array: Any, copy_misaligned: bool) -> tuple[ComputeClient | 
     return _locate_on_device(array)
 
 
-_claimants: dict[type, Runtime] = {}
+_runtime_of_type: dict[type, Runtime] = {}
 
 
 def _locate_on_device(array: Any) -> tuple[ComputeClient, BufferView]:
-    likely = _claimants.get(type(array))
+    likely = _runtime_of_type.get(type(array))
     if likely is not None and (found := likely.import_array(array)):
         return found
     for runtime in loadable_runtimes():
         if found := runtime.import_array(array):
-            _claimants[type(array)] = runtime
+            _runtime_of_type[type(array)] = runtime
             return found
     raise DeviceError(
         f"no runtime here can use the memory of this {type(array).__name__} "

@@ -39,7 +39,7 @@ from cubelet.runtime.arguments.launch_arg import (
 )
 from cubelet.runtime.trace import Symbol, apply, attribute, exact_type, example, greatest, items
 
-_NAMES = (enum.Enum, str, DType, np.dtype, type)
+_COMPTIME_TYPES = (enum.Enum, str, DType, np.dtype, type)
 """Arguments of these types are always compiled in."""
 _LONGEST_LIST = 256
 
@@ -223,8 +223,8 @@ class FieldsArg(OptionalArg):
 
     def register(self, value: Any, launcher: KernelLauncher) -> Hashable:
         given = example(value)
-        is_open = given is None or not USER_KINDS.keys().isdisjoint(type(given).__mro__)
-        if not is_open and not all(hasattr(given, name) for name in self.fields):
+        skips_check = given is None or not USER_KINDS.keys().isdisjoint(type(given).__mro__)
+        if not skips_check and not all(hasattr(given, name) for name in self.fields):
             raise _mismatch(f"a struct with the fields {', '.join(self.fields)}", value)
         return launcher.add(value)
 
@@ -333,13 +333,13 @@ class StructArg:
             return None  # The kernel computes it from the fields.
         if issubclass(cls, (float, np.floating)):
             return launcher.add(item, scalar_arg(None))
-        if hidden is not MISSING and issubclass(cls, (*_NAMES, FunctionType)):
+        if hidden is not MISSING and issubclass(cls, (*_COMPTIME_TYPES, FunctionType)):
             return launcher.add(item, _COMPTIME)
         if hidden is not MISSING and apply(same, item, hidden):
             return ()
         if cls in (bool, np.bool_, NoneType):
             return launcher.add(item)
-        if issubclass(cls, numbers.Integral) and apply(_is_small, item):
+        if issubclass(cls, numbers.Integral) and apply(_fits_any_isize, item):
             return launcher.add(item, scalar_arg(isize))
         return None
 
@@ -355,7 +355,7 @@ class StructArg:
         return build_struct(self.cls, values, extras)
 
 
-def _is_small(number: Any) -> bool:
+def _fits_any_isize(number: Any) -> bool:
     """Whether `isize` holds it on every device."""
     return bool(i32.min < number <= i32.max)
 
@@ -375,7 +375,7 @@ def built_in_kind(value: Any) -> LaunchArg | None:
     """The order matters: an enum member may be an `int`, and a NumPy scalar a `float`."""
     if value is None:
         return _NONE
-    if isinstance(value, _NAMES) or is_torch_dtype(value):
+    if isinstance(value, _COMPTIME_TYPES) or is_torch_dtype(value):
         return _COMPTIME
     if isinstance(value, np.generic):
         return scalar_arg(as_dtype(value.dtype))
@@ -419,11 +419,11 @@ def kind_for(annotation: Annotation) -> LaunchArg | None:
 
 
 def parameter_kind(
-    parameter: inspect.Parameter, annotation: Annotation, beneath: Mapping[str, Annotation]
+    parameter: inspect.Parameter, annotation: Annotation, wrapped: Mapping[str, Annotation]
 ) -> LaunchArg | None:
-    """As `kind_for`. If the kernel is a wrapper, `beneath` annotates the function that it wraps."""
+    """As `kind_for`. If the kernel is a wrapper, `wrapped` annotates the function that it wraps."""
     is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     if not is_variadic or annotation.kind == "comptime":
         return kind_for(annotation)
-    places = [place for place in enumerate(beneath) if beneath[place[1]].kind == "comptime"]
+    places = [place for place in enumerate(wrapped) if wrapped[place[1]].kind == "comptime"]
     return VariadicArg(frozenset(key for place in places for key in place))

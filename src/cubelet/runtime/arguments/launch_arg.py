@@ -26,7 +26,7 @@ from cubelet.runtime.trace import Symbol, attribute, exact_type, example
 
 
 class LaunchArg(Protocol):
-    """One kind of argument.
+    """One kind of argument. `cb.launch_arg` registers one, and has an example.
 
     It may also have a method `guards(value)`, which gives two sequences of attribute names, dotted
     or not: the parts that `register` hands to the launcher, in order, and whatever else it reads.
@@ -44,7 +44,7 @@ Registered = tuple[Any, Hashable]
 """A compilation argument, after the `LaunchArg` that can expand it."""
 
 BUILT_IN_KINDS: list[Callable[[Any], LaunchArg | None]] = []
-"""Asked in turn for a value's kind. They are added from above, since they need this module."""
+"""Asked in turn for a value's kind. `kinds.py` adds them, since it imports this module."""
 USER_KINDS: dict[type, LaunchArg] = {}
 KINDS_VERSION = {"kinds": object()}
 """Its one entry changes whenever `USER_KINDS` does."""
@@ -67,7 +67,10 @@ def _resolve(value: Any) -> LaunchArg:
 
 
 class KernelLauncher:
-    """Collects the arrays and scalars of one launch, in the order that compiled code takes them."""
+    """Collects the arrays and scalars of one launch, in the order that compiled code takes them.
+
+    A `LaunchArg` is given one, and needs only its `register`. `cb.launch_arg` has an example.
+    """
 
     __slots__ = (
         "_client",
@@ -147,7 +150,10 @@ def _two_devices(first: ComputeClient, second: ComputeClient) -> DeviceError:
 
 
 class KernelBuilder:
-    """Declares a kernel's buffers and parameters, in the order that they were registered."""
+    """Declares a kernel's buffers and parameters, in the order that they were registered.
+
+    A `LaunchArg` is given one, and needs only its `expand`. `cb.launch_arg` has an example.
+    """
 
     def __init__(self, ir: Builder, working_float: DType) -> None:
         self.ir = ir
@@ -174,6 +180,7 @@ class KernelBuilder:
             self.name = outer
 
     def buffer(self, dtype: DType, alignment: int = 0) -> Buffer:
+        """Declare the next array. Its first element lies on a multiple of `alignment` bytes."""
         buffer = Buffer(self.name, dtype, Space.GLOBAL, alignment=alignment)
         self.ir.program.buffers.append(buffer)
         return buffer
@@ -186,9 +193,11 @@ class KernelBuilder:
         return self._parameter(self.name, dtype, bounds)
 
     def extent(self, name: str) -> Value:
+        """Declare the next scalar, as the length of an axis."""
         return self._parameter(name, isize, (0, self._limit), True)
 
     def stride(self, name: str) -> Value:
+        """Declare the next scalar, as the stride of an axis."""
         return self._parameter(name, isize, (-self._limit, self._limit), True)
 
     def _parameter(
@@ -203,7 +212,7 @@ class KernelBuilder:
         return value
 
     @contextmanager
-    def _offering(self, parts: list[Any]) -> Iterator[None]:
+    def _with_parts(self, parts: list[Any]) -> Iterator[None]:
         outer, self._parts = self._parts, parts
         try:
             yield
@@ -211,7 +220,7 @@ class KernelBuilder:
             self._parts = outer
 
 
-class _Parts(list[Any]):
+class _PartRecorder(list[Any]):
     """Stands in for the launcher, and answers as it did in the call that was traced."""
 
     __slots__ = ("tokens",)
@@ -254,7 +263,7 @@ class _UserArg:
         register, tokens = self.kind.register, list(enumerate(parts))
 
         def parts_of(new: Any) -> list[Any] | None:
-            found: Any = _Parts()
+            found: Any = _PartRecorder()
             found.tokens = tokens
             return found if register(new, found) == own else None
 
@@ -279,7 +288,7 @@ class _UserArg:
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:
         own, parts = compilation_arg
         values = [builder.build(part, f"{builder.name}[{k}]") for k, part in enumerate(parts)]
-        with builder._offering(values):
+        with builder._with_parts(values):
             return self.kind.expand(own, builder)
 
 
@@ -287,7 +296,39 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def launch_arg(host_type: type) -> Callable[[_Class], _Class]:
-    """Let kernels take `host_type`, through the decorated class's `register` and `expand`."""
+    """Let kernels take another type, through the methods of the decorated class.
+
+    That class is a `cubelet.runtime.LaunchArg`, and is called once with no arguments.
+
+    Parameters
+    ----------
+    host_type : type
+        The type to register. Its subclasses count too.
+
+    Raises
+    ------
+    TypeError
+        If the decorated class lacks `register` or `expand`.
+
+    Examples
+    --------
+    >>> class Percent:
+    ...     def __init__(self, amount):
+    ...         self.amount = amount
+    >>> @cb.launch_arg(Percent)
+    ... class PercentArg:
+    ...     def register(self, value, launcher):
+    ...         return launcher.register(value.amount)
+    ...     def expand(self, part, builder):
+    ...         return builder.expand(part) / 100
+    >>> @cb.kernel
+    ... def scale(x, share):
+    ...     x[cb.ABSOLUTE_POS] *= share
+    >>> x = np.array([8.0])
+    >>> scale.forall(1)(x, Percent(25.0))
+    >>> x
+    array([2.])
+    """
     if not isinstance(host_type, type):
         raise TypeError(f"launch_arg takes the type to register, not {host_type!r}")
 

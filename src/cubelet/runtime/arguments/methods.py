@@ -34,7 +34,7 @@ class SelfArg:
         given = example(value)
         if not _is_plain_object(given) or (not self._is_bound and built_in_kind(given)):
             return launcher.add(value)
-        names = _Names(self._function, given)
+        names = _ReachedNames(self._function, given)
         if isinstance(value, Symbol):
             for function in names.functions:  # New code may read other attributes.
                 value.trace.fetch(Op.ATTRIBUTE, function, "__code__").fixed()
@@ -112,7 +112,7 @@ def _is_data(owner: Any, name: str) -> bool:
     return not name.startswith("__") and hasattr(owner, name)
 
 
-class _Names:
+class _ReachedNames:
     """Every name in a function's code, and in the code that those names lead to."""
 
     def __init__(self, function: Function, instance: Any) -> None:

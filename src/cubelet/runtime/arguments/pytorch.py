@@ -34,16 +34,16 @@ def is_tensor(value: Any) -> bool:
 def refuse_proxy(value: Any) -> None:
     """`torch.fx.symbolic_trace` passes objects that claim to have every attribute."""
     if isinstance(value, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
-        raise _unseen_by("torch.fx")
+        raise _tracing_error("torch.fx")
 
 
 def plain_tensor(tensor: Any) -> Any:
     """`tensor` with no gradient, which shares its memory and version, or else an error."""
     torch = sys.modules["torch"]
     if may_be_traced() and (tracer := _tracer()):
-        raise _unseen_by(tracer)
+        raise _tracing_error(tracer)
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        raise _unseen_by("torch.func (vmap, grad, jvp or functionalize)")
+        raise _tracing_error("torch.func (vmap, grad, jvp or functionalize)")
     if tensor.layout is not torch.strided or tensor.is_nested:
         layout = "a nested tensor" if tensor.is_nested else f"a tensor with layout {tensor.layout}"
         raise TypeError(f"{layout} has no strides; pass a dense one, such as x.to_dense()")
@@ -123,7 +123,7 @@ def exporter(tensor: Symbol) -> int | None:
 
 def raise_version(tensor: Symbol) -> None:
     """`version_raiser`, as a step. The public function adds a third to a launch's time."""
-    together = tensor.trace.call(_alone, tensor)
+    together = tensor.trace.call(_one_tuple, tensor)
     tensor.trace.call(sys.modules["torch"]._C._increment_version, together).fixed()
 
 
@@ -137,7 +137,7 @@ def _tracing_tests() -> tuple[Callable[[], object], ...]:
     return state._len_torch_dispatch_stack, state._is_tracing, state._is_torch_function_mode_enabled
 
 
-def _alone(item: Any) -> tuple[Any]:
+def _one_tuple(item: Any) -> tuple[Any]:
     return (item,)
 
 
@@ -167,7 +167,7 @@ def _lacks_memory(tensor: Any) -> bool:
     return bool(tensor.nbytes and tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize)
 
 
-def _unseen_by(tracer: str) -> TypeError:
+def _tracing_error(tracer: str) -> TypeError:
     return TypeError(
         f"{tracer} is tracing, and would leave out what Cubelet does with this tensor. "
         f"{_AS_AN_OPERATOR}"

@@ -46,7 +46,22 @@ COUNTS = CacheInfo()
 
 
 def cache_info() -> CacheInfo:
-    """How many kernels this process has compiled or found on disk, and how often it has tuned."""
+    """How many kernels this process has compiled or found on disk, and how often it has tuned.
+
+    Returns
+    -------
+    CacheInfo
+        The counts so far, as the attributes `compiles`, `disk_hits` and `tunes`.
+
+    Examples
+    --------
+    >>> x = np.ones(8)
+    >>> total = cb.sum(x)
+    >>> before = cb.cache_info()
+    >>> total = cb.sum(x)
+    >>> cb.cache_info().compiles - before.compiles
+    0
+    """
     return replace(COUNTS)
 
 
@@ -146,7 +161,7 @@ def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
             yield from _stamps(entry.path)
 
 
-def _seal(path: Path, body: bytes) -> bytes:
+def _header(path: Path, body: bytes) -> bytes:
     """What goes before `body`. It covers the name too, so one entry cannot pass for another."""
     return FORMAT + hashlib.sha256(path.name.encode() + body).digest()
 
@@ -157,7 +172,7 @@ def _read(path: Path) -> CompiledKernel | None:
     except OSError:
         return None
     start = len(FORMAT) + hashlib.sha256().digest_size
-    if content[:start] != _seal(path, content[start:]):
+    if content[:start] != _header(path, content[start:]):
         _log.info("ignoring the damaged cache entry %s", path)
         return None
     with suppress(OSError):
@@ -176,7 +191,7 @@ def _write(path: Path, compiled: CompiledKernel) -> None:
         "binary": compiled.binary is not None,
     }
     body = json.dumps(header).encode() + b"\n" + (compiled.binary or b"")
-    write_atomically(path, _seal(path, body) + body)
+    write_atomically(path, _header(path, body) + body)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,7 +1,7 @@
 """The kernels that are loaded in this process.
 
 Each kernel owns a table of its specialisations, so dropping it unloads them. All tables together
-are bounded: past `CAPACITY`, the oldest entry that has not been launched since its last turn goes.
+are bounded: past `CAPACITY`, entries are evicted by the clock (second chance) algorithm.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ class SpecialisationTable:
             kernel = self.find(client, task.id)
             if kernel is None:
                 key = (client.identity, task.id)
-                kernel = _load(client, task, self._why(key))
+                kernel = _load(client, task, self._reason_to_load(key))
                 self.repeats = 0
                 if key in self._entries:
                     self.dispatchers = ()
@@ -83,7 +83,7 @@ class SpecialisationTable:
                 self._count(client, task.name)
             return kernel
 
-    def _why(self, key: _Key) -> str:
+    def _reason_to_load(self, key: _Key) -> str:
         if key in self._entries:
             return "a global or closure value that it reads has changed"
         others = [other for identity, other in self._entries if identity is key[0]]

@@ -27,7 +27,20 @@ from cubelet.runtime.forks import SETUP_LOCK
 
 
 class KernelId(NamedTuple):
-    """All that decides a kernel's IR, besides the target and the values that it captures."""
+    """All that decides a kernel's IR, besides the target and the values that it captures.
+
+    Examples
+    --------
+    A new length is the same specialisation, and a new element type is not.
+
+    >>> @cb.kernel
+    ... def clear(x):
+    ...     x[0] = 0
+    >>> arrays = np.ones(2), np.ones(9), np.ones(2, int)
+    >>> first, longer, other = (clear[1, 1].task(x).id for x in arrays)
+    >>> first == longer, first == other
+    (True, False)
+    """
 
     kernel: Hashable
     arguments: tuple[Hashable, ...]
@@ -70,7 +83,7 @@ class Request:
     address_type: AddressType | None = None
 
 
-# It is ambient so that a `define()` which hands on to another task's needs no arguments.
+# A context variable, so that a user's `define()` can call another task's with no arguments.
 _request: ContextVar[Request] = ContextVar("request")
 
 
@@ -79,25 +92,58 @@ def current_request() -> Request:
 
 
 class KernelTask:
-    """Makes anything with `id`, `name`, `address_type` and `define()` compilable."""
+    """One specialisation of a kernel, which can be expanded and compiled for any target.
+
+    A launch's `task(*args)` gives one.
+
+    Parameters
+    ----------
+    kernel : object
+        Anything with `id`, `name`, `address_type` and a `define()` that gives a `KernelDefinition`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def clear(x):
+    ...     x[0] = 0
+    >>> clear[1, 1].task(np.ones(4))
+    <KernelTask clear>
+    """
 
     def __init__(self, kernel: Definable) -> None:
         self._kernel = kernel
 
     @property
     def id(self) -> Hashable:
+        """Equal for two tasks that share their compiled code. A kernel's is a `KernelId`."""
         return self._kernel.id
 
     @property
     def name(self) -> str:
+        """What messages call the kernel."""
         return self._kernel.name
 
     @property
     def address_type(self) -> AddressType:
+        """The width of its memory offsets."""
         return self._kernel.address_type
 
     def kernel_definition(self) -> KernelDefinition | None:
-        """The IR, readable with `str`; `None` for hand-written source."""
+        """The IR, as a `KernelDefinition` that `str` prints; or `None` for hand-written source.
+
+        Raises
+        ------
+        KernelCompileError
+            If the kernel uses something that the language lacks.
+
+        Examples
+        --------
+        >>> @cb.kernel
+        ... def clear(x):
+        ...     x[0] = 0
+        >>> "store" in str(clear[1, 1].task(np.ones(4)).kernel_definition())
+        True
+        """
         code = self.define(current_request())
         return code if isinstance(code, KernelDefinition) else None
 
@@ -108,7 +154,32 @@ class KernelTask:
         mode: ExecutionMode | None = None,
         address_type: AddressType | None = None,
     ) -> CompiledKernel:
-        """Compile for a target such as `"cpu"` or `"cuda:sm_90"`, which need not be at hand."""
+        """Compile it into a `CompiledKernel`, or read that from the disk cache. Nothing is loaded.
+
+        Parameters
+        ----------
+        target : str or Compiler
+            Such as `"cpu"`, `"wgpu"` or `"cuda:sm_90"`. No such device need be at hand.
+        options : mapping, optional
+            The compiler's own, such as `{"source": "assembly"}` for `cpu`.
+        mode, address_type : optional
+            In place of the kernel's `ExecutionMode` and `AddressType`.
+
+        Raises
+        ------
+        KernelCompileError
+            If the kernel uses something that the language or the target lacks.
+        ValueError
+            If the architecture or an option is unknown.
+
+        Examples
+        --------
+        >>> @cb.kernel
+        ... def clear(x):
+        ...     x[0] = 0
+        >>> "@compute" in clear[1, 1].task(np.ones(4, np.float32)).compile("wgpu").source
+        True
+        """
         compiler = find_compiler(target)
         request = Request(
             compiler.target_properties,

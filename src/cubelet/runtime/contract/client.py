@@ -1,4 +1,4 @@
-"""The front door of one runtime instance: it checks limits, and lends memory."""
+"""The client of one runtime instance, which checks launches and pools memory."""
 
 from __future__ import annotations
 
@@ -82,11 +82,11 @@ class LoadedKernel:
     max_cubes: int
     """The most cubes whose units its address type can number."""
     apart: tuple[tuple[int, int], ...] = ()
-    """The pairs of a launch's arrays that it takes not to overlap: see `Program.apart`."""
+    """The pairs of a launch's arrays that it assumes not to overlap: see `Program.apart`."""
     private: tuple[int, ...] = ()
-    """Which of a launch's arrays it takes no other process to map: see `Program.shared`."""
+    """Which of a launch's arrays it assumes no other process maps: see `Program.shared`."""
     facts: tuple[Fact, ...] = ()
-    """What it takes for granted of a launch's scalars: see `Program.facts`."""
+    """What it assumes of a launch's scalars: see `Program.facts`."""
     separate: tuple[tuple[tuple[int, int], tuple[bool, Location | None]], ...] = ()
     """The items of `Program.separate`."""
 
@@ -104,7 +104,27 @@ def require_separate(kernel: LoadedKernel, arrays: Sequence[BufferView]) -> None
 
 
 class ComputeClient:
-    """One instance of a runtime on one device. Get one from `cubelet.client`."""
+    """One instance of a runtime on one device. `cb.client` gives one, which serves as a device.
+
+    Attributes
+    ----------
+    device : str
+        The device string, such as `"cuda:1"`.
+    properties : DeviceProperties
+        The device's limits and element types.
+    runtime : Runtime
+        The back end.
+    identity : RuntimeIdentity
+        Names this instance, to which its arrays and loaded kernels belong.
+
+    Examples
+    --------
+    >>> client = cb.client("cpu")
+    >>> client.properties.max_units_per_cube
+    1024
+    >>> cb.zeros(3, device=client).client is client
+    True
+    """
 
     def __init__(self, runtime: Runtime, device: DeviceId) -> None:
         devices = runtime.enumerate_all_devices()
@@ -127,27 +147,77 @@ class ComputeClient:
 
     @property
     def name(self) -> str:
+        """The runtime's name on this device, such as `wgpu<vulkan>`."""
         return self.runtime.name(self)
 
     @property
     def server(self) -> ComputeServer:
+        """What runs the device. In a forked child, a GPU's is a `DeviceError`."""
         self._check_process()
         return self._server
 
     def sync(self) -> None:
-        """Wait for every launch so far, and raise the first fault among them."""
+        """Wait for every launch so far. Those on `cpu` and `sim` are done when they return.
+
+        Raises
+        ------
+        KernelIndexError, KernelAssertionError
+            The first fault among the launches that it waited for.
+
+        Examples
+        --------
+        >>> doubled = 2 * cb.ones(4)
+        >>> doubled.client.sync()
+        """
         self.server.sync()
 
     def memory_usage(self) -> MemoryUsage:
+        """What this client's arrays take. Memory that is borrowed from another library is left out.
+
+        Returns
+        -------
+        MemoryUsage
+            It has `allocations`, `bytes_in_use`, and `bytes_reserved`, which includes idle memory.
+
+        Examples
+        --------
+        >>> client = cb.client("cpu", shared=False)
+        >>> x = cb.empty(1024, cb.u8, device=client)
+        >>> client.memory_usage()
+        MemoryUsage(allocations=1, bytes_in_use=1024, bytes_reserved=1024)
+        """
         return self._pool.usage()
 
     def memory_cleanup(self) -> None:
-        """Give the device back the memory that no array uses."""
+        """Give the device back the memory of dropped arrays, which is otherwise kept for reuse.
+
+        Examples
+        --------
+        >>> client = cb.client("cpu", shared=False)
+        >>> x = cb.empty(1024, device=client)
+        >>> del x
+        >>> client.memory_cleanup()
+        >>> client.memory_usage().bytes_reserved
+        0
+        """
         self._check_process()
         self._pool.cleanup()
 
     def profile(self) -> AbstractContextManager[Profile]:
-        """`with client.profile() as p:` records the launches on this client, from every thread."""
+        """Record the launches on this client, from every thread, for the length of a `with` block.
+
+        The block is given a `Profile`, and leaving it waits for the device.
+
+        Examples
+        --------
+        >>> @cb.kernel
+        ... def clear(x):
+        ...     x[cb.ABSOLUTE_POS] = 0
+        >>> with cb.client("cpu").profile() as profile:
+        ...     clear.forall(4)(np.ones(4))
+        >>> profile.kernels["clear"].count
+        1
+        """
         return profiling(self)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> BufferView:
@@ -233,13 +303,13 @@ class ComputeClient:
         arrays: Sequence[BufferView],
         scalars: Sequence[Any],
     ) -> None:
-        """Check a launch and make it, in sight of any watchers."""
+        """Check a launch, show it to any watchers, and give it to the server."""
         self._check_process()
         watchers = launch_watchers(self) if WATCHERS else ()
         for watcher in watchers:
             if watcher.intercept(self, kernel, cube_count, arrays, scalars):
                 return
-        watchers = watchers and [watcher for watcher in watchers if not watcher.brief]
+        watchers = watchers and [watcher for watcher in watchers if not watcher.skips_launch_events]
         for watcher in watchers:
             watcher.prepare(self, kernel, arrays)
         values = self.check(kernel, cube_count, arrays, scalars)

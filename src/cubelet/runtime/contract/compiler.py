@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class KernelArgument:
-    """One array or scalar that a launch passes to compiled code."""
+    """One array or scalar that a launch passes to compiled code. See `KernelDefinition`."""
 
     name: str
     dtype: DType
@@ -26,7 +26,17 @@ class KernelArgument:
 
 
 class KernelDefinition:
-    """A kernel in IR. `str` gives its text."""
+    """A kernel in IR. `str` gives its text.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def fill(x, value):
+    ...     x[0] = value
+    >>> definition = fill[1, 1].task(np.ones(4), 2.0).kernel_definition()
+    >>> [(argument.name, argument.written) for argument in definition.arguments]
+    [('x', True), ('x.shape[0]', False), ('value', False)]
+    """
 
     def __init__(self, program: Program, captures: Captures | None = None) -> None:
         self._program = program
@@ -72,7 +82,7 @@ class KernelSource:
 
 @dataclass(frozen=True)
 class CompiledKernel:
-    """A compiler's output: all that the disk cache keeps."""
+    """A compiler's output: all that the disk cache keeps. `KernelTask.compile` has an example."""
 
     source: str
     """LLVM IR, CUDA C++ or WGSL."""
@@ -91,11 +101,18 @@ def refuse_unknown_options(target: str, options: Mapping[str, Any], *known: str)
 
 
 class Compiler(ABC):
-    """Turns kernels into code for one target. It needs no device."""
+    """Turns kernels into code for one target. It needs no device.
+
+    Examples
+    --------
+    >>> cb.client("cpu").runtime.compiler().target_properties.index_bits
+    64
+    """
 
     @property
     @abstractmethod
-    def target_properties(self) -> TargetProperties: ...
+    def target_properties(self) -> TargetProperties:
+        """What a kernel may know of this target while it is expanded."""
 
     @abstractmethod
     def cache_key(self, definition: KernelDefinition) -> str | None:

@@ -9,8 +9,13 @@ from typing import Any, NoReturn, final
 class RuntimeIdentity:
     """Names one exact runtime instance: no other, and no forked child's, equals it.
 
-    It is its own witness. It compares by address and a copy is the same object, so it cannot be
-    reused while anything holds it.
+    It compares by address and a copy is the same object, so it cannot be reused while anything
+    holds it.
+
+    Examples
+    --------
+    >>> cb.client("cpu").identity == cb.client("cpu", shared=False).identity
+    False
     """
 
     __slots__ = ()

@@ -57,7 +57,7 @@ class Profile:
     @property
     def events(self) -> list[ProfileEvent]:
         """Everything so far, in the order that it began."""
-        self._settle(0)
+        self._resolve_pending(0)
         return sorted(self._events, key=lambda event: event.start)
 
     @property
@@ -75,7 +75,19 @@ class Profile:
         return dict(sorted(totals.items(), key=lambda item: -item[1].device_time))
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write a timeline that Perfetto and `chrome://tracing` open."""
+        """Write a timeline that Perfetto and `chrome://tracing` open.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The JSON file to write.
+
+        Examples
+        --------
+        >>> with cb.client("cpu").profile() as profile:
+        ...     total = cb.sum(np.ones(4))
+        >>> profile.export_chrome_trace("trace.json")
+        """
         process = os.getpid()
         label = {"name": self.device}
         trace: list[Any] = [
@@ -92,7 +104,7 @@ class Profile:
             trace.append({"ph": "X", "name": event.name, "cat": event.kind, **span})
         Path(path).write_text(json.dumps({"traceEvents": trace}), encoding="utf-8")
 
-    def _settle(self, keep: int) -> None:
+    def _resolve_pending(self, keep: int) -> None:
         while len(self._pending) > keep:
             try:
                 name, start, took, thread = self._pending.popleft()
@@ -122,7 +134,7 @@ class Profile:
         return "\n".join([format_table(rows, "<>>>>>"), *notes])
 
 
-class _Recorder(Watcher):
+class _Profiler(Watcher):
     def __init__(self, client: ComputeClient) -> None:
         self.client = client
         self.profile = Profile(client.device)
@@ -140,7 +152,7 @@ class _Recorder(Watcher):
         thread = threading.get_native_id()
         self.profile._pending.append((kernel.name, start - self._origin, took, thread))
         if len(self.profile._pending) > _MOST_PENDING:
-            self.profile._settle(_MOST_PENDING // 2)
+            self.profile._resolve_pending(_MOST_PENDING // 2)
 
     def _ended(self, kind: Literal["compile", "tune"], name: str, seconds: float) -> None:
         start = time.perf_counter() - self._origin - seconds
@@ -150,8 +162,8 @@ class _Recorder(Watcher):
 
 @contextmanager
 def profiling(client: ComputeClient) -> Iterator[Profile]:
-    recorder = _Recorder(client)
-    with watching(recorder):
-        yield recorder.profile
+    profiler = _Profiler(client)
+    with watching(profiler):
+        yield profiler.profile
     client.sync()
-    recorder.profile._settle(0)
+    profiler.profile._resolve_pending(0)

@@ -31,9 +31,31 @@ Device = str | ComputeClient | None
 
 
 def register_runtime(name: str, runtime: Runtime | type[Runtime] | str) -> None:
-    """Make `name` and `name:N` device strings.
+    """Make `name` and `name:N` device strings, for the life of the process.
 
-    `runtime` is a `Runtime`, its class, or a `"module:Class"` to import on first use.
+    Parameters
+    ----------
+    name : str
+        It holds no colon.
+    runtime : Runtime, type or str
+        A `Runtime`, its class, or a `"module:Class"` to import on first use.
+
+    Raises
+    ------
+    ValueError
+        If the name is empty, holds a colon or is taken.
+    TypeError
+        If `runtime` is none of the three.
+
+    Examples
+    --------
+    :doc:`/docs/runtimes` writes a whole runtime, and registers it. A name is never given twice:
+
+    >>> from cubelet.runtime import register_runtime
+    >>> register_runtime("cpu", "my_package:MyRuntime")
+    Traceback (most recent call last):
+        ...
+    ValueError: a runtime named 'cpu' is already registered
     """
     if not isinstance(name, str) or not name or ":" in name:
         raise ValueError(f"a runtime's name must be a string with no colon, not {name!r}")
@@ -86,9 +108,25 @@ def loadable_runtimes() -> Iterator[Runtime]:
 
 
 def client(device: Device = None, *, shared: bool = True) -> ComputeClient:
-    """The client of a device such as `"cpu"` or `"cuda:1"`; by default, of `CUBELET_DEVICE`.
+    """The `ComputeClient` of a device, which is started at the first call.
 
-    With `shared=False` it is a separate instance, with its own memory and loaded kernels.
+    Parameters
+    ----------
+    device : str or ComputeClient, optional
+        Such as `"cpu"` or `"cuda:1"`, or a `torch.device`. By default, `CUBELET_DEVICE` or else
+        `"cpu"`.
+    shared : bool
+        False starts a separate instance, with its own memory and loaded kernels.
+
+    Raises
+    ------
+    DeviceError
+        If the device is unknown or does not work here. The message says what is missing.
+
+    Examples
+    --------
+    >>> cb.client("sim") is cb.zeros(3, device="sim").client
+    True
     """
     if isinstance(device, ComputeClient):
         return device if shared else ComputeClient(device.runtime, device.device_id)
@@ -143,7 +181,15 @@ def survey() -> Iterator[tuple[str, ComputeClient | DeviceError]]:
 
 
 def devices() -> list[str]:
-    """The devices that work here."""
+    """The strings of the devices that work here. To find out, it starts each one.
+
+    The command `cubelet devices` also says why any is missing.
+
+    Examples
+    --------
+    >>> cb.devices()[:2]
+    ['cpu', 'sim']
+    """
     return [device for device, found in survey() if isinstance(found, ComputeClient)]
 
 

@@ -28,7 +28,14 @@ class DeviceKind(enum.IntEnum):
 
 @dataclass(frozen=True)
 class DeviceId:
-    """One device of a runtime: its kind, and its place among those of that kind."""
+    """One device of a runtime: its kind, and its place among those of that kind.
+
+    Examples
+    --------
+    >>> from cubelet.runtime import DeviceId, DeviceKind
+    >>> cb.client("cpu").device_id == DeviceId(DeviceKind.CPU, 0)
+    True
+    """
 
     type_id: int
     index: int = 0
@@ -38,6 +45,12 @@ class Runtime(ABC):
     """Ties a `Compiler`, a `ComputeServer` and a type of device together.
 
     Making one must be cheap and need no driver, since compiling for a target needs no device.
+    :doc:`/docs/runtimes` writes one.
+
+    Examples
+    --------
+    >>> cb.client("sim").runtime
+    <SimRuntime 'sim'>
     """
 
     prefix = "unregistered"

@@ -26,7 +26,13 @@ LaunchArguments = tuple[
 
 @dataclass(frozen=True)
 class DeviceProperties:
-    """The limits and capabilities of one device. Sizes are in bytes."""
+    """The limits and capabilities of one device. Sizes are in bytes.
+
+    Examples
+    --------
+    >>> cb.f64 in cb.client("cpu").properties.element_types
+    True
+    """
 
     processors: int
     """How many cubes can make progress at once: threads, or multiprocessors."""
@@ -50,7 +56,20 @@ class DeviceProperties:
 
 
 class ComputeServer(ABC):
-    """Runs one device for one `ComputeClient`. Any thread may call any method."""
+    """Runs one device for one `ComputeClient`. Any thread may call any method.
+
+    A subclass sets `compiler` and `properties`. :doc:`/docs/runtimes` writes one.
+
+    Examples
+    --------
+    >>> server, into = cb.client("cpu").server, np.empty(2, np.uint8)
+    >>> memory = server.allocate(64)
+    >>> server.write(memory, 0, np.uint8([1, 2, 3]))
+    >>> server.read(memory, 1, into)
+    >>> server.free(memory)
+    >>> into.tolist()
+    [2, 3]
+    """
 
     compiler: Compiler
     properties: DeviceProperties

@@ -22,13 +22,13 @@ class Watcher:
 
     client: ComputeClient | None = None
     thread: threading.Thread | None = None
-    private = False
+    hides_launches = False
     """The launches that it sees are trials, which the watchers around it must not see."""
     records = False
     """It must see every write as a launch, even one that the host could make sooner."""
     defers = False
     """The launches that it sees are checked, but do not run."""
-    brief = False
+    skips_launch_events = False
     """It has no use for `prepare`, `launching` or `launched`, so launches need not be timed."""
 
     def loaded(self, name: str, seconds: float) -> None:
@@ -61,7 +61,7 @@ class Watcher:
         arrays: Sequence[BufferView],
         scalars: Sequence[Any],
     ) -> bool:
-        """A launch has been asked for. `True` says that this has seen to it, in its own way."""
+        """A launch has been asked for. `True` means that this watcher has handled it."""
         return False
 
     def prepare(
@@ -112,13 +112,13 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 def unwatched() -> AbstractContextManager[None]:
     """Hides this thread's launches from the watchers so far."""
-    screen = Watcher()
-    screen.private = True
-    return watching(screen)
+    shield = Watcher()
+    shield.hides_launches = True
+    return watching(shield)
 
 
 def watchers_of(client: ComputeClient | None) -> list[Watcher]:
-    """Those that attend to this thread's work on a client."""
+    """Those that watch this thread's work on a client."""
     thread = threading.current_thread()
     return [w for w in WATCHERS.copy() if w.thread is thread or (client and w.client is client)]
 
@@ -127,7 +127,7 @@ def launch_watchers(client: ComputeClient | None = None) -> list[Watcher]:
     """Those that see a launch. With no client, those that see all of this thread's."""
     found = watchers_of(client)
     for trial in reversed(found):
-        if trial.private:
+        if trial.hides_launches:
             return [w for w in found[found.index(trial) :] if w.client is None]
     return found
 

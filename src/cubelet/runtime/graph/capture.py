@@ -42,7 +42,7 @@ class Recorder(Watcher):
         self.graph.nodes.append(Node(kernel, cube_count, arrays, scalars))
 
 
-class _Capturing(Recorder):
+class _CaptureRecorder(Recorder):
     defers = True
 
     def borrowing(self, array: object) -> None:
@@ -54,8 +54,8 @@ class _Capturing(Recorder):
     def reading(self, view: BufferView) -> None:
         raise CubeletError(
             "an array's value is read inside cb.capture(), where nothing has run yet.\n"
-            "Read it after run(), or keep it on the device as a 0-d array. nanargmin and nanargmax "
-            "read their own results, so they cannot be captured."
+            "Read it after run(), or keep it on the device as a 0-d array. Functions that read a "
+            "value themselves, such as nanargmax, flatnonzero and bincount, cannot be captured."
         )
 
     def tuning(self, name: str) -> None:
@@ -69,19 +69,19 @@ class Capture:
     """What `capture` returns: a context manager that records, and then a graph to `run`."""
 
     def __init__(self) -> None:
-        self._recorder: _Capturing | None = None
+        self._recorder: _CaptureRecorder | None = None
         self._watching = ExitStack()
         self._run: Callable[[int], None] | None = None
 
     def __enter__(self) -> Capture:
         if self._recorder is not None:
             raise CubeletError("this capture has had its block; call cb.capture() for another")
-        if any(isinstance(watcher, _Capturing) for watcher in launch_watchers()):
+        if any(isinstance(watcher, _CaptureRecorder) for watcher in launch_watchers()):
             raise CubeletError(
                 "cb.capture() cannot be nested.\nCapture the inner launches first, and call that "
                 "graph's run() inside the outer block."
             )
-        self._recorder = _Capturing()
+        self._recorder = _CaptureRecorder()
         self._watching.enter_context(watching(self._recorder))
         return self
 
@@ -180,10 +180,9 @@ def capture() -> Capture:
 
     Examples
     --------
-    >>> import cubelet as cb
     >>> x = cb.full(4, 1.0)
     >>> with cb.capture() as graph:
-    ...     cb.cumsum(x, out=x)  # doctest: +ELLIPSIS
+    ...     cb.cumsum(x, out=x)
     DeviceArray(...)
     >>> graph.run(2)
     >>> x.numpy().tolist()

@@ -15,7 +15,7 @@ from cubelet.runtime.trace import Integer, greatest, is_same
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Memory:
-    """A run of bytes on a device."""
+    """A run of bytes on a device. `ComputeServer` has an example."""
 
     handle: Any
     """The server's name for it: an address, or a driver's buffer object."""
@@ -30,7 +30,14 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class BufferView:
-    """A strided array within a `Memory`. Every element lies inside that memory."""
+    """A strided array within a `Memory`. Every element lies inside that memory.
+
+    Examples
+    --------
+    >>> view = cb.client("cpu").empty((2, 3), cb.f32)
+    >>> view.offset, view.shape, view.strides
+    (0, (2, 3), (3, 1))
+    """
 
     memory: Memory
     offset: int

@@ -19,16 +19,16 @@ BUDGET = 30.0
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 30
 ENOUGH_SECONDS = 1.0
 """Rounds past the fewest are run until they have all taken this long."""
-CLEAR_LOSS = 1.1
-"""A config leaves when it is this many times slower than the best, or more in the early rounds."""
-HICCUP_SECONDS = 0.05
-"""A few trials that took less than this in all may only have been unlucky."""
-QUIET_SECONDS = 2.0
-"""How long before a progress bar appears."""
+CUTOFF_RATIO = 1.1
+"""Timing stops for a config this many times slower than the best. Early rounds allow more."""
+NOISE_SECONDS = 0.05
+"""A few trials that took less than this in all may have been slowed by noise alone."""
+BAR_DELAY = 2.0
+"""The seconds before a progress bar appears."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class Search:
     """The configs of one problem, and how to try one."""
 
     name: str
@@ -40,7 +40,7 @@ class Entry:
 
 
 @dataclass(eq=False)
-class _Runner:
+class _Candidate:
     config: Any
     times: list[float] = field(default_factory=list)
     first: Trial | None = None
@@ -53,9 +53,9 @@ class _Runner:
         """Noise only ever adds time."""
         return min(self.times)
 
-    def attempt(self, entry: Entry) -> Trial | None:
+    def attempt(self, search: Search) -> Trial | None:
         try:
-            trial = entry.trial(self.config, not self.times)
+            trial = search.trial(self.config, not self.times)
         except Exception as error:
             self.reason, self.error = reason_for(error), error
             return None
@@ -63,69 +63,75 @@ class _Runner:
         return trial
 
 
-def hold(entry: Entry) -> tuple[list[Outcome], Trial]:
+def time_configs(search: Search) -> tuple[list[Outcome], Trial]:
     """Each config's outcome, the fastest first and the dropped last; and a trial of the winner."""
-    deadline = time.perf_counter() + entry.budget
-    runners = [_Runner(config) for config in entry.configs]
+    deadline = time.perf_counter() + search.budget
+    candidates = [_Candidate(config) for config in search.configs]
     with _bar_class()(
-        desc=f"cubelet: tuning {entry.name}",
-        total=len(runners),
+        desc=f"cubelet: tuning {search.name}",
+        total=len(candidates),
         unit="trial",
-        delay=QUIET_SECONDS,
+        delay=BAR_DELAY,
         leave=False,
         disable=not _is_terminal(sys.stderr),
     ) as bar:
-        _qualify(entry, runners, deadline, bar)
-        _race(entry, runners, deadline, bar)
-    working = sorted((r for r in runners if r.reason is None), key=lambda runner: runner.best)
-    dropped = [Outcome(r.config, None, r.reason, r.wrong) for r in runners if r.reason is not None]
+        _check_outputs(search, candidates, deadline, bar)
+        _time_in_rounds(search, candidates, deadline, bar)
+    working = sorted(
+        (r for r in candidates if r.reason is None), key=lambda candidate: candidate.best
+    )
+    dropped = [
+        Outcome(r.config, None, r.reason, r.wrong) for r in candidates if r.reason is not None
+    ]
     if not working:
-        raise nothing_works(entry.name, dropped) from runners[0].error
+        raise nothing_works(search.name, dropped) from candidates[0].error
     assert working[0].first is not None
     return [Outcome(r.config, r.best) for r in working] + dropped, working[0].first
 
 
-def _qualify(entry: Entry, runners: list[_Runner], deadline: float, bar: Any) -> None:
+def _check_outputs(search: Search, candidates: list[_Candidate], deadline: float, bar: Any) -> None:
     """Run each config once, which compiles it, and compare it with the first that works."""
     reference = None
-    for runner in runners:
+    for candidate in candidates:
         if reference is not None and time.perf_counter() >= deadline:
-            runner.reason = "not tried: tuning is off, or its time budget was spent"
+            candidate.reason = "not tried: tuning is off, or its time budget was spent"
             continue
-        trial = runner.first = runner.attempt(entry)
+        trial = candidate.first = candidate.attempt(search)
         if reference is None:
             reference = trial
         elif trial is not None:
-            runner.reason = entry.difference(reference, trial)
-            runner.wrong = runner.reason is not None
+            candidate.reason = search.difference(reference, trial)
+            candidate.wrong = candidate.reason is not None
             trial.outputs = None
         bar.update()
     if reference is not None:
         reference.outputs = None
 
 
-def _race(entry: Entry, runners: list[_Runner], deadline: float, bar: Any) -> None:
+def _time_in_rounds(
+    search: Search, candidates: list[_Candidate], deadline: float, bar: Any
+) -> None:
     """Take the configs in turn, so that a drift in the machine's speed falls on all alike."""
     start = time.perf_counter()
-    runners = [runner for runner in runners if runner.reason is None]
-    for lap in range(1, MOST_ROUNDS + 1):
-        if len(runners) < 2 or (
-            lap > FEWEST_ROUNDS and time.perf_counter() > start + ENOUGH_SECONDS
+    candidates = [candidate for candidate in candidates if candidate.reason is None]
+    for round_number in range(1, MOST_ROUNDS + 1):
+        if len(candidates) < 2 or (
+            round_number > FEWEST_ROUNDS and time.perf_counter() > start + ENOUGH_SECONDS
         ):
             return
-        bar.total = bar.n + len(runners) * max(FEWEST_ROUNDS - lap + 1, 1)
-        for runner in runners:
+        bar.total = bar.n + len(candidates) * max(FEWEST_ROUNDS - round_number + 1, 1)
+        for candidate in candidates:
             if time.perf_counter() >= deadline:
                 return
-            runner.attempt(entry)
+            candidate.attempt(search)
             bar.update()
-        runners = [runner for runner in runners if runner.reason is None]
-        best = min((runner.best for runner in runners), default=0.0)
-        runners = [
-            runner
-            for runner in runners
-            if runner.best <= best * (CLEAR_LOSS + 2 / lap)
-            or (lap < FEWEST_ROUNDS and sum(runner.times) < HICCUP_SECONDS)
+        candidates = [candidate for candidate in candidates if candidate.reason is None]
+        best = min((candidate.best for candidate in candidates), default=0.0)
+        candidates = [
+            candidate
+            for candidate in candidates
+            if candidate.best <= best * (CUTOFF_RATIO + 2 / round_number)
+            or (round_number < FEWEST_ROUNDS and sum(candidate.times) < NOISE_SECONDS)
         ]
 
 
