@@ -104,6 +104,16 @@ def test_rows_that_turn_out_to_be_one_raise(device):
         run(device, kernel.forall(1), X.copy(), 0)
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_a_negative_length_cannot_reshape_a_row_past_its_end(device):
+    launch, memory = kernel_of("x.reshape(n, n)[1, 1] = 1", "x, n").forall(1), np.zeros(12, "f4")
+    with pytest.raises(cb.KernelAssertionError, match="only negative length"):
+        run(device, launch, memory[4:8], -2)
+    assert not memory.any()
+    run(device, launch, memory[4:8], 2)
+    assert np.flatnonzero(memory).tolist() == [7]
+
+
 def test_the_extreme_of_nothing_raises(device):
     with pytest.raises(cb.KernelAssertionError, match="empty array has no least"):
         run(device, kernel_of("x[0] = x[: int(x[0])].min()").forall(1), np.zeros(3, np.float32))

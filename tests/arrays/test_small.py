@@ -98,6 +98,14 @@ def views_and_aliases(m, v, n):
     return row, a, kept, square, b is a, kept is a
 
 
+def ravelled(m, v, n):
+    a, z = m * 1, v * 1j
+    for k, array in enumerate((m[:, 0], v[::-1], m[1], m[:1, 2], m, a[:, 1], a[2], a.T, z.imag)):
+        array.ravel()[0] = k
+    v.conj()[1] = np.conj(v)[2] = 9
+    return a, z, np.float32([n[0], 0.5]), np.size(m[:2], 0), np.ravel(v[0])
+
+
 def overlapping_stores(m, v, n):
     a = v * 1
     a[1:] = a[:-1]
@@ -190,7 +198,8 @@ def returns_and_lists(m, v, n):
         pytest.param((operators, integers, products, maths), id="arithmetic"),
         pytest.param((folds, norms, makers, shapes), id="functions"),
         pytest.param(
-            (from_python, run_time_indices, views_and_aliases, overlapping_stores), id="views"
+            (from_python, run_time_indices, views_and_aliases, ravelled, overlapping_stores),
+            id="views",
         ),
         pytest.param((branches, loops, returns_and_lists), id="control", marks=pytest.mark.core),
     ],
@@ -209,21 +218,23 @@ def normalise(x, out):
     out[i] = x[i] / np.linalg.norm(x[i])
 
 
-def test_a_kernel_is_specialised_on_the_extents_that_it_uses_whole(device):
+def test_a_version_for_one_width_is_never_used_for_another(device):
     for width in (5, 5, 5, 7, 5, 100, 200, 7, 65):  # Repeats go through dispatchers.
         x = normal(9, width)
         out = run(device, normalise.forall(9), x, np.zeros_like(x))
         np.testing.assert_allclose(out, x / np.linalg.norm(x, axis=1)[:, None], rtol=1e-5)
 
 
-def test_long_rows_and_the_number_of_rows_share_one_program():
+def test_each_short_width_has_a_version_and_all_long_ones_share_one():
     kernel = kernel_of("out[0] = x[0].sum() + x[1, :2].sum()", "x, out")
-    with cb.client("cpu").profile() as profile:
-        for rows, width in [(2, 100), (50, 101), (3, 3000)]:
-            out = np.zeros(1)
-            kernel.forall(1)(np.ones((rows, width)), out)
-            assert out[0] == width + 2
-    assert len(kernel._loaded._entries) == 1, profile
+    compiles = []
+    for rows, width in [(2, 100), (50, 101), (3, 3000), (2, 3), (2, 5), (9, 3)]:
+        x, out = (cb.ones(shape, cb.f32, device="sim") for shape in [(rows, width), 1])
+        before = cb.cache_info()
+        kernel.forall(1)(x, out)
+        compiles.append(cb.cache_info() != before)
+        assert out.item() == width + 2
+    assert compiles == [True, False, False, True, True, False]
 
 
 @cb.kernel
@@ -300,6 +311,9 @@ REFUSED = {
     "if x[0] > 0: pass": "neither true nor false.*\n.*any",
     "a = np.linalg.svd(np.eye(4))": "up to 3x3",
     "a = np.linalg.inv(np.eye(7))": "up to 6x6",
+    "a = np.linalg.eigh(x, 'X')": "'L' or 'U'",
+    "a = x[0].reshape(-3, -1)": "only negative length",
+    "a = x[0].reshape(-1, -1)": "only negative length",
     "a = np.linalg.det(x[:2])": "square matrix",
     "a = np.sort(x[0])": "`sort` cannot take run-time values",
     "a = np.ones(2) if x[0, 0] else np.ones(3)": r"shape \(2,\) on one path",

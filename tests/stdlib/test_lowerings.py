@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import cubelet as cb
 from cubelet.dtypes import f32, i32
 from cubelet.ir import Form, Inst, Op, walk
 from cubelet.passes.lower_operations import define
@@ -122,6 +123,9 @@ def test_fma_without_hardware_rounds_once(device, dtype):
         expected = np.array([exact_fma(*triple) for triple in triples.T], dtype)
     (actual,) = evaluate(device, [(definition(Op.FMA, dtype), triples, dtype)])
     assert_same(actual, expected, triples, "fma")
+    if dtype is np.float64:
+        of_literals = np.array([cb.fma(*triple) for triple in triples.T.tolist()])
+        assert_same(of_literals, expected, triples, "fma of Python's floats")
 
 
 @with_ieee_floats

@@ -113,6 +113,8 @@ def call(flow: Flow, callee: Any, args: Args, kwargs: Keywords) -> Any:
             args = [make_complex(*args)]
         if len(args) != 1 or kwargs:
             raise KernelCompileError(f"A cast takes one value, as in cb.{concrete(callee)}(x).")
+        if cls is type and isinstance(args[0], (tuple, list)):
+            return call(flow, np.array, (args[0], callee), {})
         is_kept = cls is type and isinstance(args[0], Shaped) and args[0].ndim
         if is_kept and args[0].dtype is concrete(callee):  # NumPy's types do not copy an array.
             return args[0]

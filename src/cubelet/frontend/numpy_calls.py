@@ -54,7 +54,12 @@ for _module, _names in (
         substitute(getattr(np, _name), getattr(_module, _name))
 substitute(np.shape, lambda a: getattr(as_operand(a), "shape", ()))
 substitute(np.ndim, lambda a: getattr(as_operand(a), "ndim", 0))
-substitute(np.size, lambda a: getattr(as_operand(a), "size", 1))
+substitute(
+    np.size,
+    lambda a, axis=None: (
+        getattr(as_operand(a), "size", 1) if axis is None else as_operand(a).shape[axis]
+    ),
+)
 substitute(np.isscalar, lambda element: is_number(element) or is_complex(element))
 substitute(np.min, folds.amin)
 substitute(np.max, folds.amax)

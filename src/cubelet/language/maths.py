@@ -1,6 +1,6 @@
 """Choices, roundings, roots and tests of numbers.
 
-Each takes scalars, vectors or arrays. Of literals it gives a literal, outside a kernel too.
+Each takes scalars, vectors or arrays. Of Python's numbers it gives one, outside a kernel too.
 """
 
 from __future__ import annotations
@@ -34,10 +34,16 @@ def _exact(op: Op, on_floats: Callable[..., Any], on_ints: Callable[..., Any], *
 
 
 def _fma(a: float, b: float, c: float) -> float:
-    if not math.isfinite(a * b + c):
+    if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c
+    if not math.isfinite(c):
+        return c
     (n, d), (m, e), (k, f) = a.as_integer_ratio(), b.as_integer_ratio(), c.as_integer_ratio()
-    return (n * m * f + k * d * e) / (d * e * f) or a * b + c
+    numerator = n * m * f + k * d * e
+    try:
+        return numerator / (d * e * f) if numerator else a * b + c  # That gives a zero its sign.
+    except OverflowError:
+        return math.inf if numerator > 0 else -math.inf
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:

@@ -34,6 +34,7 @@ from cubelet.language.extents import (
     as_value,
     example,
     extent_op,
+    is_one,
     is_same_value,
     known_integer,
     pin,
@@ -41,7 +42,7 @@ from cubelet.language.extents import (
     show_shape,
     size_of,
 )
-from cubelet.language.indexing import index_op, to_index
+from cubelet.language.indexing import index_op, require, to_index
 from cubelet.language.long import LongArray, array_from
 from cubelet.language.scalar import Constant, cast, is_number
 from cubelet.language.shaped import Shaped
@@ -259,12 +260,16 @@ def reshape(a: Any, *shape: Any) -> Any:
         if np.shares_memory(places, places.reshape(new)):
             return a.viewed(lambda places: places.reshape(new))
     elif isinstance(a, Array):
-        if any(example(step) is None for step in a.steps):
-            raise KernelCompileError("The strides of this view are data.\nReshape a .copy() of it.")
-        steps = _reshaped_steps(old, list(map(pin, a.steps)), new)
+        steps = _reshaped_steps(old, _pinned_steps(a), new)
         if steps is not None:
             return a.view(list(map(as_value, new)), list(map(as_value, steps)), a.start, a.bounds)
     return new_array(new, nested(a)[1], a.dtype)
+
+
+def _pinned_steps(a: Array) -> list[int]:
+    if any(example(step) is None for step in a.steps):
+        raise KernelCompileError("The strides of this view are data.\nReshape a .copy() of it.")
+    return list(map(pin, a.steps))
 
 
 def _reshaped_steps(shape: Any, steps: list[int], new: Any) -> Sequence[int] | None:
@@ -277,11 +282,23 @@ def _reshaped_steps(shape: Any, steps: list[int], new: Any) -> Sequence[int] | N
     return found if np.array_equal(np.tensordot(found, np.indices(new), 1), offsets) else None
 
 
+def _not_negative(length: Extent) -> Extent:
+    """A length for `reshape`. A bounds check relies on no extent being negative."""
+    rule = "the only negative length that reshape takes is a single literal -1"
+    if isinstance(length, int):
+        if length < 0:
+            raise KernelCompileError(f"{rule.capitalize()}, but this is {length}.")
+        return length
+    require(index_op(Op.GE, length, as_value(0)), rule)
+    return extent_op(Op.MAX, length, 0)  # A GPU goes on after a fault.
+
+
 def _split_row(row: Array, wanted: Sequence[Any]) -> Array:
     lengths: list[Extent] = [resolved(to_index(n, "A length")) for n in wanted]
     unknown = [k for k, n in enumerate(lengths) if isinstance(n, int) and n == -1]
-    rest = size_of([n for k, n in enumerate(lengths) if k not in unknown[:1]])
-    for k in unknown[:1]:
+    lengths = [n if k in unknown[:1] else _not_negative(n) for k, n in enumerate(lengths)]
+    rest = size_of([n for k, n in enumerate(lengths) if k not in unknown])
+    for k in unknown:
         lengths[k] = extent_op(Op.FLOOR_DIV, row.extents[0], rest)
     shapes = f"{show_shape(lengths)} and {show_shape(row.lengths)}"
     size = size_of(lengths)
@@ -297,13 +314,25 @@ def _split_row(row: Array, wanted: Sequence[Any]) -> Array:
     return row.view(extents, strides, row.start, [*row.bounds, fits], [as_value(0)])
 
 
-def ravel(a: Any) -> Any:
+def _as_row(a: Any) -> Any:
     a = as_operand(a)
+    if not isinstance(a, Shaped):
+        return array([a])
     return a if a.ndim == 1 else reshape(a, -1)
 
 
+def ravel(a: Any) -> Any:
+    """A view only if the elements are contiguous, as in NumPy, and otherwise a copy."""
+    row = _as_row(a)
+    if isinstance(row, SmallArray):
+        has_gaps = row.which_part is not None or (np.diff(row.choices[0].places) != 1).any()
+    else:
+        has_gaps = isinstance(row, Array) and _pinned_steps(row) != [row.layout.width]
+    return copy(row) if has_gaps and not is_one(row.lengths[0]) else row
+
+
 def flatten(a: Any) -> Any:
-    return copy(ravel(a))
+    return copy(_as_row(a))
 
 
 def fill(a: Any, value: Any) -> None:
@@ -330,7 +359,7 @@ def angle(z: Any, deg: bool = False) -> Any:
 
 
 def vdot(a: Any, b: Any) -> Any:
-    return products.dot(conjugate(ravel(a)), ravel(b))
+    return products.dot(conjugate(_as_row(a)), _as_row(b))
 
 
 def cumsum(a: Any, axis: int | None = None) -> Any:
@@ -352,14 +381,20 @@ def _item(array: Shaped) -> Any:
     return array[()]
 
 
+def _conjugate_method(array: Shaped) -> Any:
+    """Unlike NumPy's function, its method gives a real array itself."""
+    return conjugate(array) if array.dtype.is_complex else array
+
+
 METHODS: dict[str, Callable[..., Any]] = {name: getattr(folds, name) for name in _FOLDS} | {
     "min": folds.amin,
     "max": folds.amax,
     "dot": products.dot,
     "clip": lambda a, min=None, max=None: maths.clip(a, min, max),
-    "conj": conjugate,
+    "conj": _conjugate_method,
+    "conjugate": _conjugate_method,
     "item": _item,
-    **{f.__name__: f for f in (copy, reshape, ravel, flatten, transpose, swapaxes, conjugate)},
+    **{f.__name__: f for f in (copy, reshape, ravel, flatten, transpose, swapaxes)},
     **{f.__name__: f for f in (diagonal, trace, fill, cumsum)},
 }
 """The methods that arrays of numbers have, each as a function of the array."""

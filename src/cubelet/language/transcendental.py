@@ -1,6 +1,6 @@
 """Exponentials, logarithms, and circular, hyperbolic and error functions.
 
-Each takes scalars, vectors or arrays. Of literals it gives a literal, outside a kernel too.
+Each takes scalars, vectors or arrays. Of Python's numbers it gives one, outside a kernel too.
 """
 
 from __future__ import annotations

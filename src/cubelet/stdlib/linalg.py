@@ -301,6 +301,8 @@ def cholesky(a: Any, *, upper: bool = False) -> Any:
 
 
 def eigh(a: Any, UPLO: str = "L") -> Any:
+    if UPLO.upper() not in ("L", "U"):
+        raise KernelCompileError(f"`UPLO` is 'L' or 'U', not {UPLO!r}.")
     (a,) = _matrices("eigh", _LARGEST_DIAGONALISED, a)
     return _each(_eigh, a.mT if UPLO.upper() == "U" else a)
 
