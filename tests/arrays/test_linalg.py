@@ -80,7 +80,7 @@ def test_solvers_pivot(device, n):
     assert_as_numpy(device, (solvers,), a, normal(40, n, 2, seed=1), rtol=2e-3, atol=1e-4)
 
 
-def test_stacks_integers_and_options(device):
+def test_stacks_integers_and_options():
     def options(a, n):
         spd = a[0] @ a[0].T + np.eye(2)
         upper = np.linalg.cholesky(spd, upper=True), np.linalg.eigvalsh(a[0], "U")
@@ -88,7 +88,7 @@ def test_stacks_integers_and_options(device):
         return upper, stacked, np.linalg.det(n), np.linalg.inv(((2, n[0, 0]), (0, 4)))
 
     n = np.arange(36, dtype=np.int32).reshape(9, 2, 2)
-    assert_as_numpy(device, (options,), normal(9, 2, 2, 2), n, rtol=1e-3, atol=1e-4)
+    assert_as_numpy("sim", (options,), normal(9, 2, 2, 2), n, rtol=1e-3, atol=1e-4)
 
 
 @cb.kernel

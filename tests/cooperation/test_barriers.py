@@ -88,47 +88,6 @@ def test_sync_plane_orders_a_plane_whatever_the_others_do(device):
     assert out.tolist() == [x for k, plane in enumerate(planes) for x in np.roll(plane, -(k % 3))]
 
 
-@cb.kernel
-def collect(x, out):
-    value, row = x[cb.CUBE_POS, cb.UNIT_POS], out[:, cb.CUBE_POS, cb.UNIT_POS]
-    row[0], row[1], row[2] = cb.cube_sum(value), cb.cube_min(value), cb.cube_max(value)
-    row[3], row[4] = cb.cube_any(value > 49), cb.cube_all(value < 50)
-    row[5], row[6] = cb.cube_inclusive_sum(value), cb.cube_exclusive_sum(value)
-
-
-@pytest.mark.parametrize(
-    ("cube_dim", "dtype"),
-    [(1, np.int32), pytest.param(100, np.float32, marks=pytest.mark.core), ((16, 4, 4), np.int32)],
-)
-def test_cube_collectives(device, cube_dim, dtype):
-    x = np.random.default_rng(0).integers(-50, 50, (3, np.prod(cube_dim))).astype(dtype)
-    x[1, -1] = 50
-    out = run(device, collect[3, cube_dim], x, np.zeros((7, *x.shape), dtype))
-    whole = [x.sum(1), x.min(1), x.max(1), (x > 49).any(1), (x < 50).all(1)]
-    np.testing.assert_array_equal(out[:5], np.repeat(whole, x.shape[1]).reshape(5, *x.shape))
-    np.testing.assert_array_equal(out[5:], [x.cumsum(1), x.cumsum(1) - x])
-
-
-def test_cube_min_and_max_propagate_nan(device):
-    x = np.ones((3, 100), np.float32)
-    x[0, 0] = x[1, 99] = np.nan
-    out = run(device, collect[3, 100], x, np.zeros((7, 3, 100), np.float32))
-    np.testing.assert_array_equal(out[1:3, :, 50], [[np.nan, np.nan, 1]] * 2)
-
-
-def test_a_cube_collective_may_decide_whether_to_reach_a_barrier(device):
-    @cb.kernel
-    def halve_until_small(x):
-        value = x[cb.CUBE_POS, cb.UNIT_POS]
-        while cb.cube_any(value > 10):
-            value //= 2
-        x[cb.CUBE_POS, cb.UNIT_POS] = value
-
-    x = np.arange(150, dtype=np.int32).reshape(3, 50)
-    expected = x >> np.array([[3], [4], [4]])
-    np.testing.assert_array_equal(run(device, halve_until_small[3, 50], x), expected)
-
-
 def test_a_fault_between_barriers_ends_the_launch(device):
     @cb.kernel
     def walk(x, out):

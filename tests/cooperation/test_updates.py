@@ -180,6 +180,7 @@ def test_narrow_atomics_give_each_old_value_once(device, dtype):
     np.testing.assert_array_equal(np.sort(taken[1]), 71 + np.arange(90) // 3)
 
 
+@pytest.mark.filterwarnings("error::cubelet.KernelWarning")
 def test_an_adapter_without_wide_atomics_warns_only_where_an_update_may_be_lost():
     compiler = WgslCompiler(Features(int64=True, float64=True))
     with pytest.warns(cb.KernelWarning, match=r"totals\[0, slot\] \+= value[\s\S]*may be lost"):

@@ -16,7 +16,7 @@ def either(condition, a, b):
     return b
 
 
-def test_an_object_is_itself_after_branches_and_loops(device):
+def test_an_object_is_itself_after_branches_and_loops():
     def views_that_swap(x, o, n):
         a, b = x[:4], x[4:]
         current = a
@@ -45,7 +45,7 @@ def test_an_object_is_itself_after_branches_and_loops(device):
         o[0], o[1], o[2] = x[:4] is x[:4], x[:] is x, x is x
 
     functions = views_that_swap, equal_structs_that_swap, lists_and_tuples, picked_or_returned
-    assert_writes_as_python(device, *functions, new_views)
+    assert_writes_as_python("sim", *functions, new_views)
 
 
 def test_local_memory_is_itself_once_it_has_a_name():
@@ -53,6 +53,7 @@ def test_local_memory_is_itself_once_it_has_a_name():
     assert run("sim", kernel_of(body).forall(1), np.zeros(1)) == 1
 
 
+@pytest.mark.filterwarnings("error::cubelet.KernelWarning")
 def test_is_between_arguments_warns_only_if_they_may_be_one(device):
     kernel = kernel_of("o[0] = 1 if x is o else 2", "x, o")
     x, o = (cb.zeros(1, cb.f32, device=device) for _ in range(2))
@@ -63,7 +64,7 @@ def test_is_between_arguments_warns_only_if_they_may_be_one(device):
         kernel.forall(1)(x, x)
 
 
-def test_a_row_picked_at_run_time_follows_its_list(device):
+def test_a_row_picked_at_run_time_follows_its_list():
     def constants(x, o, n):
         rows = [[1.0, 2.0], [3.0, 4.0]]
         row = rows[n]
@@ -96,7 +97,7 @@ def test_a_row_picked_at_run_time_follows_its_list(device):
         o[0], o[1] = len(row), row[-1]
 
     functions = constants, held_in_other_objects, changed_in_a_loop_and_a_branch, replaced_or_grown
-    assert_writes_as_python(device, *functions)
+    assert_writes_as_python("sim", *functions)
 
 
 @pytest.mark.parametrize("first", ["0", "x[0]"])

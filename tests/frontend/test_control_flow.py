@@ -238,7 +238,7 @@ def test_a_failed_assert_and_a_zero_step_raise(device, checked):
     assert run(device, guard.forall(1), np.int32([1]), 1)[0] == 2
 
 
-def test_a_compile_time_assert_speaks_before_what_relies_on_it():
+def test_a_compile_time_assert_raises_before_the_code_that_relies_on_it():
     @cb.kernel
     def matrix(x):
         assert x.ndim == 2, "a matrix is needed"

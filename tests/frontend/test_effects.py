@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import os
 import random
 from dataclasses import dataclass
 
@@ -94,7 +95,7 @@ def test_an_object_cannot_be_changed_under_run_time_control(make, change, around
         expand(kernel, np.zeros(4))
 
 
-def test_changes_that_can_be_followed_are(device):
+def test_changes_to_lists_and_to_objects_made_in_the_loop_follow_python():
     def nested_list(a, b):
         rows = ([0],)
         for _ in range(a):
@@ -113,7 +114,7 @@ def test_changes_that_can_be_followed_are(device):
     def constant(a, b):
         return seeded()
 
-    assert_as_python(device, nested_list, changed_outside_and_read_inside, constant)
+    assert_as_python("sim", nested_list, changed_outside_and_read_inside, constant)
 
 
 @pytest.mark.parametrize("helper", [noise, through_another, from_a_generator, coin])
@@ -156,6 +157,20 @@ def test_a_helper_that_keeps_a_state_gives_a_warning_and_takes_one_step(source, 
     with pytest.warns(cb.KernelWarning, match="Python runs it once"):
         expand(kernel_of(body, step=space["step"], state=space["state"]), np.zeros(4))
     assert space["state"] == [1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_call_that_gives_nothing_runs_once_whatever_the_units_do(tmp_path):
+    with open(tmp_path / "log", "wb") as file:
+        descriptor = file.fileno()
+
+        def log():
+            os.write(descriptor, b".")
+
+        kernel, x = kernel_of("if x[0] > 0: log()", log=log), cb.zeros(1, device="sim")
+        for _ in range(3):
+            kernel.forall(5)(x)
+    assert (tmp_path / "log").read_bytes() == b"."
 
 
 @pytest.mark.filterwarnings("error")

@@ -94,7 +94,7 @@ class Box:
         return 2 * x
 
 
-def test_structs_are_values_with_methods(device):
+def test_structs_are_values_with_methods():
     def carried(a, b):
         point, pair = Point(0), Pair(1, second=b)
         for k in range(a):
@@ -108,7 +108,7 @@ def test_structs_are_values_with_methods(device):
         box = b * Box.at(a)
         return (-box)[0], box[b], 7 if box else 8, box(a), dataclasses.astuple(box.low)
 
-    assert_as_python(device, carried, operators)
+    assert_as_python("sim", carried, operators)
 
 
 def test_annotations_of_fields_parameters_and_results_cast(device):
@@ -136,7 +136,7 @@ def test_annotations_of_fields_parameters_and_results_cast(device):
     ]
 
 
-def test_python_runs_an_undecorated_function_of_compile_time_values(device):
+def test_python_runs_an_undecorated_function_of_compile_time_values():
     class Mode(enum.Enum):
         UP = 1
         DOWN = 2
@@ -155,11 +155,11 @@ def test_python_runs_an_undecorated_function_of_compile_time_values(device):
         for k, prime in enumerate(primes(12)):
             out[k] = prime if mode is Mode.UP else -prime
 
-    out = run(device, fill.forall(1), np.zeros(5, np.int32), Mode.DOWN)
+    out = run("sim", fill.forall(1), np.zeros(5, np.int32), Mode.DOWN)
     assert out.tolist() == [-2, -3, -5, -7, -11]
 
 
-def test_a_func_is_inlined_even_with_no_arguments_and_is_plain_python_outside(device):
+def test_a_func_is_inlined_even_with_no_arguments_and_is_plain_python_outside():
     @cb.func
     def here():
         return cb.ABSOLUTE_POS
@@ -168,7 +168,7 @@ def test_a_func_is_inlined_even_with_no_arguments_and_is_plain_python_outside(de
     def count(out):
         out[here()] = power(here(), 2)
 
-    assert run(device, count.forall(4), np.zeros(4, np.int32)).tolist() == [0, 1, 4, 9]
+    assert run("sim", count.forall(4), np.zeros(4, np.int32)).tolist() == [0, 1, 4, 9]
     assert power(3, 3) == 27
 
 

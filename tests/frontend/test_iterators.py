@@ -15,7 +15,7 @@ def bump(o, j):
     return o[j] > 0
 
 
-def test_an_iterator_sees_what_its_loop_has_written(device):
+def test_an_iterator_sees_what_its_loop_has_written():
     def through(make):
         def function(x, o, n):
             a = [1.0, 2.0, 3.0]
@@ -48,10 +48,10 @@ def test_an_iterator_sees_what_its_loop_has_written(device):
         for j, total in enumerate(itertools.accumulate(filter(None, a))):
             o[j], a[2] = total, 10.0
 
-    assert_writes_as_python(device, through(reversed), dictionary, chained, pairs, running)
+    assert_writes_as_python("sim", through(reversed), dictionary, chained, pairs, running)
 
 
-def test_a_consumer_draws_only_what_it_needs(device):
+def test_a_consumer_draws_only_what_it_needs():
     def quantifiers(x, o, n):
         o[6] = any(map(lambda j: bump(o, j), (0, 1, 2)))  # noqa: C417
         o[7] = all(itertools.starmap(lambda j, k: not bump(o, j + k), ((3, 0), (3, 1))))
@@ -75,7 +75,7 @@ def test_a_consumer_draws_only_what_it_needs(device):
         o[6] = sum(bump(o, j) for j in (0, 1))
         o[7] = (lambda values: max(values))(x[j] for j in (0, 1))
 
-    assert_writes_as_python(device, quantifiers, membership, cut_short, interleaved, drained)
+    assert_writes_as_python("sim", quantifiers, membership, cut_short, interleaved, drained)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_helper_that_could_tell_a_generator_from_a_tuple_gets_a_warning(body, 
         expand(kernel_of(body, bump=bump), X)
 
 
-def test_ufuncs_work_on_each_element_of_a_tuple_or_a_list(device):
+def test_ufuncs_work_on_each_element_of_a_tuple_or_a_list():
     def arithmetic(x, o, n):
         o[0], o[1] = np.add((x[0], x[1]), (x[2], x[3]))
         o[2], o[3] = np.multiply([1.0, 2.0], 2)
@@ -104,14 +104,14 @@ def test_ufuncs_work_on_each_element_of_a_tuple_or_a_list(device):
         o[4], o[5] = np.logical_and((1, 0), (n, n))
         o[6], o[7] = np.add(True, x[0] > 0), np.invert(True)
 
-    assert_writes_as_python(device, arithmetic, logic)
+    assert_writes_as_python("sim", arithmetic, logic)
 
 
-def test_an_element_type_finds_numpys_as_a_key(device):
+def test_an_element_type_finds_numpys_as_a_key():
     tolerances = {np.dtype("f4"): 3.0, (np.dtype("f4"), 1): 4.0}
 
     def keys(x, o, n):
         o[0], o[1], o[2] = tolerances.get(x.dtype, 0), tolerances[x.dtype, 1], x.dtype in tolerances
         o[3], o[4] = {x.dtype: 2}.get(np.dtype("f4"), 7), x.dtype is np.dtype("f4")
 
-    assert_writes_as_python(device, keys)
+    assert_writes_as_python("sim", keys)

@@ -1,5 +1,7 @@
 """Each stated limit is refused by name and value. What lies just inside it works."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -64,6 +66,17 @@ def test_a_limit_is_refused_by_name(body, message):
     with pytest.raises(cb.KernelCompileError, match=message) as caught:
         expand(kernel_with_helpers(body), np.zeros(1, np.int32))
     assert caught.value.location is not None
+
+
+def test_blocks_nested_past_the_limit_are_refused_in_little_memory():
+    kernel = kernel_of(chain(150))
+    tracemalloc.start()
+    try:
+        with pytest.raises(cb.KernelCompileError, match="branches and loops are nested over 64"):
+            expand(kernel, np.zeros(1, np.int32))
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_deepest_branches_that_are_allowed_work(device):

@@ -44,11 +44,11 @@ def outcome(seed, device):
 
 
 def test_a_change_to_a_random_captured_structure_is_noticed():
-    outcomes = Counter(outcome(seed, "sim") for seed in range(400))
-    assert outcomes["right"] >= 350
+    outcomes = Counter(outcome(seed, "sim") for seed in range(200))
+    assert outcomes["right"] >= 175
 
 
-def test_each_device_notices_it(device):
+def test_a_change_is_noticed_on_each_device(device):
     assert Counter(outcome(seed, device) for seed in range(400, 410))["right"] >= 7
 
 

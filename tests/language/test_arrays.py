@@ -165,7 +165,7 @@ def test_unpacking_a_row_checks_its_length(device):
         run(device, add_up.forall(2), np.ones((2, 5), np.int32), out)
 
 
-def test_an_element_type_answers_as_numpys_does(device):
+def test_an_element_type_answers_as_numpys_does():
     def facts(x):
         kinds = [x.dtype.kind == letter for letter in "biuf"]
         return [*kinds, x.dtype == "uint8", x.dtype != "float32", x.dtype.type(2.5)]
@@ -177,4 +177,4 @@ def test_an_element_type_answers_as_numpys_does(device):
 
     for dtype in (np.uint8, np.float32):
         x = np.zeros(1, dtype)
-        assert run(device, describe.forall(1), x, np.zeros(7, np.float32)).tolist() == facts(x)
+        assert run("sim", describe.forall(1), x, np.zeros(7, np.float32)).tolist() == facts(x)

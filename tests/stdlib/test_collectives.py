@@ -23,7 +23,8 @@ def collect(x, out):
 
 def check_collectives(device, cube_dim, dtype):
     needs(device, dtype)
-    x = np.random.default_rng(6).integers(1, 9, (CUBES, np.prod(cube_dim))).astype(dtype)
+    values = [*range(-8, 0), *range(1, 9)]
+    x = np.random.default_rng(6).choice(values, (CUBES, np.prod(cube_dim))).astype(dtype)
     x[0, -1], x[1, 0] = 9, 0
     out = run(device, collect[CUBES, cube_dim], x.ravel(), np.zeros((7, x.size), dtype))
     x = x.astype(np.int64)

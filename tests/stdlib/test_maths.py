@@ -1,5 +1,6 @@
 """The maths functions against mpmath, in units of the last place."""
 
+import contextlib
 import functools
 import math
 
@@ -181,3 +182,32 @@ def test_results_that_people_compare_with_equality_are_exact(device, function_of
     jobs = [(function_of(name, dtype), np.array(x, dtype), dtype) for name, (x, _) in cases.items()]
     for (name, (x, expected)), actual in zip(cases.items(), evaluate(device, jobs), strict=True):
         assert_same(actual, np.array(expected, dtype), x, name)
+
+
+SPELLED = """
+    sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh
+    asinh acosh atanh erf erfc hypot floor ceil trunc rint sign copysign fma minimum maximum clip
+    where isnan isinf isfinite gamma lgamma fmod isclose nextafter logaddexp fmin fmax sinc signbit
+    arcsin arccos arctan arctan2 arcsinh arccosh arctanh fabs pow power radians degrees square
+"""
+BINARY = "atan2 arctan2 hypot copysign minimum maximum fmod isclose nextafter logaddexp fmin fmax"
+ARITIES = dict.fromkeys([*BINARY.split(), "pow", "power"], 2) | {"fma": 3, "clip": 3, "where": 3}
+
+
+@pytest.mark.parametrize("module", [math, np, special], ids=lambda module: module.__name__)
+def test_each_spelling_of_a_function_gives_what_it_gives_in_python(module):
+    names = [name for name in SPELLED.split() if hasattr(module, name)]
+    names = [n for n in names if module is not special or isinstance(getattr(module, n), np.ufunc)]
+    assert len(names) >= 5
+    operands = np.array([[0.3, 0.8, 1.7, -0.6], [0.5, -0.25, 2.0, -3.0], [0.6, 0.1, 3.0, 2.0]])
+    jobs, expected = [], []
+    for name in names:
+        function, rows, values = getattr(module, name), [], []
+        for row in operands[: ARITIES.get(name, 1)].T:
+            with contextlib.suppress(ValueError), np.errstate(invalid="ignore"):  # Out of domain.
+                values.append(float(function(*row)))
+                rows.append(row)
+        jobs.append((function, np.transpose(rows), float))
+        expected.append(values)
+    for name, actual, values in zip(names, evaluate("sim", jobs), expected, strict=True):
+        np.testing.assert_allclose(actual, values, rtol=1e-13, err_msg=name)
