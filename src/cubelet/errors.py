@@ -49,7 +49,13 @@ def format_message(message: str, location: Location | None, kernel: str | None) 
 
 
 class CubeletError(Exception):
-    """The base of every error that Cubelet defines."""
+    """The base of every error that Cubelet defines.
+
+    Examples
+    --------
+    >>> issubclass(cb.KernelIndexError, cb.CubeletError)
+    True
+    """
 
 
 class LocatedError(CubeletError):
@@ -100,6 +106,17 @@ class KernelIndexError(LocatedError, IndexError):
     """A kernel indexed outside an array. The access touched nothing.
 
     It is raised at the launch on `cpu` and `sim`, and at the next sync or read on a GPU.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def clear(x):
+    ...     x[cb.ABSOLUTE_POS] = 0
+    >>> clear.forall(4)(np.ones(3))
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.KernelIndexError: ...
+    index 3 is out of bounds for x with shape (3,)
     """
 
 
@@ -107,28 +124,94 @@ class KernelAssertionError(LocatedError, AssertionError):
     """An `assert` failed in a kernel, or another check that only a run can make.
 
     Those are a `range` step of zero, lengths that disagree, and an operand outside an integer
-    function's domain. It is raised when a `KernelIndexError` would be.
+    function's domain. It is raised when a `KernelIndexError` would be, or as the kernel is
+    compiled if every unit is sure to fail the `assert`.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def check(x):
+    ...     assert x[0] > 0, "not positive"
+    >>> check.forall(1)(np.zeros(1))
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.KernelAssertionError: ...
+    not positive
     """
 
 
 class SanitizerError(LocatedError):
-    """The `sim` device found a data race or a read of undefined memory."""
+    """The `sim` device found a data race or a read of undefined memory.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def race(x):
+    ...     x[cb.ABSOLUTE_POS] = x[0] + 1
+    >>> race.forall(2)(cb.zeros(2, device="sim"))
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.SanitizerError: ...
+    """
 
 
 class GradientError(LocatedError):
-    """A gradient cannot be taken through this line."""
+    """A gradient cannot be taken through this line.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def magnitude(x, out):
+    ...     out[0] = abs(complex(x[0], x[1]))
+    >>> def length(x):
+    ...     out = cb.zeros(1, x.dtype)
+    ...     magnitude.forall(1)(x, out)
+    ...     return cb.sum(out)
+    >>> cb.grad(length)(np.ones(2))
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.GradientError: ...
+    A gradient cannot go through a complex number...
+    """
 
 
 class LaunchError(CubeletError):
-    """A launch exceeds a limit of the device."""
+    """A launch exceeds a limit of the device, or overlaps arrays that its kernel needs apart.
+
+    Examples
+    --------
+    >>> @cb.kernel
+    ... def clear(x):
+    ...     x[cb.UNIT_POS] = 0
+    >>> clear[1, 5000](np.ones(5000))
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.LaunchError: ...
+    """
 
 
 class DeviceError(CubeletError):
-    """A device is unavailable or has failed, or arrays belong to different devices."""
+    """A device is unavailable or has failed, or arrays belong to different devices.
+
+    Examples
+    --------
+    >>> cb.zeros(2, device="cpu") + cb.zeros(2, device="sim")
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.DeviceError: ...
+    """
 
 
 class OutOfMemoryError(MemoryError, CubeletError):  # In this order, Dask can unpickle it.
-    """A device cannot allocate the memory that was asked for."""
+    """A device cannot allocate the memory that was asked for.
+
+    Examples
+    --------
+    >>> cb.empty(2**58, cb.u8)
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.OutOfMemoryError: ...
+    """
 
 
 class KernelWarning(UserWarning):
@@ -136,6 +219,19 @@ class KernelWarning(UserWarning):
 
     It quotes the line, and comes once for each specialisation of a kernel. To make it an error,
     call `warnings.simplefilter("error", cb.KernelWarning)`.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> @cb.kernel
+    ... def add_up(x, total):
+    ...     total += x[cb.ABSOLUTE_POS]
+    >>> with warnings.catch_warnings(action="error", category=cb.KernelWarning):
+    ...     add_up.forall(3)(np.ones(3), 0.0)
+    Traceback (most recent call last):
+        ...
+    cubelet.errors.KernelWarning: ...
+    Pass an array of one element, and write `total[0]`.
     """
 
 
