@@ -22,14 +22,14 @@ from cubelet.algorithms.layout import Problem, restrided
 from cubelet.algorithms.reduce import heuristics
 from cubelet.algorithms.reduce.accumulation import Accumulation, accumulation_of, kernel_of
 from cubelet.algorithms.reduce.reduction import Reduction
-from cubelet.algorithms.reduce.work import Operand
+from cubelet.algorithms.reduce.work import KernelArray
 from cubelet.algorithms.stages import Elements, Stages, elements_type, float_type_of, problem_of
 from cubelet.dtypes import DType, f32, i32
 from cubelet.runtime import BufferView
 from cubelet.runtime.graph.dispatch import Call
 
 _PART_OF_A_THREAD = 16_400
-"""Not a power of two, under which neighbouring parts would fight over the same cache sets."""
+"""A part's length. With a power of two, neighbouring parts would share their cache sets."""
 _PART_OF_A_UNIT = 32
 _LONGEST_ROW_OF_A_UNIT = 256
 
@@ -136,7 +136,7 @@ class Parts:
     totals: Any = ()
 
 
-def _store(operands: Sequence[Operand], point: Any, accumulator: Any) -> None:
+def _store(operands: Sequence[KernelArray], point: Any, accumulator: Any) -> None:
     for k, operand in enumerate(operands):
         operand.store(point, accumulator[k])
 

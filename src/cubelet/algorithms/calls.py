@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.algorithms import containers, graphs
-from cubelet.algorithms.elementwise import Inputs, Mapped, flatten, has_host_tensors, plain
+from cubelet.algorithms.elementwise import Inputs, Mapped, as_native, flatten, has_host_tensors
 from cubelet.runtime.arguments.interop import locate
 from cubelet.runtime.contract.watchers import is_deferred
 from cubelet.runtime.graph.dispatch import Call
@@ -41,7 +41,7 @@ def call(
     schedule: Callable[..., Call],
     axis: Any = None,
 ) -> Any:
-    """Every call comes through here, but for those that `graphs.repeat` takes."""
+    """Check and convert the operands, and run `schedule`. `graphs.repeat` is the fast path."""
     inputs = x.arrays if type(x) is Inputs else (x,)
     operands: list[Any] = []
     for function, own in map(flatten, inputs):
@@ -52,7 +52,7 @@ def call(
     if has_host_tensors(operands):
         finishing = schedule if out is not None else partial(_for_tensors, schedule)
         return graphs.run(name, options, x, out, finishing)
-    converted, in_kind = plain(Mapped(call, inputs))
+    converted, in_kind = as_native(Mapped(call, inputs))
     x = x._replace(arrays=converted.operands) if type(x) is Inputs else converted.operands[0]
     result = graphs.run(name, options, x, out, schedule)
     if out is not None:

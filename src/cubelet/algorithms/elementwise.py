@@ -165,7 +165,7 @@ class Source(NamedTuple):
         return self._replace(views=(view,), function=None)
 
 
-def is_plain(array: np.ndarray[Any, Any]) -> bool:
+def is_native(array: np.ndarray[Any, Any]) -> bool:
     return array.dtype.isnative and array.flags.aligned
 
 
@@ -173,7 +173,7 @@ def is_host_number(value: Any) -> bool:
     return isinstance(value, (int, float, complex, np.generic))
 
 
-def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
+def as_native(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
     """`x` with only NumPy arrays, `DeviceArray`s and numbers, and what gives results its kind."""
     converters = []
     has_array = not all(is_host_number(operand) for operand in flatten(x)[1])
@@ -185,7 +185,7 @@ def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
             return node
         data = as_array(node)
         if isinstance(data, np.ndarray):
-            data = data if is_plain(data) else data.astype(data.dtype.newbyteorder("="))
+            data = data if is_native(data) else data.astype(data.dtype.newbyteorder("="))
             locate(data)
             return np.asarray(data)
         client, view, in_kind = import_array(data, copy_misaligned=True)
@@ -196,16 +196,16 @@ def plain(x: Any) -> tuple[Any, Callable[[ResidentArray], Any] | None]:
 
 
 def has_host_tensors(operands: Sequence[Any]) -> bool:
-    """Whether there are CPU tensors among them, and all can be guarded without `plain`."""
+    """Whether there are CPU tensors among them, and all can be guarded without `as_native`."""
     others = [
-        x for x in operands if not (is_host_number(x) or (type(x) is np.ndarray and is_plain(x)))
+        x for x in operands if not (is_host_number(x) or (type(x) is np.ndarray and is_native(x)))
     ]
     return bool(others) and all(pytorch.is_plain_on_host(x) for x in others)
 
 
 def source_of(x: Any) -> Source:
     """The source of any input, or of the symbol of one that needs no copy or conversion."""
-    return sources_of([x if isinstance(x, Symbol) else plain(x)[0]])[0]
+    return sources_of([x if isinstance(x, Symbol) else as_native(x)[0]])[0]
 
 
 def sources_of(inputs: Sequence[Any]) -> list[Source]:

@@ -35,7 +35,7 @@ _dispatchers: Memo[tuple[Dispatcher, ...]] = Memo(1024)
 """By `_key`, about in order of last use. A key only keeps each list short: the guards decide."""
 
 
-class Result(NamedTuple):
+class ResultLayout(NamedTuple):
     """An array that an algorithm makes."""
 
     dtype: DType
@@ -44,7 +44,7 @@ class Result(NamedTuple):
     """Its axes, from the outermost in memory to the innermost."""
 
 
-def result_like(dtype: DType, source: Source, extents: dict[int, int]) -> Result:
+def result_like(dtype: DType, source: Source, extents: dict[int, int]) -> ResultLayout:
     """A result with some of the source's axes, which lie in the same order, as NumPy's do."""
     shape, order = tuple(extents.values()), list(range(len(extents)))
     for view in source.views:
@@ -53,7 +53,7 @@ def result_like(dtype: DType, source: Source, extents: dict[int, int]) -> Result
             for place, k in zip(long, sorted(long, key=lambda k: -long[k]), strict=True):
                 order[place] = k
             break
-    return Result(dtype, shape, tuple(order))
+    return ResultLayout(dtype, shape, tuple(order))
 
 
 class GraphBuilder:
@@ -64,7 +64,7 @@ class GraphBuilder:
         self.graph = Graph(source.client)
         self._is_numpy = source.is_numpy
 
-    def allocate(self, result: Result) -> tuple[Any, BufferView]:
+    def allocate(self, result: ResultLayout) -> tuple[Any, BufferView]:
         """An array of the input's kind, which is new in each call, and its view."""
         trace, client, (dtype, shape, order) = self.trace, self.graph.client, result
         ordered, size = tuple([shape[axis] for axis in order]), math.prod(shape) * dtype.itemsize
@@ -84,7 +84,7 @@ class GraphBuilder:
         """An array in C order for each type. Those of one type share a buffer, to save bindings."""
         length = -(-math.prod(shape) // WIDEST_ALIGNMENT) * WIDEST_ALIGNMENT
         blocks = {
-            dtype: self.allocate(Result(dtype, (length * dtypes.count(dtype),), (0,)))[1]
+            dtype: self.allocate(ResultLayout(dtype, (length * dtypes.count(dtype),), (0,)))[1]
             for dtype in dict.fromkeys(dtypes)
         }
         strides = contiguous_strides(shape)
@@ -157,14 +157,14 @@ def returning(*arrays: Any, container: Any = None) -> Call:
         return partial(_packed, container), *arrays
     (array,) = arrays
     is_scalar = isinstance(array.example, np.ndarray) and not array.example.ndim
-    return (operator.getitem, array, ()) if is_scalar else (_unchanged, array)
+    return (operator.getitem, array, ()) if is_scalar else (unchanged, array)
 
 
 def _packed(container: Any, *arrays: Any) -> Any:
     return tuple.__new__(container, arrays)
 
 
-def _unchanged(array: Any) -> Any:
+def unchanged(array: Any) -> Any:
     return array
 
 

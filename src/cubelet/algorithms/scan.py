@@ -21,13 +21,13 @@ from cubelet.algorithms.reduce.schedule import Scheduler, Strategy, halves
 from cubelet.algorithms.reduce.work import Work
 from cubelet.runtime import BufferView, ComputeClient
 
-_STEPS_IF_DRIFTING = 256
+_STEPS_IF_ROUNDING = 256
 _STEPS_IN_LOCKSTEP = 2048
 _WIDEST_VECTOR = 8
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanJob:
     """The kernel's argument. Its methods are kernel code."""
 
     work: Work
@@ -57,7 +57,7 @@ class Scan:
         return accumulator
 
 
-def scan(job: Scan) -> None:
+def scan(job: ScanJob) -> None:
     if job.work.blueprint.tile:
         _by_tiles(job)
     elif job.work.blueprint.owner == "unit":
@@ -66,7 +66,7 @@ def scan(job: Scan) -> None:
         _by_planes(job)
 
 
-def _by_units(job: Scan) -> None:
+def _by_units(job: ScanJob) -> None:
     grid = job.work.grid
     outer, part, first, last = grid.claim()
     first_run, last_run = grid.runs_of(part)
@@ -81,7 +81,7 @@ def _by_units(job: Scan) -> None:
                 accumulator = job.advance(accumulator, place, row, i)
 
 
-def _by_tiles(job: Scan) -> None:
+def _by_tiles(job: ScanJob) -> None:
     grid, tile = job.work.grid, job.work.blueprint.tile
     outer, part, first, last = grid.claim()
     slots, width = job.work.slots(tile), min(last - first, tile)
@@ -96,7 +96,7 @@ def _by_tiles(job: Scan) -> None:
                 slots.store(slot, (job.advance(slots.load(slot)[0], place, row, i),))
 
 
-def _scan_plane(job: Scan, mine: Any) -> Any:
+def _scan_plane(job: ScanJob, mine: Any) -> Any:
     for distance in powers_of_two_below(cb.PLANE_DIM_MAX):
         if distance < cb.PLANE_DIM_MIN or distance < cb.PLANE_DIM:
             below = tuple([cb.plane_shuffle_up(scalar, distance) for scalar in mine])
@@ -110,7 +110,7 @@ def _from_last_lane(accumulator: Any) -> Any:
     return tuple([cb.plane_broadcast(scalar, cb.PLANE_DIM - 1) for scalar in accumulator])
 
 
-def _scan_step(job: Scan, carry: Any, place: Any, row: Any, base: Any, stop: Any) -> Any:
+def _scan_step(job: ScanJob, carry: Any, place: Any, row: Any, base: Any, stop: Any) -> Any:
     """One element for each unit, from `base`."""
     accumulation = job.work.stage.accumulation
     i, mine = base + cb.UNIT_POS_PLANE, accumulation.identity
@@ -123,14 +123,14 @@ def _scan_step(job: Scan, carry: Any, place: Any, row: Any, base: Any, stop: Any
 
 
 def _scan_part_of_a_vector(
-    job: Scan, carry: Any, place: Any, row: Any, start: Any, stop: Any
+    job: ScanJob, carry: Any, place: Any, row: Any, start: Any, stop: Any
 ) -> Any:
     for turn in range(-(-job.work.input_vector_size // cb.PLANE_DIM_MIN)):
         carry = _scan_step(job, carry, place, row, start + turn * cb.PLANE_DIM, stop)
     return carry
 
 
-def _scan_vectors(job: Scan, carry: Any, place: Any, row: Any, first: Any, last: Any) -> Any:
+def _scan_vectors(job: ScanJob, carry: Any, place: Any, row: Any, first: Any, last: Any) -> Any:
     """Each unit scans its own vector, so the plane has only their totals to shuffle."""
     work, size = job.work, job.work.input_vector_size
     accumulation = work.stage.accumulation
@@ -153,14 +153,14 @@ def _scan_vectors(job: Scan, carry: Any, place: Any, row: Any, first: Any, last:
     return carry
 
 
-def _running(job: Scan, accumulators: Any) -> Any:
+def _running(job: ScanJob, accumulators: Any) -> Any:
     if len(accumulators) == 1:
         return tuple(accumulators)
     earlier = _running(job, accumulators[:-1])
     return (*earlier, job.work.stage.accumulation.combine(earlier[-1], accumulators[-1]))
 
 
-def _scan_run(job: Scan, carry: Any, place: Any, run: Any) -> Any:
+def _scan_run(job: ScanJob, carry: Any, place: Any, run: Any) -> Any:
     (row, start, stop), size = job.work.grid.locate(run), job.work.input_vector_size
     if size == 1:
         for base in range(start, stop, cb.PLANE_DIM):
@@ -177,7 +177,7 @@ def _scan_run(job: Scan, carry: Any, place: Any, run: Any) -> Any:
     return carry
 
 
-def _by_planes(job: Scan) -> None:
+def _by_planes(job: ScanJob) -> None:
     grid = job.work.grid
     outer, part, first, last = grid.claim()
     first_run, last_run = grid.runs_of(part)
@@ -211,7 +211,7 @@ def _vector_size(problem: Problem, client: ComputeClient, written: Sequence[Buff
     return widest_vector((*problem.inputs, *written), axis, most, peels=True)
 
 
-def _settle(
+def _settings_for(
     problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint, split: bool
 ) -> ReduceSettings:
     client, length, count = recipe.client, problem.reduced[-1], problem.count
@@ -220,8 +220,8 @@ def _settle(
     in_turn, size = client.target.planes_run_in_turn, blueprint.vector_size
     # A split reads everything twice, so it pays only if most of the device would stand idle.
     part = -(-count * cubes // wanted) if 16 * cubes <= wanted else count
-    if recipe.drifts or not in_turn:
-        steps = _STEPS_IF_DRIFTING if recipe.drifts else _STEPS_IN_LOCKSTEP
+    if recipe.accumulates_error or not in_turn:
+        steps = _STEPS_IF_ROUNDING if recipe.accumulates_error else _STEPS_IN_LOCKSTEP
         step = blueprint.team(client.properties.plane_dim_min) * size
         part = min(part, steps * min(step, length))
     part = max(part, heuristics.shortest_part(problem, recipe))
@@ -233,7 +233,7 @@ def _settle(
 
 
 def schedule_scan(
-    scheduler: Scheduler, problem: Problem, steps: ReduceArgs, strategy: Strategy = None
+    scheduler: Scheduler, problem: Problem, args: ReduceArgs, strategy: Strategy = None
 ) -> None:
     """Outputs past those that are written hold the accumulators that the scan starts from."""
     if not math.prod(problem.shape):
@@ -241,29 +241,29 @@ def schedule_scan(
     recipe, client = scheduler.recipe, scheduler.recipe.client
     problem = problem.simplified(in_order=True)
     if (axis := scheduler.axis_to_cut(problem)) is not None:
-        _in_halves(scheduler, problem, steps, strategy, axis)
+        _in_halves(scheduler, problem, args, strategy, axis)
         return
     routine = strategy.routine if isinstance(strategy, ReduceBlueprint) else strategy
     blueprint = _choose(problem, recipe, routine)
     if blueprint.owner == "unit":
         problem = heuristics.arrange(problem, blueprint, client)
-    written, before = _outputs(recipe, problem, steps)
+    written, before = _outputs(recipe, problem, args)
     size = 1
-    if blueprint.owner == "plane" and not (blueprint.perpendicular or steps.reads_accumulators):
+    if blueprint.owner == "plane" and not (blueprint.perpendicular or args.reads_accumulators):
         size = _vector_size(problem, client, written)
     blueprint = replace(blueprint, vector_size=size)
-    settings = _settle(problem, recipe, blueprint, split=routine in ("cube", "split"))
+    settings = _settings_for(problem, recipe, blueprint, split=routine in ("cube", "split"))
     totals = None
     if (parts := settings.parts(problem.reduced)) > 1:
         sums = scheduler.partials(problem, parts, blueprint.perpendicular)
         reducer = replace(blueprint, unroll=min(recipe.accumulation.hints.unroll, 16 // size))
-        scheduler.launch(problem, sums, replace(steps, writes_accumulators=True), reducer, settings)
+        scheduler.launch(problem, sums, replace(args, writes_accumulators=True), reducer, settings)
         totals = scheduler.partials(problem, parts, blueprint.perpendicular)
         _scan_accumulators(scheduler, problem, sums, totals, before)
     problem = replace(problem, outputs=written)
-    work, cube_count = lower(recipe, problem, steps, blueprint, settings, size)
+    work, cube_count = lower(recipe, problem, args, blueprint, settings, size)
     vectors = vectors_of(client, written, len(problem.shape) - 1, size) if size > 1 else ()
-    job = Scan(
+    job = ScanJob(
         replace(work, grid=replace(work.grid, has_one_run=False)),
         tuple(operand_of(client, view) for view in before) or None,
         totals and tuple(operand_of(client, view) for view in totals),
@@ -274,9 +274,9 @@ def schedule_scan(
     scheduler.builder.add(kernel[cube_count, blueprint.cube_dim], job)
 
 
-def _outputs(recipe: Recipe, problem: Problem, steps: ReduceArgs) -> tuple[Any, list[BufferView]]:
+def _outputs(recipe: Recipe, problem: Problem, args: ReduceArgs) -> tuple[Any, list[BufferView]]:
     accumulation = recipe.accumulation
-    written = len((accumulation.form if steps.writes_accumulators else accumulation.results).dtypes)
+    written = len((accumulation.form if args.writes_accumulators else accumulation.results).dtypes)
     return problem.outputs[:written], list(problem.outputs[written:])
 
 
@@ -291,7 +291,7 @@ def _scan_accumulators(
     outputs = (*totals, *repeated(before, shape, kept))
     index = index_view(shape, [0] * len(shape))
     # On threads, a few totals are not worth the time that the plane routine takes to compile.
-    few = scheduler.recipe.client.target.planes_run_in_turn and shape[-1] <= _STEPS_IF_DRIFTING
+    few = scheduler.recipe.client.target.planes_run_in_turn and shape[-1] <= _STEPS_IF_ROUNDING
     totalling = Problem(tuple(sums), outputs, index, kept)
     schedule_scan(
         scheduler,
@@ -302,17 +302,17 @@ def _scan_accumulators(
 
 
 def _in_halves(
-    scheduler: Scheduler, problem: Problem, steps: ReduceArgs, strategy: Strategy, axis: int
+    scheduler: Scheduler, problem: Problem, args: ReduceArgs, strategy: Strategy, axis: int
 ) -> None:
     kept = problem.rank_kept
     first, second = halves(problem, min(axis, kept))  # Only the outermost keeps a scan's order.
-    schedule_scan(scheduler, first, steps, strategy)
+    schedule_scan(scheduler, first, args, strategy)
     if axis >= kept:
-        written, before = _outputs(scheduler.recipe, second, steps)
+        written, before = _outputs(scheduler.recipe, second, args)
         sums = totals = scheduler.partials(problem, 1, outermost=True)
-        scheduler.reduce(first.into(sums), replace(steps, writes_accumulators=True))
+        scheduler.reduce(first.into(sums), replace(args, writes_accumulators=True))
         if before:
             totals = scheduler.partials(problem, 1, outermost=True)
             _scan_accumulators(scheduler, problem, sums, totals, before)
         second = replace(second, outputs=(*written, *repeated(totals, second.shape, kept)))
-    schedule_scan(scheduler, second, steps, strategy)
+    schedule_scan(scheduler, second, args, strategy)

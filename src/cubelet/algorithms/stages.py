@@ -12,7 +12,7 @@ from cubelet.algorithms.graphs import GraphBuilder
 from cubelet.algorithms.layout import Problem, index_view, restrided
 from cubelet.algorithms.reduce.accumulation import element_type, kernel_of
 from cubelet.algorithms.reduce.lowering import operand_of
-from cubelet.algorithms.reduce.work import Operand
+from cubelet.algorithms.reduce.work import KernelArray
 from cubelet.array import DeviceArray
 from cubelet.dtypes import DType, f32
 from cubelet.runtime import BufferView, ComputeClient
@@ -23,7 +23,7 @@ class Elements:
     """An array, or a `cb.map` of several, as a kernel's argument."""
 
     function: cb.Comptime[Callable[..., Any] | None]
-    operands: tuple[Operand, ...]
+    operands: tuple[KernelArray, ...]
 
     def load(self, point: Any) -> Any:
         values = [operand.load(point) for operand in self.operands]
@@ -61,7 +61,7 @@ def problem_of(
     return problem.simplified(in_order=True)
 
 
-def evaluate(elements: Elements, output: Operand) -> None:
+def evaluate(elements: Elements, output: KernelArray) -> None:
     output.store(cb.grid_index(), elements.load(cb.grid_index()))
 
 
@@ -81,7 +81,7 @@ class Stages:
     def temporary(self, dtype: DType, shape: Sequence[int]) -> DeviceArray:
         return self.array(self.builder.temporaries([dtype], shape)[0])
 
-    def operands(self, views: Sequence[BufferView]) -> tuple[Operand, ...]:
+    def operands(self, views: Sequence[BufferView]) -> tuple[KernelArray, ...]:
         return tuple([operand_of(self.client, view) for view in views])
 
     def elements(self, source: Source, views: Sequence[BufferView]) -> Elements:

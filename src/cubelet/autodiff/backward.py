@@ -12,7 +12,7 @@ from cubelet import reductions
 from cubelet.array import DeviceArray
 from cubelet.autodiff.launches import Derivative, gradient_type
 from cubelet.autodiff.regions import Allocation, Region
-from cubelet.autodiff.saving import Saved
+from cubelet.autodiff.saving import SavedArray
 from cubelet.dtypes import DType
 from cubelet.kernel import kernel
 from cubelet.runtime import BufferView, ComputeClient
@@ -91,12 +91,12 @@ def move_gradient(source: Any, target: Any) -> None:
     source[index] = 0
 
 
-class Entry(Protocol):
+class TapeEntry(Protocol):
     def pull(self, gradients: Gradients) -> None:
         """Turn the gradients of what this wrote into those of what it read."""
 
 
-def pull_all(entries: list[Entry], gradients: Gradients, *, keep: bool) -> None:
+def pull_all(entries: list[TapeEntry], gradients: Gradients, *, keep: bool) -> None:
     """Without `keep`, each entry is dropped once it has run, which frees what it saved."""
     remaining = entries.copy() if keep else entries
     while remaining:
@@ -104,8 +104,8 @@ def pull_all(entries: list[Entry], gradients: Gradients, *, keep: bool) -> None:
 
 
 @dataclass(eq=False, slots=True)
-class Birth:
-    """Before this, nothing in the allocation carried a gradient."""
+class Release:
+    """Frees an allocation's gradient. Before this entry, nothing in it carried one."""
 
     allocation: Allocation
 
@@ -152,7 +152,7 @@ class Adjoint:
     """A launch, which has been or will be made by `derivative.forward`."""
 
     derivative: Derivative
-    reads: dict[int, Saved]
+    reads: dict[int, SavedArray]
     regions: dict[int, Region]
     """Of the arrays whose gradients it uses."""
     written: list[Region]
@@ -178,7 +178,7 @@ class Rule:
     rule: Pull
     inputs: Sequence[Region | None]
     output: Region
-    saved: Sequence[Saved]
+    saved: Sequence[SavedArray]
     is_new: bool
     """Nothing in the output's allocation carried a gradient before."""
 

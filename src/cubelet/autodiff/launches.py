@@ -44,7 +44,7 @@ __all__ = ["Derivative", "State", "differentiate", "gradient_type"]
 MOST_LOOSE_BYTES = 256 << 20
 """A log that may be mostly unused is this large at most. Past that, its loops go on the heap."""
 FIRST_HEAP_WORDS = 32
-"""For each unit, until a launch has shown what it needs."""
+"""The heap's words for each unit, until a launch has shown how many it needs."""
 MOST_NARROW_WORDS = AddressType.U32.limit
 """A longer log needs 64-bit offsets."""
 _MOST_DERIVATIVES = 4096
@@ -57,7 +57,7 @@ class State(NamedTuple):
     cube_count: Dim3
     scalars: Sequence[Any]
     arrays: list[BufferView]
-    """Its own: copies of contested arrays, and the log."""
+    """Those that it has made: copies of contested arrays, and the log."""
     nbytes: int
 
 
@@ -110,7 +110,7 @@ class _Family:
         """The arrays whose overlap would matter."""
         self.derivatives: dict[Hashable, Derivative] = {}
         self.heap_words: dict[Case, float] = {}
-        """What a unit has needed so far."""
+        """How many words of the heap a unit has needed so far."""
         self._transforms: dict[Case, Transformed] = {}
 
     def derive(

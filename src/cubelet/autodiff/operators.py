@@ -29,7 +29,7 @@ from cubelet.runtime.memory.overlap import are_apart
 from cubelet.runtime.memory.pool import Lease
 
 
-class Call(NamedTuple):
+class StaticArguments(NamedTuple):
     """The arguments that are no arrays. `bind(arrays)` gives all of them, as `(args, kwargs)`."""
 
     key: Hashable
@@ -44,14 +44,18 @@ class Operator:
         self.function, self.backward = function, backward
         self._outlines: Memo[Outline] = Memo(256)
 
-    def outline(self, call: Call, client: ComputeClient, layouts: Sequence[Layout]) -> Outline:
+    def outline(
+        self, call: StaticArguments, client: ComputeClient, layouts: Sequence[Layout]
+    ) -> Outline:
         key = call.key, client.identity, *layouts
         if (found := self._outlines.get(key)) is None:
             run = partial(self._results, call)
             found = self._outlines.put(key, dry_run(run, client, layouts))
         return found
 
-    def _results(self, call: Call, arrays: Sequence[DeviceArray]) -> tuple[list[DeviceArray], bool]:
+    def _results(
+        self, call: StaticArguments, arrays: Sequence[DeviceArray]
+    ) -> tuple[list[DeviceArray], bool]:
         args, kwargs = call.bind(arrays)
         result = self.function(*args, **kwargs)
         is_tuple = isinstance(result, (tuple, list))
@@ -69,7 +73,7 @@ class Operator:
                 )
         return parts, is_tuple
 
-    def _outline_of(self, call: Call, arrays: Sequence[DeviceArray]) -> Outline:
+    def _outline_of(self, call: StaticArguments, arrays: Sequence[DeviceArray]) -> Outline:
         layouts = [Layout.of(x) for x in arrays]
         try:
             return self.outline(call, arrays[0].client, layouts)
@@ -78,7 +82,7 @@ class Operator:
             return self.outline(call, arrays[0].client, layouts)
 
     def values(
-        self, call: Call, arrays: Sequence[DeviceArray], into: Sequence[DeviceArray] = ()
+        self, call: StaticArguments, arrays: Sequence[DeviceArray], into: Sequence[DeviceArray] = ()
     ) -> tuple[list[DeviceArray], Outline]:
         """The results: `into`, if that is given, or else new arrays that nothing else uses."""
         outline = self._outline_of(call, arrays)
@@ -105,7 +109,7 @@ class Operator:
 
     def gradients(
         self,
-        call: Call,
+        call: StaticArguments,
         arrays: Sequence[DeviceArray],
         results: Sequence[DeviceArray],
         cotangents: Sequence[DeviceArray | None],
@@ -124,7 +128,7 @@ class Operator:
 
     def _by_tape(
         self,
-        call: Call,
+        call: StaticArguments,
         arrays: Sequence[DeviceArray],
         cotangents: Sequence[DeviceArray | None],
         wanted: Sequence[int],
@@ -157,7 +161,7 @@ class Operator:
 
     def _by_hand(
         self,
-        call: Call,
+        call: StaticArguments,
         arrays: Sequence[DeviceArray],
         results: Sequence[DeviceArray],
         cotangents: Sequence[DeviceArray | None],

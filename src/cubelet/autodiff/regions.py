@@ -70,7 +70,7 @@ class Region:
         return BufferView(memory, layout.offset, layout.dtype, layout.shape, layout.strides)
 
     def overlaps(self, other: Region) -> bool:
-        """It errs on the side of yes."""
+        """Whether they may share a byte. In doubt, they do."""
         if self is other or max(self.low, other.low) >= min(self.high, other.high):
             return self is other
         return not are_apart((self.layout, other.layout), [(0, 1)])
@@ -130,7 +130,7 @@ class Allocations:
         return found
 
     def adopt(self, client: ComputeClient, memory: Memory) -> Allocation:
-        """Take it on trust that nothing but a launch will change this memory."""
+        """Track this memory. The caller promises that only launches will change it."""
         return self._known.setdefault(memory, Allocation(client, memory))
 
     def region(self, client: ComputeClient, view: BufferView) -> Region | None:

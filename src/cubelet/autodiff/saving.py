@@ -23,7 +23,7 @@ BYTES_BETWEEN_CHECKS = 256 << 20
 """How much a tape grows before it asks what memory the host has left."""
 
 
-class Saved:
+class SavedArray:
     """An array's elements as they were at one moment, with the same strides."""
 
     __slots__ = ("view",)
@@ -38,7 +38,7 @@ class _Unchanged:
 
     def __init__(self, region: Region) -> None:
         self.low, self.high = region.low, region.high
-        self.saved: dict[Region, list[Saved]] = {}
+        self.saved: dict[Region, list[SavedArray]] = {}
 
 
 class Saver:
@@ -47,9 +47,9 @@ class Saver:
         self._constants: dict[tuple[int, int], tuple[Memory, int]] = {}
         self._unchecked = 0
 
-    def save(self, region: Region, view: BufferView, saved: Saved | None = None) -> Saved:
+    def save(self, region: Region, view: BufferView, saved: SavedArray | None = None) -> SavedArray:
         """Keep `view` as it is now. `overwriting` must be told of each later write."""
-        allocation, saved = region.allocation, saved or Saved()
+        allocation, saved = region.allocation, saved or SavedArray()
         saved.view = view
         held = self._unchanged.get(allocation)
         if held is None:
@@ -75,11 +75,11 @@ class Saver:
         self._unchanged.clear()
 
     def forget(self) -> None:
-        """Nothing will be written from now on, and each `Saved` alone keeps its memory alive."""
+        """Nothing more will be written, so each `SavedArray` alone keeps its memory alive."""
         self._unchanged.clear()
         self._constants.clear()
 
-    def save_shared(self, client: ComputeClient, view: BufferView) -> Saved:
+    def save_shared(self, client: ComputeClient, view: BufferView) -> SavedArray:
         """Keep a view of memory that may change unannounced."""
         low, high = bytes_of(view)
         if client.properties.uses_host_memory:
@@ -89,7 +89,7 @@ class Saver:
                 last = self._constants[key] = self._copy(client, view, low, high)
         else:
             last = self._copy(client, view, low, high)
-        saved = Saved()
+        saved = SavedArray()
         saved.view = _rebased(view, *last, low)
         return saved
 
@@ -103,7 +103,7 @@ class Saver:
                 if (left := available_memory()) < needed:
                     raise OutOfMemoryError(f"the host has only {left:,} bytes of memory left")
 
-    def _move(self, region: Region, waiting: list[Saved]) -> None:
+    def _move(self, region: Region, waiting: list[SavedArray]) -> None:
         view = waiting[0].view
         memory, start = self._copy(region.allocation.client, view, region.low, region.high)
         moved = _rebased(view, memory, start, region.low)

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet.array import DeviceArray
-from cubelet.autodiff.backward import Adjoint, Entry, Gradients, pull_all
+from cubelet.autodiff.backward import Adjoint, Gradients, TapeEntry, pull_all
 from cubelet.autodiff.regions import Allocation, Region
-from cubelet.autodiff.saving import Saved, Saver
+from cubelet.autodiff.saving import SavedArray, Saver
 from cubelet.ir import ATOMICS, Access, Op
 from cubelet.runtime import BufferView, ComputeClient
 from cubelet.runtime.contract.client import Dim3, LoadedKernel
@@ -25,7 +25,7 @@ from cubelet.runtime.graph.graph import Node
 from cubelet.runtime.memory.host import numpy_of_view
 from cubelet.runtime.memory.views import Memory
 
-Operand = Region | Saved
+RecordedArray = Region | SavedArray
 """An array of a launch. It is saved if its memory is another library's."""
 
 
@@ -33,35 +33,35 @@ class _Load(NamedTuple):
     """The region holds these values, which the segment did not make."""
 
     region: Region
-    saved: Saved
+    saved: SavedArray
 
 
 class _Save(NamedTuple):
     """An entry reads the region as it is now."""
 
     region: Region
-    saved: Saved
+    saved: SavedArray
 
 
-class Launch(NamedTuple):
+class RecordedLaunch(NamedTuple):
     client: ComputeClient
     kernel: LoadedKernel
     cube_count: Dim3 | None
     """`None` if it is read from the last of the operands."""
-    operands: Sequence[Operand]
+    operands: Sequence[RecordedArray]
     scalars: Sequence[Any]
     adjoint: Adjoint | None = None
     """The entry whose forward kernel makes the launch in this segment's replay."""
 
 
-_Step = _Load | _Save | Launch
+_Step = _Load | _Save | RecordedLaunch
 
 
 class Segment:
     """One call of a checkpointed function. With `is_first_run`, the replay is its only run."""
 
     def __init__(self, parent: Segment | Saver, is_first_run: bool = False) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[TapeEntry] = []
         self.is_first_run = is_first_run
         self._parent: Segment | Saver | None = parent
         self._steps: list[_Step] = []
@@ -81,13 +81,13 @@ class Segment:
             self._known.setdefault(region.allocation, set()).add(region)
             self._steps.append(_Load(region, self._parent.save(region, view)))
 
-    def save(self, region: Region, view: BufferView) -> Saved:
+    def save(self, region: Region, view: BufferView) -> SavedArray:
         """As `Saver.save`, but the result is empty until the replay."""
         self.use(region, view)
-        self._steps.append(step := _Save(region, Saved()))
+        self._steps.append(step := _Save(region, SavedArray()))
         return step.saved
 
-    def add(self, launch: Launch) -> None:
+    def add(self, launch: RecordedLaunch) -> None:
         self._steps.append(launch)
 
     def changed(self, region: Region | None, view: BufferView) -> None:
@@ -100,7 +100,7 @@ class Segment:
         """Keep only the steps that lead to something saved, each with what it uses last."""
         live: set[Allocation] = set()
         for step in reversed(self._steps):
-            if isinstance(step, Launch):
+            if isinstance(step, RecordedLaunch):
                 written = _allocations([step.operands[k] for k in step.kernel.written])
                 if step.adjoint is None and live.isdisjoint(written):
                     continue
@@ -117,7 +117,7 @@ class Segment:
 
     def pull(self, gradients: Gradients) -> None:
         try:
-            _Replay(self._written).run(self._plan)
+            _Recomputation(self._written).run(self._plan)
             if self.is_first_run:  # Adjoints check no bounds, so a fault must come first.
                 for client in {allocation.client for allocation in self._written}:
                     client.sync()
@@ -126,15 +126,15 @@ class Segment:
             for step, _ in self._plan:
                 if isinstance(step, _Save):
                     step.saved.view = None  # type: ignore[assignment]
-                elif isinstance(step, Launch) and step.adjoint is not None:
+                elif isinstance(step, RecordedLaunch) and step.adjoint is not None:
                     step.adjoint.state = None
 
 
-def _allocations(operands: Sequence[Operand]) -> set[Allocation]:
+def _allocations(operands: Sequence[RecordedArray]) -> set[Allocation]:
     return {operand.allocation for operand in operands if isinstance(operand, Region)}
 
 
-class _Replay:
+class _Recomputation:
     """It writes only to memory of its own, so the user's arrays keep their last values."""
 
     def __init__(self, written: set[Allocation]) -> None:
@@ -145,7 +145,7 @@ class _Replay:
 
     def run(self, plan: Sequence[tuple[_Step, Sequence[Allocation]]]) -> None:
         for step, finished in plan:
-            if isinstance(step, Launch):
+            if isinstance(step, RecordedLaunch):
                 self._launch(step)
             elif isinstance(step, _Save):
                 self._saver.save(step.region, self._view(step.region), step.saved)
@@ -155,8 +155,8 @@ class _Replay:
                 self._memory.pop(allocation, None)
                 self._views.pop(allocation, None)
 
-    def _view(self, operand: Operand) -> BufferView:
-        if isinstance(operand, Saved):
+    def _view(self, operand: RecordedArray) -> BufferView:
+        if isinstance(operand, SavedArray):
             return operand.view
         allocation = operand.allocation
         views = self._views.setdefault(allocation, {})
@@ -166,7 +166,7 @@ class _Replay:
             views[operand] = operand.within(self._memory[allocation])
         return views[operand]
 
-    def _load(self, region: Region, saved: Saved) -> None:
+    def _load(self, region: Region, saved: SavedArray) -> None:
         if region.allocation not in self._written:
             self._views.setdefault(region.allocation, {})[region] = saved.view
             return
@@ -178,7 +178,7 @@ class _Replay:
         else:
             DeviceArray(client, view)[...] = DeviceArray(client, saved.view)
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: RecordedLaunch) -> None:
         client, kernel, count, operands, scalars, adjoint = launch
         for place in kernel.written:
             region = operands[place]

@@ -15,11 +15,11 @@ from typing import Any
 from cubelet import copying
 from cubelet.array import DeviceArray
 from cubelet.autodiff import refusals
-from cubelet.autodiff.backward import Adjoint, Birth, Copy, Entry, Overwrite, Pull, Rule
+from cubelet.autodiff.backward import Adjoint, Copy, Overwrite, Pull, Release, Rule, TapeEntry
 from cubelet.autodiff.launches import differentiate
 from cubelet.autodiff.regions import Allocations, Region
-from cubelet.autodiff.saving import Saved, Saver
-from cubelet.autodiff.segments import Launch, Segment, is_repeatable
+from cubelet.autodiff.saving import SavedArray, Saver
+from cubelet.autodiff.segments import RecordedLaunch, Segment, is_repeatable
 from cubelet.dtypes import DType
 from cubelet.errors import GradientError, Location
 from cubelet.runtime import BufferView, ComputeClient
@@ -41,7 +41,7 @@ class Tape(Differentiator):
 
     def __init__(self, *, defers: bool = False) -> None:
         self.defers = defers
-        self.entries: list[Entry] = []
+        self.entries: list[TapeEntry] = []
         self.saver = Saver()
         self.allocations = Allocations()
         self.clients: set[ComputeClient] = set()
@@ -111,22 +111,22 @@ class Tape(Differentiator):
         `pull` is given `reads` as they were before the call, and then `reads_after(result)`.
         """
         if self._is_captured():
-            return self._closed(run)
+            return self._untaped(run)
         regions = [self.active_region(x) for x in inputs]
         target = out[0] if isinstance(out, tuple) and out else out
         if pull is None or not any(regions):
-            result = self._closed(run)
+            result = self._untaped(run)
             if region := self.active_region(target):
                 self._overwrite(region)
             return result
         client = next(region for region in regions if region).allocation.client
         if target is not None and (view := locate(target)[1]).dtype.is_float:
-            self._own(client, view, "out", None, None)
+            self._output_region(client, view, "out", None, None)
         saved = [self._save(client, locate(x)[1]) for x in reads]
-        result = self._closed(run)
+        result = self._untaped(run)
         view = locate(result[0] if isinstance(result, tuple) else result)[1]
         if view.dtype.is_float:
-            output = self._own(client, view, "the result", None, None)
+            output = self._output_region(client, view, "the result", None, None)
             saved += [self._save(client, x._view) for x in reads_after(result)]
             is_new = not output.allocation.was_active
             self._activate(output)
@@ -142,7 +142,8 @@ class Tape(Differentiator):
                 return True
         return False
 
-    def _closed(self, run: Callable[[], Any]) -> Any:
+    def _untaped(self, run: Callable[[], Any]) -> Any:
+        """Give `run()`, whose launches leave no entries."""
         self.is_open = False
         try:
             return run()
@@ -229,7 +230,7 @@ class Tape(Differentiator):
         for place, location in derivative.outputs.items():
             if regions[place] is None or node.arrays[place].memory.exported:
                 name = repr(kernel.arguments[place].name)
-                self._own(client, node.arrays[place], name, location, kernel.name)
+                self._output_region(client, node.arrays[place], name, location, kernel.name)
         if not derivative.gradients:
             return self._run(client, node, regions, None)
         adjoint = Adjoint(derivative, {}, like.regions, like.written)
@@ -241,13 +242,15 @@ class Tape(Differentiator):
     def _copy_or_fill(
         self, client: ComputeClient, node: Node, regions: list[Any], active: dict[int, DType]
     ) -> None:
-        """Between arrays of one type, these kernels move bits."""
+        """Record a copy or a fill. Between arrays of one type, these kernels move bare bits."""
         copy = None
         if 0 in active and 0 not in node.kernel.written:
             source, target = node.arrays
             dtype = active[0] if source.dtype is target.dtype else target.dtype
             if dtype.is_float:
-                written = _retyped(self._own(client, target, "an array", None, None), dtype)
+                written = _retyped(
+                    self._output_region(client, target, "an array", None, None), dtype
+                )
                 copy = Copy(_retyped(regions[0], active[0]), written)
         self._run(client, node, regions, None)
         if copy is not None:
@@ -262,7 +265,9 @@ class Tape(Differentiator):
     ) -> None:
         """Make a launch, once what it overwrites and what its adjoint reads are safe."""
         kernel, arrays = node.kernel, node.arrays
-        replaying, launch = self._script(client, node, regions) if self._segments else ([], None)
+        replaying, launch = (
+            self._replays_of(client, node, regions) if self._segments else ([], None)
+        )
         if adjoint is not None:
             keeper = replaying[-1] if replaying else self.saver
             for place in adjoint.derivative.reads:
@@ -290,9 +295,9 @@ class Tape(Differentiator):
                 for place in kernel.written:
                     segment.changed(regions[place], arrays[place])
 
-    def _script(
+    def _replays_of(
         self, client: ComputeClient, node: Node, regions: list[Region | None]
-    ) -> tuple[list[Segment], Launch | None]:
+    ) -> tuple[list[Segment], RecordedLaunch | None]:
         """The segments that will replay a launch, outermost first, and the launch for them."""
         kernel, count, arrays, scalars = node
         if isinstance(count, BufferView):
@@ -306,35 +311,35 @@ class Tape(Differentiator):
             replaying = [segment for segment in replaying if segment.is_first_run]
         if not replaying:
             return [], None
-        operands: list[Region | Saved] = []
+        operands: list[Region | SavedArray] = []
         for region, view in zip(regions, arrays, strict=True):
             operands.append(region or self.saver.save_shared(client, view))
             for segment in replaying if region else ():
                 segment.use(region, view)  # type: ignore[arg-type]
         fixed = None if isinstance(count, BufferView) else count
-        return replaying, Launch(client, kernel, fixed, operands, scalars)
+        return replaying, RecordedLaunch(client, kernel, fixed, operands, scalars)
 
     # Entries
 
-    def _append(self, entry: Entry) -> None:
+    def _append(self, entry: TapeEntry) -> None:
         (self._segments[-1].entries if self._segments else self.entries).append(entry)
 
     def _activate(self, region: Region) -> None:
         if not region.allocation.was_active:
-            self._append(Birth(region.allocation))
+            self._append(Release(region.allocation))
         region.activate()
 
     def _overwrite(self, region: Region) -> None:
         region.deactivate()
         self._append(Overwrite(region))
 
-    def _save(self, client: ComputeClient, view: BufferView) -> Saved:
+    def _save(self, client: ComputeClient, view: BufferView) -> SavedArray:
         region = self.allocations.region(client, view)
         if region is None or view.memory.exported:
             return self.saver.save_shared(client, view)
         return (self._segments[-1] if self._segments else self.saver).save(region, view)
 
-    def _own(
+    def _output_region(
         self,
         client: ComputeClient,
         view: BufferView,

@@ -14,7 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from cubelet.array import DeviceArray
 from cubelet.autodiff.dry_runs import Layout
-from cubelet.autodiff.operators import Call, Operator
+from cubelet.autodiff.operators import Operator, StaticArguments
 from cubelet.dtypes import as_dtype
 from cubelet.runtime.arguments.interop import import_array
 from cubelet.runtime.contract import registry
@@ -30,7 +30,7 @@ def operator_for_jax(operator: Operator) -> Callable[..., Any]:
             return structure.unflatten([next(remaining) if x is None else x[1] for x in static])
 
         # Outside a trace, JAX would compile each new callback.
-        return jax.jit(_differentiable(operator, Call((structure, static), bind)))
+        return jax.jit(_differentiable(operator, StaticArguments((structure, static), bind)))
 
     @functools.wraps(operator.function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -48,7 +48,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, (jax.Array, np.ndarray))
 
 
-def _differentiable(operator: Operator, call: Call) -> Callable[..., Any]:
+def _differentiable(operator: Operator, call: StaticArguments) -> Callable[..., Any]:
     def values(*arrays: Any) -> Any:
         is_host = jax.default_backend() == "cpu"
         client = registry.host_client() if is_host else registry.client("cuda")

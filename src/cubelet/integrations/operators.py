@@ -37,8 +37,7 @@ def torch_op(
 
     Examples
     --------
-    >>> import cubelet as cb
-    >>> torch = __import__("pytest").importorskip("torch")
+    >>> import torch
     >>> norm = cb.torch_op(lambda x: cb.sum(x * x) ** 0.5)
     >>> x = torch.tensor([3.0, 4.0], requires_grad=True)
     >>> torch.autograd.grad(norm(x), x)
@@ -74,8 +73,7 @@ def jax_op(
 
     Examples
     --------
-    >>> import cubelet as cb
-    >>> jax = __import__("pytest").importorskip("jax")
+    >>> import jax
     >>> norm = cb.jax_op(lambda x: cb.sum(x * x) ** 0.5)
     >>> jax.jit(jax.grad(norm))(jax.numpy.array([0.0, 4.0])).tolist()
     [0.0, 1.0]

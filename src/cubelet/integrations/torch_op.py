@@ -18,7 +18,7 @@ import torch
 
 from cubelet.array import DeviceArray, memory_order
 from cubelet.autodiff.dry_runs import Layout, Outline
-from cubelet.autodiff.operators import Call, Operator
+from cubelet.autodiff.operators import Operator, StaticArguments
 from cubelet.autodiff.structures import leaves
 from cubelet.dtypes import as_dtype
 from cubelet.runtime.arguments.interop import import_array
@@ -116,7 +116,7 @@ class TorchOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         text = repr(self._literal(given, tensors))
         return [*tensors, *(nested or ())], f"{{**{text}, **{static or '{}'}}}"
 
-    def _parse(self, text: str) -> Call:
+    def _parse(self, text: str) -> StaticArguments:
         parts: Any = ast.parse(text, mode="eval").body
         literal = {k: v for part in parts.values for k, v in ast.literal_eval(part).items()}
 
@@ -125,7 +125,7 @@ class TorchOperator(torch.library.CustomOpDef):  # type: ignore[misc]
             bound = inspect.BoundArguments(self._signature, arguments)
             return bound.args, bound.kwargs
 
-        return Call(text, bind)
+        return StaticArguments(text, bind)
 
     # The forward operator
 

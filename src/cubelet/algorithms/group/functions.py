@@ -13,7 +13,7 @@ import numpy as np
 
 from cubelet.algorithms.calls import call, integration_for, waited_for
 from cubelet.algorithms.elementwise import Inputs, Source
-from cubelet.algorithms.graphs import GraphBuilder, Result, repeat, result_like, returning
+from cubelet.algorithms.graphs import GraphBuilder, ResultLayout, repeat, result_like, returning
 from cubelet.algorithms.group.job import Grouper
 from cubelet.algorithms.group.nonzero import flatnonzero
 from cubelet.algorithms.group.ranges import schedule_ranges
@@ -151,7 +151,7 @@ def bincount(labels: Any, weights: Any = None, minlength: int = 0) -> Any:
     """
     size = _checked_length("'minlength'", minlength)
     if weights is None and type(labels) is np.ndarray and labels.size >= _FEWEST_TO_SAMPLE:
-        # Either a label is past the guess, or the long way will word the error.
+        # If a label is past the guess or is bad, the two-pass method below deals with it.
         with contextlib.suppress(ValueError):
             return _count_in_one_read(labels, size)
     if not (size and is_deferred()):
@@ -229,7 +229,7 @@ def _run(name: str, options: tuple[Any, ...], x: Inputs, schedule: Callable[...,
 
 
 def _is_about_labels(error: KernelIndexError) -> bool:
-    """Whether it comes from `Rows.check`, and not from a user's function."""
+    """Whether it comes from `LabelledRows.check`, and not from a user's function."""
     return error.location is not None and error.location.file == Grouper.rows.__code__.co_filename
 
 
@@ -239,7 +239,7 @@ def _recipe(config: ReduceOperationConfig, values: Source, dtype: DType | None) 
     if not client.target.planes_run_in_turn:
         return replace(recipe, count_type=recipe.index_type)
     # A thread adds in one long chain, which `f32` could not keep accurate.
-    if recipe.drifts and isinstance(config.operation, str):
+    if recipe.accumulates_error and isinstance(config.operation, str):
         is_pair = isinstance(recipe.types.accumulator, tuple)
         recipe = recipe.with_accumulator((f64, f64) if is_pair else f64)
     # A count of the same type as the rest of its accumulator shares a cache line with it.
@@ -257,7 +257,7 @@ def _schedule(
 ) -> Call:
     extents = dict(enumerate(values.shape))
     results = [
-        Result(dtype, (size, *values.shape[1:]), result_like(dtype, values, extents).order)
+        ResultLayout(dtype, (size, *values.shape[1:]), result_like(dtype, values, extents).order)
         for dtype in recipe.result_types
     ]
     arrays, views = zip(*map(builder.allocate, results), strict=True)

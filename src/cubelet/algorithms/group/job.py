@@ -1,4 +1,4 @@
-"""A grouped reduction, as both ways of making one see it."""
+"""A grouped reduction, as `tables.py` and `ranges.py` both take it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from cubelet.runtime import BufferView
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledRows:
     """The labelled rows. Its methods are kernel code, and a *place* is a position in a row."""
 
     stage: cb.Comptime[Stage]
@@ -65,8 +65,8 @@ class Grouper(Stages):
     def size(self) -> int:
         return self.outputs[0].shape[0]
 
-    def rows(self) -> Rows:
-        return Rows(
+    def rows(self) -> LabelledRows:
+        return LabelledRows(
             stage_of(self.recipe, ReduceArgs(), absorbs=False),
             integer_type(self.client.target.index_bits, signed=True),
             self.skips_negative,

@@ -8,7 +8,7 @@ from cubelet import language as cb
 from cubelet.algorithms.associative_scan import scan_counts
 from cubelet.algorithms.calls import call
 from cubelet.algorithms.elementwise import Inputs, Source
-from cubelet.algorithms.graphs import GraphBuilder, Result, repeat, returning
+from cubelet.algorithms.graphs import GraphBuilder, ResultLayout, repeat, returning
 from cubelet.algorithms.reduce.recipe import widest_index
 from cubelet.algorithms.reduce.work import unravel
 from cubelet.algorithms.stages import Elements, Stages, elements_type, problem_of
@@ -18,7 +18,7 @@ from cubelet.runtime.graph.dispatch import Call
 _BLOCK_OF_A_THREAD = 1 << 14
 _BLOCK_OF_A_UNIT = 32
 _STRETCH = 128
-"""One with nothing in it is skipped, after a test that can be vectorised."""
+"""A stretch of this many elements is skipped if a vectorised test finds only zeros."""
 
 
 def flatnonzero(a: Any) -> Any:
@@ -104,7 +104,7 @@ def _schedule_counts(builder: GraphBuilder, source: Source, x: Any, out: None) -
     if isinstance(dtype, tuple) or dtype.is_record:
         raise TypeError("flatnonzero takes numbers, not tuples or records")
     stages, blocks = Stages(builder), -(-source.size // _block_of(source))
-    array, ends = builder.allocate(Result(widest_index(source.client), (blocks,), (0,)))
+    array, ends = builder.allocate(ResultLayout(widest_index(source.client), (blocks,), (0,)))
     if blocks > 0:
         _add_blocks(stages, count_blocks, source, stages.array(ends))
     if blocks > 1:
@@ -115,7 +115,7 @@ def _schedule_counts(builder: GraphBuilder, source: Source, x: Any, out: None) -
 def _schedule_indices(builder: GraphBuilder, sources: list[Source], x: Any, out: None) -> Call:
     stages, (source, ends) = Stages(builder), sources
     total = x.attribute("numbers").items()[0].integer(low=0)
-    array, indices = builder.allocate(Result(ends.dtypes[0], (total,), (0,)))
+    array, indices = builder.allocate(ResultLayout(ends.dtypes[0], (total,), (0,)))
     if total > 0:
         _add_blocks(stages, write_indices, source, *map(stages.array, (*ends.views, indices)))
     return returning(array)

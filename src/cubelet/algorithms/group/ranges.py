@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cubelet import language as cb
-from cubelet.algorithms.group.job import Grouper, Rows
+from cubelet.algorithms.group.job import Grouper, LabelledRows
 from cubelet.algorithms.reduce.recipe import widest_index
-from cubelet.algorithms.reduce.work import Operand
+from cubelet.algorithms.reduce.work import KernelArray
 from cubelet.algorithms.sort.functions import schedule_sort
 from cubelet.algorithms.sort.keys import Order
 from cubelet.algorithms.sort.sorter import Sorter
@@ -25,9 +25,9 @@ _FAN = 16
 class Tree:
     """The leaves are the rows in sorted order. The levels above them lie end to end in `nodes`."""
 
-    rows: Rows
+    rows: LabelledRows
     order: Any
-    nodes: tuple[Operand, ...]
+    nodes: tuple[KernelArray, ...]
 
     def label(self, k: Any) -> Any:
         return self.rows.label(cb.isize(self.order[k]))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cubelet import language as cb
-from cubelet.algorithms.group.job import Grouper, Rows
+from cubelet.algorithms.group.job import Grouper, LabelledRows
 from cubelet.algorithms.layout import Problem, index_view, repeated, restrided
 from cubelet.algorithms.reduce import heuristics
 from cubelet.algorithms.reduce.args import ReduceArgs
@@ -20,14 +20,14 @@ from cubelet.runtime.trace import greatest, least
 
 MOST_GROUPS_IN_LOCKSTEP = 64
 _ROWS_PER_UNIT = 256
-"""Of a GPU. A longer chain of `f32` additions could miss the accuracy of a sum."""
+"""The rows in a GPU's part. A longer chain of `f32` additions could miss the accuracy of a sum."""
 _ROWS_PER_GROUP = 8
 """A thread's table pays for being cleared and merged once it takes this many rows a group."""
 _ELEMENTS_PER_THREAD = 1 << 15
 _MOST_THREAD_PARTS = 32
 _STRIP = 256
 _GAP_BYTES = 128
-"""Between tables, so that no two threads write one cache line."""
+"""The gap between tables, so that no two threads write one cache line."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Tables:
             self.arrays[k][self._index(point, at)] = accumulator[scalar]
 
 
-def fill_tables(rows: Rows, tables: Tables, parts: Any, columns: Any) -> None:
+def fill_tables(rows: LabelledRows, tables: Tables, parts: Any, columns: Any) -> None:
     """A unit clears and fills one table, or its strip of one.
 
     `columns` is the last kept axis's length and a strip's, if a table has that axis. `parts` is the
@@ -99,7 +99,7 @@ def schedule_tables(grouper: Grouper) -> None:
         outer, inner = problem.kept[:-1], problem.kept[-1:]
         columns = (*inner, _STRIP if in_turn else 1)
     parts, span = -(-length // _ROWS_PER_UNIT), None
-    if in_turn:  # The number of threads is not asked, so that it changes no result.
+    if in_turn:  # The parts ignore the number of threads, so that it changes no result.
         fewest = greatest(_ROWS_PER_GROUP * size, -(-_ELEMENTS_PER_THREAD // math.prod(inner)))
         parts = greatest(least(length // fewest, _MOST_THREAD_PARTS), 1)
         span = -(-length // parts)

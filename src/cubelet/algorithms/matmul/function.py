@@ -9,10 +9,10 @@ import numpy as np
 from cubelet.algorithms import graphs
 from cubelet.algorithms.calls import call, integration_for
 from cubelet.algorithms.elementwise import Inputs, Source, locate_operand
-from cubelet.algorithms.graphs import GraphBuilder, Result
+from cubelet.algorithms.graphs import GraphBuilder, ResultLayout
 from cubelet.algorithms.matmul.problem import check_call
-from cubelet.algorithms.matmul.schedule import Scheduler
-from cubelet.algorithms.reduce.checks import is_awkward
+from cubelet.algorithms.matmul.schedule import MatmulScheduler
+from cubelet.algorithms.reduce.checks import is_swapped_or_misaligned
 from cubelet.runtime import KernelLauncher
 from cubelet.runtime.arguments.interop import is_array
 from cubelet.runtime.contract.watchers import WATCHERS, taping
@@ -67,7 +67,7 @@ def product(a: Any, b: Any, out: Any, dtype: Any) -> Any:
         return product(a, b, out[0], dtype)
     if out is not None and (not is_array(out) or isinstance(out, np.generic)):
         raise TypeError("return arrays must be of ArrayType")
-    if isinstance(out, np.ndarray) and is_awkward(out) and out.flags.writeable:
+    if isinstance(out, np.ndarray) and is_swapped_or_misaligned(out) and out.flags.writeable:
         native = np.empty(out.shape, out.dtype.newbyteorder("="))
         np.copyto(out, product(a, b, native, dtype))
         return out
@@ -91,15 +91,11 @@ def _schedule(builder: GraphBuilder, sources: list[Source], out: Any, dtype: Any
         launcher.follow(owner)
         launcher.client()
     checked = check_call(sources[0], sources[1], given, dtype)
-    finish: Call = _unchanged, out
+    finish: Call = graphs.unchanged, out
     if given is None:
         order = tuple(range(len(checked.shape)))
-        array, given = builder.allocate(Result(checked.dtype, checked.shape, order))
+        array, given = builder.allocate(ResultLayout(checked.dtype, checked.shape, order))
         finish = graphs.returning(array)
     if 0 not in checked.shape:
-        Scheduler(builder, checked.dtype, checked.float_type).add(checked.problem(given))
+        MatmulScheduler(builder, checked.dtype, checked.float_type).add(checked.problem(given))
     return finish
-
-
-def _unchanged(out: Any) -> Any:
-    return out

@@ -1,7 +1,7 @@
 """The kernels of `matmul`.
 
 Each fills `out[*batch, part, row, column]`, where a *part* is the sum over one chunk of the depth.
-An operand comes as a `Reader` and the arrays that it reads.
+An operand comes as a `OperandReader` and the arrays that it reads.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from cubelet.frontend import func
 
 
 @dataclass(frozen=True)
-class Reader:
+class OperandReader:
     function: Formula | None
     axes: tuple[tuple[int, ...] | None, ...]
     """Those that each array has. One that is broadcast is then the same in every lane, where a

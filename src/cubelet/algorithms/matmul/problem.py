@@ -1,6 +1,6 @@
 """Check a call of `matmul` as NumPy would, and bring its arrays to one form.
 
-All of it runs under a trace. NumPy's own function words each error, on stand-ins that hold nothing.
+All of it runs under a trace. NumPy's own function raises each error, on stand-in arrays.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from cubelet.algorithms.layout import index_view, restrided
 from cubelet.algorithms.promotion import result_type
 from cubelet.algorithms.reduce.accumulation import expand_for_types
 from cubelet.algorithms.reduce.checks import dtype_of
-from cubelet.algorithms.ufuncs.kernels import study_results
+from cubelet.algorithms.ufuncs.kernels import infer_results
 from cubelet.dtypes import DType, bf16, f16
 from cubelet.runtime import BufferView
 from cubelet.runtime.memory.views import broadcast
@@ -27,14 +27,14 @@ Change = Callable[[BufferView], BufferView]
 
 
 @dataclass(frozen=True)
-class Operand:
+class MatmulOperand:
     """Views of one shape, and the function that makes an element of theirs, if it is a map."""
 
     views: tuple[BufferView, ...]
     function: Formula | None
     element: DType
 
-    def each(self, change: Change) -> Operand:
+    def each(self, change: Change) -> MatmulOperand:
         return replace(self, views=tuple(map(change, self.views)))
 
     @property
@@ -47,11 +47,11 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Problem:
+class MatmulProblem:
     """`out = a @ b`, where all three have the same batch axes, of which there is at least one."""
 
-    a: Operand
-    b: Operand
+    a: MatmulOperand
+    b: MatmulOperand
     out: BufferView
 
     @property
@@ -64,11 +64,11 @@ class Problem:
         return self.out.shape[-2], self.out.shape[-1], self.a.views[0].shape[-1]
 
     @property
-    def transposed(self) -> Problem:
+    def transposed(self) -> MatmulProblem:
         """The same work, as `out.T = b.T @ a.T`."""
-        return Problem(self.b.each(_swapped), self.a.each(_swapped), _swapped(self.out))
+        return MatmulProblem(self.b.each(_swapped), self.a.each(_swapped), _swapped(self.out))
 
-    def with_fewest_axes(self) -> Problem:
+    def with_fewest_axes(self) -> MatmulProblem:
         """Batch axes are merged, and matrices that all meet one `b` become one tall matrix."""
         views, count = (*self.a.views, *self.b.views, self.out), len(self.a.views)
         firsts = [restrided(view, view.shape[:-2], view.strides[:-2]) for view in views]
@@ -80,8 +80,8 @@ class Problem:
         )
         a, b = replace(self.a, views=tuple(new[:count])), replace(self.b, views=tuple(new[count:]))
         if all(v.strides[-3] == 0 for v in b.views) and all(map(_stacks, (*a.views, out))):
-            return Problem(a.each(_stacked), b.each(_first), _stacked(out))
-        return Problem(a, b, out)
+            return MatmulProblem(a.each(_stacked), b.each(_first), _stacked(out))
+        return MatmulProblem(a, b, out)
 
 
 def _swapped(view: BufferView) -> BufferView:
@@ -106,10 +106,10 @@ def _first(view: BufferView) -> BufferView:
 
 @dataclass(frozen=True)
 class Checked:
-    """A call that is in order."""
+    """A call that has passed its checks."""
 
-    a: Operand
-    b: Operand
+    a: MatmulOperand
+    b: MatmulOperand
     batch: tuple[int, ...]
     dtype: DType
     float_type: DType
@@ -121,7 +121,7 @@ class Checked:
         left, right = self.a.views[0].shape, self.b.views[0].shape
         return (*self.batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
-    def problem(self, out: BufferView) -> Problem:
+    def problem(self, out: BufferView) -> MatmulProblem:
         a, b = self.a, self.b
         if len(b.views[0].shape) == 1:
             b, out = b.each(lambda view: _with_axis(view, 1)), _with_axis(out, len(out.shape))
@@ -131,7 +131,7 @@ class Checked:
         def in_batch(view: BufferView) -> BufferView:
             return broadcast(view, (*self.batch, *view.shape[-2:]))
 
-        return Problem(a.each(in_batch), b.each(in_batch), in_batch(out)).with_fewest_axes()
+        return MatmulProblem(a.each(in_batch), b.each(in_batch), in_batch(out)).with_fewest_axes()
 
 
 def _with_axis(view: BufferView, axis: int) -> BufferView:
@@ -141,7 +141,7 @@ def _with_axis(view: BufferView, axis: int) -> BufferView:
 
 def check_call(a: Source, b: Source, out: BufferView | None, dtype: Any) -> Checked:
     float_type = working_float(a.dtypes + b.dtypes, a.client.target)
-    left, right = (Operand(x.views, x.function, _element(x, float_type)) for x in (a, b))
+    left, right = (MatmulOperand(x.views, x.function, _element(x, float_type)) for x in (a, b))
     asked, types = dtype_of(dtype, a), (left.element, right.element)
     result = asked or result_type(np.multiply, types, a.client.target.has_f64)
     if asked is not None:
@@ -173,7 +173,7 @@ def _element(source: Source, float_type: DType) -> DType:
             raise TypeError("matmul takes numbers, not records; pass one field")
         return source.dtypes[0]
     arguments = source.function, source.dtypes, source.client.target, float_type
-    form = expand_for_types(study_results, *arguments, lambda form: form, "matmul")
+    form = expand_for_types(infer_results, *arguments, lambda form: form, "matmul")
     if form.container is not None:
         raise TypeError("a cb.map in matmul must give one number, not a tuple")
     element: DType = form.dtypes[0]

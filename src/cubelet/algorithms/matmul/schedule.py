@@ -15,8 +15,8 @@ import numpy as np
 from cubelet.algorithms.graphs import GraphBuilder
 from cubelet.algorithms.layout import restrided
 from cubelet.algorithms.matmul import kernels
-from cubelet.algorithms.matmul.kernels import Reader, Tiling
-from cubelet.algorithms.matmul.problem import Operand, Problem
+from cubelet.algorithms.matmul.kernels import OperandReader, Tiling
+from cubelet.algorithms.matmul.problem import MatmulOperand, MatmulProblem
 from cubelet.algorithms.promotion import result_type
 from cubelet.algorithms.reduce.accumulation import kernel_of
 from cubelet.array import DeviceArray
@@ -38,7 +38,7 @@ _THREAD_GRAIN = 6, 64
 """The largest tile of registers."""
 _THREAD_STAGE = (192, 128), 128
 _SMALLEST_TO_SHARE = 1 << 18
-"""In multiplications, which take a few microseconds."""
+"""A product of fewer multiplications takes a few microseconds, and stays on one thread."""
 _LARGE_SIDE, _MOST_SHARES = 512, 4
 """A tile this large spends little on packing."""
 _FEWEST_ROWS = 24
@@ -56,12 +56,12 @@ def _ceil(a: int, b: int) -> int:
 
 
 def _prime_factors(number: int) -> list[int]:
-    """The largest first."""
+    """The prime factors, from the largest down."""
     least_factor = next((p for p in range(2, number + 1) if number % p == 0), None)
     return [*_prime_factors(number // least_factor), least_factor] if least_factor else []
 
 
-class Scheduler:
+class MatmulScheduler:
     def __init__(self, builder: GraphBuilder, dtype: DType, float_type: DType) -> None:
         self.builder, self.dtype, self.float_type = builder, dtype, float_type
         self.client = builder.graph.client
@@ -69,7 +69,7 @@ class Scheduler:
         self.is_cpu = self.client.target.planes_run_in_turn
         self.accumulator = dtype if dtype.is_complex else accumulator_of(dtype)
 
-    def add(self, problem: Problem) -> None:
+    def add(self, problem: MatmulProblem) -> None:
         m, n, k = problem.sizes
         if k == 0:
             launch = self.kernel(kernels.fill_with_zeros).forall(problem.out.shape)
@@ -92,7 +92,7 @@ class Scheduler:
 
     # The kernels.
 
-    def unrolled(self, problem: Problem) -> None:
+    def unrolled(self, problem: MatmulProblem) -> None:
         m, n, k = problem.sizes
         shape, height = (problem.batch, int(m)) if m <= _FEW else ((*problem.batch, m), 1)
         out, finish = self.destination(problem, 1)
@@ -101,7 +101,7 @@ class Scheduler:
         self.builder.add(launch, *self.operands(problem), out, sizes, self.accumulator)
         finish()
 
-    def by_units(self, problem: Problem) -> None:
+    def by_units(self, problem: MatmulProblem) -> None:
         m, n, k = problem.sizes
         parts, chunk = self.chunks(problem, _ceil(math.prod(problem.batch) * n, 256))
         out, finish = self.destination(problem, parts)
@@ -109,7 +109,7 @@ class Scheduler:
         self.builder.add(launch, *self.operands(problem), out, k, chunk, int(m), self.accumulator)
         finish()
 
-    def by_planes(self, problem: Problem) -> None:
+    def by_planes(self, problem: MatmulProblem) -> None:
         m, n, k = problem.sizes
         block = 1 if m < _FEW else _FEW // int(n), int(n)
         planes = 1 if self.is_cpu else 4
@@ -122,7 +122,7 @@ class Scheduler:
         self.builder.add(launch, *self.operands(problem), *arguments)
         finish()
 
-    def by_tiles(self, problem: Problem) -> None:
+    def by_tiles(self, problem: MatmulProblem) -> None:
         (m, n, k), count = problem.sizes, math.prod(problem.batch)
         direct = [self.is_direct(x) for x in (problem.a, problem.b)]
         tiling, dim = self.tiling(problem, all(direct))
@@ -137,7 +137,7 @@ class Scheduler:
 
     # How the work is cut.
 
-    def is_direct(self, operand: Operand) -> bool:
+    def is_direct(self, operand: MatmulOperand) -> bool:
         """Whether `cube_matmul` can read it as it lies, with no function and no cast."""
         element, dtype = operand.element, self.dtype
         if (
@@ -149,8 +149,8 @@ class Scheduler:
         has_f64 = self.client.target.has_f64
         return element is dtype or result_type(np.multiply, (element, dtype), has_f64) is dtype
 
-    def tiling(self, problem: Problem, is_direct: bool) -> tuple[Tiling, tuple[int, int]]:
-        """Also gives the cube dim."""
+    def tiling(self, problem: MatmulProblem, is_direct: bool) -> tuple[Tiling, tuple[int, int]]:
+        """The tiling, and the cube dim that goes with it."""
         (m, n, _), accumulator = problem.sizes, self.accumulator
         if self.is_cpu:
             (height, width), depth = (_THREAD_GRAIN, 0) if is_direct else _THREAD_STAGE
@@ -173,7 +173,7 @@ class Scheduler:
         tiling = Tiling((side, side), depth, element if has_hardware else accumulator, accumulator)
         return tiling, (32, 4 if has_hardware else max(side * side // 512, 1))
 
-    def chunks(self, problem: Problem, cubes: int, are_dots: bool = False) -> tuple[int, int]:
+    def chunks(self, problem: MatmulProblem, cubes: int, are_dots: bool = False) -> tuple[int, int]:
         """Into how many parts the depth is cut, and the length of each.
 
         A small result has too few tiles to keep the device busy. On a CPU only the sizes decide, so
@@ -221,7 +221,7 @@ class Scheduler:
     def array(self, view: BufferView) -> DeviceArray:
         return DeviceArray(self.client, view)
 
-    def operands(self, problem: Problem, direct: Any = (False, False)) -> tuple[Any, ...]:
+    def operands(self, problem: MatmulProblem, direct: Any = (False, False)) -> tuple[Any, ...]:
         """The readers, and the arrays of each."""
         readers, arrays = [], []
         for operand, is_direct in zip((problem.a, problem.b), direct, strict=True):
@@ -232,11 +232,15 @@ class Scheduler:
                 views[place] = restrided(view, shape, strides)
                 axes.append(kept)
             is_dense = is_direct or operand.is_dense_along_rows
-            readers.append(Reader(operand.function, tuple(axes) or (None,), self.dtype, is_dense))
+            readers.append(
+                OperandReader(operand.function, tuple(axes) or (None,), self.dtype, is_dense)
+            )
             arrays.append(tuple(map(self.array, views)))
         return tuple(readers), *arrays
 
-    def destination(self, problem: Problem, parts: int) -> tuple[DeviceArray, Callable[[], None]]:
+    def destination(
+        self, problem: MatmulProblem, parts: int
+    ) -> tuple[DeviceArray, Callable[[], None]]:
         """Where a kernel writes its parts, and what adds the launch that takes them to `out`."""
         out, inputs = problem.out, (*problem.a.views, *problem.b.views)
         shape = *problem.batch, parts, *out.shape[-2:]

@@ -27,7 +27,7 @@ from cubelet.runtime.contract.compiler import KernelDefinition, captures_of
 def kernel_of(
     body: Callable[..., None], float_type: DType, checked: bool, name: str = "", **options: Any
 ) -> Kernel:
-    """The working float is pinned, so that every pass of one reduction computes alike."""
+    """A kernel of `body`. Its working float is pinned, so that all passes compute alike."""
     made = kernel(checked=checked, float_type=float_type, **options)(body)
     made.name = name or made.name
     # It was not the user who pinned the working float.
@@ -35,7 +35,7 @@ def kernel_of(
     return made
 
 
-class Form(NamedTuple):
+class ValueForm(NamedTuple):
     """The types in a scalar, or in a tuple of scalars of the class `container`."""
 
     container: Any
@@ -55,48 +55,49 @@ def _scalars(value: Any) -> Any:
     return value if isinstance(value, tuple) else (value,)
 
 
-def form_of(value: Any) -> Form:
+def form_of(value: Any) -> ValueForm:
     dtypes = tuple([typed(scalar).dtype for scalar in _scalars(value)])
-    return Form(type(value) if isinstance(value, tuple) else None, dtypes)
+    return ValueForm(type(value) if isinstance(value, tuple) else None, dtypes)
 
 
-def reduction(study: Any, subject: cb.Comptime[Any], scalars: Any, note: Any) -> None:
-    note(*study(subject, scalars))
+def _inference(infer: Any, subject: cb.Comptime[Any], scalars: Any, record: Any) -> None:
+    """A kernel that is only expanded. It hands what `infer` finds back to the host."""
+    record(*infer(subject, scalars))
 
 
-_studies: Memo[Any] = Memo(1024)
+_inferred: Memo[Any] = Memo(1024)
 
 
 def expand_for_types(
-    study: Callable[..., tuple[Any, ...]],
+    infer: Callable[..., tuple[Any, ...]],
     subject: Hashable,
     dtypes: tuple[DType | type, ...],
     target: TargetProperties,
     float_type: DType,
-    conclude: Callable[..., Any],
-    name: str = "",
+    summarise: Callable[..., Any],
+    name: str = "reduction",
 ) -> Any:
-    """`conclude(*study(subject, scalars))`, where `study` is kernel code that gives a tuple.
+    """`summarise(*infer(subject, scalars))`, where `infer` is kernel code that gives a tuple.
 
     Among `dtypes`, Python's `int`, `float` and `bool` stand for arguments of those types.
     """
-    key = (study, freeze(subject), dtypes, target, float_type)
-    found = _studies.get(key)
+    key = (infer, freeze(subject), dtypes, target, float_type)
+    found = _inferred.get(key)
     if found is None or not found[1].unchanged():
-        forms: list[Form] = []
+        forms: list[ValueForm] = []
 
-        def note(*seen: Form) -> None:
+        def record(*seen: ValueForm) -> None:
             forms.extend(seen)
 
         scalars = tuple(dtype(0) for dtype in dtypes)
-        launch = kernel_of(reduction, float_type, True, name).forall(1)
-        definition = launch.task(study, subject, scalars, note).define(Request(target))
+        launch = kernel_of(_inference, float_type, True, name).forall(1)
+        definition = launch.task(infer, subject, scalars, record).define(Request(target))
         assert isinstance(definition, KernelDefinition)
-        found = _studies.put(key, (conclude(*forms), captures_of(definition)))
+        found = _inferred.put(key, (summarise(*forms), captures_of(definition)))
     return found[0]
 
 
-def _study_call(function: Any, scalars: Any) -> tuple[Form, ...]:
+def _infer_call(function: Any, scalars: Any) -> tuple[ValueForm, ...]:
     return (form_of(function(*scalars)),)
 
 
@@ -104,7 +105,7 @@ def element_type(
     function: Any, dtypes: tuple[DType, ...], target: TargetProperties, float_type: DType
 ) -> Any:
     """The type, or the tuple of types, that a function of scalars gives."""
-    form = expand_for_types(_study_call, function, dtypes, target, float_type, lambda form: form)
+    form = expand_for_types(_infer_call, function, dtypes, target, float_type, lambda form: form)
     return form.dtypes if form.container else form.dtypes[0]
 
 
@@ -114,13 +115,13 @@ class Accumulation:
 
     reduction: Reduction
     hints: Hints
-    form: Form
+    form: ValueForm
     identity: tuple[Any, ...]
-    results: Form
+    results: ValueForm
 
     @property
     def size(self) -> int:
-        """Of one accumulator, in bytes."""
+        """The bytes in one accumulator."""
         return sum(dtype.itemsize for dtype in self.form.dtypes)
 
     def lift(self, value: Any, index: Any) -> Any:
@@ -135,7 +136,7 @@ class Accumulation:
         return self.form.unpack(self.reduction.combine(self.form.pack(a), self.form.pack(b)))
 
     def combine_all(self, accumulators: Any) -> Any:
-        """In a tree, which rounds less than a chain and leaves the processor more to overlap."""
+        """Combine them in a tree, which rounds less than a chain and has a shorter latency."""
         half = len(accumulators) // 2
         if not half:
             return accumulators[0]
@@ -167,37 +168,40 @@ class Counted(Accumulation):
 
 @lru_cache(maxsize=1024)
 def counted(plain: Accumulation, dtype: DType) -> Counted:
-    """Each is made once, since its identity stands for it in keys."""
-    form, identity = Form(tuple, (*plain.form.dtypes, dtype)), (*plain.identity, cast(0, dtype))
+    """`plain` with a count. It is cached, because keys compare accumulations by identity."""
+    form, identity = (
+        ValueForm(tuple, (*plain.form.dtypes, dtype)),
+        (*plain.identity, cast(0, dtype)),
+    )
     return Counted(plain.reduction, plain.hints, form, identity, plain.results, plain)
 
 
-def _settled(like: Any, value: Any) -> Any:
+def _as_accumulator(like: Any, value: Any) -> Any:
     """`value` as an accumulator: typed, with halves widened, in the container of `like`."""
     scalars = [typed(scalar) for scalar in _scalars(value)]
     return form_of(like).pack([f32(s) if s.dtype.is_half else s for s in scalars])
 
 
-def _study_reduction(subject: Any, scalars: Any) -> tuple[Form, ...]:
+def _infer_reduction(subject: Any, scalars: Any) -> tuple[ValueForm, ...]:
     operation, takes_tuple = subject
     *values, index = scalars
     value = tuple(values) if takes_tuple else values[0]
     lifted = value if operation.lift is None else operation.lift(value, index)
-    one = _settled(lifted, lifted)
+    one = _as_accumulator(lifted, lifted)
     combined = operation.combine(one, one)
     _require_alike(form_of(one), form_of(combined))
     # `combine` may widen, as when it adds two bools.
     pairs = tuple(zip(_scalars(one), _scalars(combined), strict=True))
-    two = _settled(one, tuple([cb.where(index == 0, a, b) for a, b in pairs]))
+    two = _as_accumulator(one, tuple([cb.where(index == 0, a, b) for a, b in pairs]))
     finished = two if operation.finish is None else operation.finish(two, cb.isize(index))
     return form_of(two), form_of(finished)
 
 
-def _describe(form: Form) -> str:
+def _describe(form: ValueForm) -> str:
     return f"a tuple of {len(form.dtypes)}" if form.container else "a scalar"
 
 
-def _require_alike(lifted: Form, combined: Form) -> None:
+def _require_alike(lifted: ValueForm, combined: ValueForm) -> None:
     if _describe(lifted) != _describe(combined):
         raise TypeError(f"combine gives {_describe(combined)} from two of {_describe(lifted)}")
 
@@ -207,7 +211,7 @@ def accumulation_of(
 ) -> Accumulation:
     """`operation` on values of the type, or tuple of types, `value`."""
 
-    def conclude(form: Form, results: Form) -> Accumulation:
+    def summarise(form: ValueForm, results: ValueForm) -> Accumulation:
         identity = _scalars(operation.identity)
         if len(identity) != len(form.dtypes):
             raise TypeError(
@@ -218,6 +222,6 @@ def accumulation_of(
 
     subject, dtypes = (operation, isinstance(value, tuple)), (*_scalars(value), index)
     found: Accumulation = expand_for_types(
-        _study_reduction, subject, dtypes, target, float_type, conclude
+        _infer_reduction, subject, dtypes, target, float_type, summarise
     )
     return found

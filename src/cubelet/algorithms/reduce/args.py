@@ -78,7 +78,7 @@ class MapArgs(ReduceArgs):
 
 
 def for_kernel(args: ReduceArgs, function: Callable[..., Any] | None) -> ReduceArgs:
-    """What kernel code is given. The numbers that only the host reads must compile nothing."""
+    """`args` for a kernel. Fields that only the host reads are reset, to share one compile."""
     bare = replace(
         args, function=None, first_index=0, index_strides=None, count=None, float_type=None
     )

@@ -86,7 +86,7 @@ def _reduce_some(
         return result
     config = ReduceOperationConfig(operation, float(ddof))
     if initial is None and name in ("min", "max", "nanmin", "nanmax"):
-        OPERATIONS[name].twin(np.ones(1), where=[True])  # NumPy asks for `initial`.
+        OPERATIONS[name].numpy_function(np.ones(1), where=[True])  # NumPy asks for `initial`.
     if np.ndim(initial):
         raise ValueError("initial must be one number")
     if integration := integration_for(masked):
@@ -124,7 +124,9 @@ def reduced_axes(
     config: ReduceOperationConfig, axis: Any, shape: tuple[int, ...], has_initial: bool = False
 ) -> tuple[int, ...]:
     operation = OPERATIONS.get(config.name, OPERATIONS["sum"])
-    return checks.axes_of(axis, shape, operation.twin, operation.needs_elements and not has_initial)
+    return checks.axes_of(
+        axis, shape, operation.numpy_function, operation.needs_elements and not has_initial
+    )
 
 
 def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any) -> Any:
@@ -176,7 +178,7 @@ def topk(x: Any, k: Any, axis: Any, largest: bool, strategy: Any, capacity: int 
 
 
 def _best(options: tuple[Any, ...], x: Any, values: Any, indices: Any, needed: Any = None) -> Any:
-    """If a row `needed` more room than it had, the selection is made again."""
+    """The results of `topk`. If a row `needed` more room, the selection is made again."""
     if needed is not None and values.size and (most := int(np.asarray(needed).max())):
         k, axis, largest, strategy, _ = options
         return topk(x, k, axis, largest, strategy, 1 << most.bit_length())
@@ -184,7 +186,7 @@ def _best(options: tuple[Any, ...], x: Any, values: Any, indices: Any, needed: A
 
 
 def _keeps_best_in_registers(source: Source, axis: int, k: int, strategy: Any) -> bool:
-    """Each element then costs about `k` steps, against the two reads of a selection."""
+    """Whether `topk` runs as a reduction, at `k` steps an element, and not as a selection."""
     if not 1 <= k <= MOST_IN_REGISTERS:
         return False
     if not source.client.target.planes_run_in_turn:

@@ -1,6 +1,6 @@
 """Refuse a bad axis, `dtype` or `out` before anything runs, as NumPy would and in its words.
 
-NumPy's own function is asked, on a stand-in of one element, so the wording follows its version.
+NumPy's own function is called on a stand-in of one element, so the wording follows its version.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
-from cubelet.algorithms.elementwise import Source, is_plain
-from cubelet.algorithms.graphs import Result
+from cubelet.algorithms.elementwise import Source, is_native
+from cubelet.algorithms.graphs import ResultLayout
 from cubelet.algorithms.reduce.operations import OPERATIONS
-from cubelet.algorithms.reduce.requests import Reduce, Request
+from cubelet.algorithms.reduce.requests import Reduce, ReduceRequest
 from cubelet.array import DeviceArray
 from cubelet.dtypes import DType, as_dtype, resolve
 from cubelet.runtime import BufferView, KernelLauncher
@@ -28,14 +28,14 @@ Axes = int | tuple[int, ...] | None
 
 
 def axes_of(
-    axis: Any, shape: tuple[int, ...], twin: Callable[..., Any], needs_elements: bool
+    axis: Any, shape: tuple[int, ...], numpy_function: Callable[..., Any], needs_elements: bool
 ) -> tuple[int, ...]:
     """`axis` as ascending positions."""
     rank, lacks = len(shape), needs_elements and 0 in shape
     if type(axis) is int and -rank <= axis < rank and not lacks:
         return (axis % rank,)
     if axis is not None or lacks:
-        twin(np.ones([min(n, 1) if lacks else 1 for n in shape]), axis=axis)
+        numpy_function(np.ones([min(n, 1) if lacks else 1 for n in shape]), axis=axis)
     if axis is None or not rank:
         return tuple(range(rank))
     return tuple(sorted(normalize_axis_tuple(axis, rank)))
@@ -68,18 +68,18 @@ def require_inexact(name: str, element: DType, dtype: DType | None, out: DType |
         np.sqrt(np.ones(1), out=np.ones(1, out.dtype))
 
 
-def _finds_positions(request: Request) -> bool:
+def _finds_positions(request: ReduceRequest) -> bool:
     operation = OPERATIONS.get(request.config.name)
     return operation is not None and operation.gives_indices and not operation.adds
 
 
-def is_awkward(out: Any) -> bool:
-    """Whether kernels cannot write it."""
-    return isinstance(out, np.ndarray) and not is_plain(out)
+def is_swapped_or_misaligned(out: Any) -> bool:
+    """Whether it is a NumPy array that kernels cannot write in place."""
+    return isinstance(out, np.ndarray) and not is_native(out)
 
 
 def _stand_in(out: np.ndarray[Any, Any]) -> Any:
-    if not is_awkward(out):
+    if not is_swapped_or_misaligned(out):
         return None
     element = np.empty(1, out.dtype.newbyteorder("="))
     return as_strided(element, out.shape, [0] * out.ndim, writeable=out.flags.writeable)
@@ -89,15 +89,15 @@ def resident(out: Any) -> DeviceArray:
     return DeviceArray(*import_array(out)[:2])
 
 
-def view_of_out(out: Symbol, request: Request, source: Source) -> tuple[BufferView, bool]:
-    """Where `out` lies, and whether it is awkward. If so, the view is of a stand-in."""
+def view_of_out(out: Symbol, request: ReduceRequest, source: Source) -> tuple[BufferView, bool]:
+    """Where `out` lies, and whether it must be written by a copy. If so, this views a stand-in."""
     positions = _finds_positions(request)
     if not is_array(out.example):
         raise TypeError(
             "output must be an array" if positions else "return arrays must be of ArrayType"
         )
-    awkward = is_awkward(out.example)
-    client, view = guard_array(apply(_stand_in, out) if awkward else out)
+    needs_copy = is_swapped_or_misaligned(out.example)
+    client, view = guard_array(apply(_stand_in, out) if needs_copy else out)
     launcher = KernelLauncher()
     launcher.follow(source.client)
     launcher.follow(client)
@@ -109,11 +109,14 @@ def view_of_out(out: Symbol, request: Request, source: Source) -> tuple[BufferVi
         raise ValueError(
             "WRITEBACKIFCOPY base is read-only" if positions else "output array is read-only"
         )
-    return view, awkward
+    return view, needs_copy
 
 
 def require_shapes(
-    views: Sequence[BufferView], results: Sequence[Result], request: Request, source: Source
+    views: Sequence[BufferView],
+    results: Sequence[ResultLayout],
+    request: ReduceRequest,
+    source: Source,
 ) -> None:
     if len(views) != len(results):
         raise ValueError(f"out must be {len(results)} arrays, not {len(views)}")
@@ -124,7 +127,7 @@ def require_shapes(
 
 
 def _refuse_shape(
-    given: tuple[int, ...], needed: tuple[int, ...], request: Request, shape: tuple[int, ...]
+    given: tuple[int, ...], needed: tuple[int, ...], request: ReduceRequest, shape: tuple[int, ...]
 ) -> NoReturn:
     name = request.config.name
     if _finds_positions(request):

@@ -32,7 +32,7 @@ class OnParts:
 
     function: Callable[..., Any] | None
     are_complex: tuple[bool, ...]
-    """For each input."""
+    """For each input, whether it comes as two parts."""
     gives_parts: bool
 
     def __call__(self, *parts: Any) -> Any:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from cubelet.algorithms import graphs
-from cubelet.algorithms.elementwise import Inputs, Source, plain
+from cubelet.algorithms.elementwise import Inputs, Source, as_native
 from cubelet.algorithms.graphs import GraphBuilder
 from cubelet.algorithms.reduce import checks
 from cubelet.algorithms.reduce.blueprint import ROUTINES, ReduceBlueprint
 from cubelet.algorithms.reduce.complex_pairs import split_views
 from cubelet.algorithms.reduce.extrema import ALL_NAN
-from cubelet.algorithms.reduce.requests import Request
+from cubelet.algorithms.reduce.requests import ReduceRequest
 from cubelet.algorithms.reduce.schedule import Scheduler, Strategy
 from cubelet.array import asarray
 from cubelet.runtime import BufferView
@@ -28,18 +28,18 @@ _STRATEGIES = (None, "autotune", *ROUTINES)
 _SKIP_NAN_OR_RAISE = ("nanargmin", "nanargmax")
 
 
-def compute(request: Request, x: Any, strategy: Any) -> tuple[Any, ...]:
+def compute(request: ReduceRequest, x: Any, strategy: Any) -> tuple[Any, ...]:
     """Each of a request's results, as a new NumPy array or `DeviceArray`."""
 
     def schedule(builder: GraphBuilder, source: Source, x: Any, out: None) -> Call:
         return (lambda *arrays: arrays), *make(builder, request, source, strategy, x)
 
     name = (type(request), request.config.name)
-    return graphs.run(name, (request, strategy), plain(x)[0], None, schedule)  # type: ignore[no-any-return]
+    return graphs.run(name, (request, strategy), as_native(x)[0], None, schedule)  # type: ignore[no-any-return]
 
 
 def make(
-    builder: GraphBuilder, request: Request, source: Source, strategy: Any, x: Any
+    builder: GraphBuilder, request: ReduceRequest, source: Source, strategy: Any, x: Any
 ) -> Sequence[Any]:
     """Add the launches that fill new arrays, and give those."""
     results = request.results(source, request.recipe(source, None))
@@ -49,7 +49,7 @@ def make(
 
 
 def deliver(
-    builder: GraphBuilder, request: Request, source: Source, strategy: Any, x: Any, out: Any
+    builder: GraphBuilder, request: ReduceRequest, source: Source, strategy: Any, x: Any, out: Any
 ) -> Call:
     """Add a request's launches, and give the call that returns its results, new or in `out`.
 
@@ -66,7 +66,7 @@ def deliver(
         return partial(_new_results, name, container), *arrays
 
     outs = out.items() if isinstance(out.example, tuple) else [out]
-    views, awkward = zip(
+    views, needs_copy = zip(
         *[checks.view_of_out(array, request, source) for array in outs], strict=True
     )
     out_type = views[0].dtype
@@ -74,7 +74,7 @@ def deliver(
     recipe = request.recipe(source, out_type)
     checks.require_shapes(views, request.results(source, recipe), request, source)
     overlaps = any(may_overlap(a, b) for a in views for b in source.views)
-    if not (overlaps or any(awkward) or name in _SKIP_NAN_OR_RAISE):
+    if not (overlaps or any(needs_copy) or name in _SKIP_NAN_OR_RAISE):
         _schedule(builder, request, source, strategy, x, views, out_type)
         return _unwrapped, out
     if recipe.types != request.recipe(source, None).types:
@@ -93,7 +93,7 @@ def _new_results(name: str, container: Any, *arrays: Any) -> Any:
 def _copy_results(name: str, out: Any, *arrays: Any) -> Any:
     _refuse_all_nan(name, arrays[0])
     for target, array in zip(out if isinstance(out, tuple) else (out,), arrays, strict=True):
-        if checks.is_awkward(target):
+        if checks.is_swapped_or_misaligned(target):
             np.copyto(target, array, casting="unsafe")
         else:
             where = checks.resident(target)
@@ -112,7 +112,7 @@ def _refuse_all_nan(name: str, indices: Any) -> None:
 
 def _schedule(
     builder: GraphBuilder,
-    request: Request,
+    request: ReduceRequest,
     source: Source,
     strategy: Any,
     x: Any,
@@ -141,7 +141,7 @@ def _schedule(
     return request.schedule(scheduler, source, list(outputs), strategy)
 
 
-def _ranking(request: Request, source: Source, x: Any) -> Sequence[Strategy]:
+def _ranking(request: ReduceRequest, source: Source, x: Any) -> Sequence[Strategy]:
     from cubelet.tune.ranking import rank
 
     recipe = request.recipe(source, None)

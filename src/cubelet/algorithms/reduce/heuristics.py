@@ -33,12 +33,12 @@ _THREAD_BYTES = 128 << 10
 """Less than this is not worth another thread."""
 _MOST_THREAD_TASKS = 128
 _TILE_BYTES = 16 << 10
-"""Accumulators that stay in the first-level cache."""
+"""A tile of this many bytes of accumulators stays in the first-level cache."""
 _CUBES_PER_PROCESSOR = 32
 """So many that the last wave of them, which leaves the device part idle, is a small share."""
 _ELEMENTS_PER_UNIT = 16
 _FEWEST_LANES = 4
-"""Their vectors fill two of a GPU's 32-byte sectors."""
+"""The smallest team. Its vectors fill two of a GPU's 32-byte sectors."""
 
 
 def ceil_to(number: int, multiple: int) -> int:
@@ -204,7 +204,7 @@ def shortest_part(problem: Problem, recipe: Recipe) -> int:
     return greatest(least(math.ceil(by_share), by_allowance), 16)
 
 
-def settle(problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint) -> ReduceSettings:
+def settings_for(problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint) -> ReduceSettings:
     """Split the reduced axes as far as it takes to fill the device, and to keep chains short."""
     client, length, count = recipe.client, problem.reduced[-1], problem.count
     strip, cubes = strips_of(problem, blueprint, client)
@@ -219,10 +219,12 @@ def settle(problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint) -> Redu
         parts = 1  # Not worth a second kernel.
     parts = greatest(parts, 2 if blueprint.routine == "split" else 1)
 
-    longest = _STEPS_IN_A_RUN * step * (1 if recipe.drifts else 4)
+    longest = _STEPS_IN_A_RUN * step * (1 if recipe.accumulates_error else 4)
     if blueprint.tile:
         longest = (
-            greatest(_LONGEST_CHAIN * step, shortest) if recipe.drifts else _STEPS_IN_A_PART * step
+            greatest(_LONGEST_CHAIN * step, shortest)
+            if recipe.accumulates_error
+            else _STEPS_IN_A_PART * step
         )
     runs_per_row = -(-length // least(longest, -(-count // parts)))
     run = -(-length // runs_per_row)
@@ -230,7 +232,7 @@ def settle(problem: Problem, recipe: Recipe, blueprint: ReduceBlueprint) -> Redu
     runs = ReduceSettings(run).runs(problem.reduced)
     chain = run // step + -(-least(length % step, run) // team) + (run < step)
     most = _STEPS_IN_A_PART // (chain + 1)
-    if recipe.drifts:
+    if recipe.accumulates_error:
         most = least(most, _LONGEST_CHAIN // chain if blueprint.tile else _LONGEST_CHAIN - chain)
     most = greatest(most, -(-shortest // run))
     parts = greatest(parts, -(-runs // most))
@@ -245,11 +247,12 @@ def rows_to_fold(problem: Problem, recipe: Recipe) -> int:
         return 1
     if any(view.strides[-1] != width * view.strides[kept] for view in problem.inputs):
         return 1
-    if rows * width < 8 * 256:  # Never roomy. Asking no more keeps such shapes in one class.
+    # Too small to fold. Returning early adds no guards, so all such shapes share one dispatcher.
+    if rows * width < 8 * 256:
         return 1
     fold = ceil_to(-(-256 // width), 32 // common_power_of_two(32, width))
-    roomy = rows // fold >= greatest(2 * shortest_part(problem, recipe) - 32, 8)
-    return fold if roomy and is_perpendicular(problem) else 1
+    pays = rows // fold >= greatest(2 * shortest_part(problem, recipe) - 32, 8)
+    return fold if pays and is_perpendicular(problem) else 1
 
 
 def alternatives(problem: Problem, recipe: Recipe) -> list[ReduceBlueprint]:

@@ -235,22 +235,22 @@ def _check_vectors(
 
 
 def _check_counts(
-    recipe: Recipe, problem: Problem, steps: ReduceArgs, settings: ReduceSettings
+    recipe: Recipe, problem: Problem, args: ReduceArgs, settings: ReduceSettings
 ) -> None:
     accumulation = recipe.accumulation
     scalars = len(accumulation.form.dtypes)
-    results = scalars if steps.writes_accumulators else len(accumulation.results.dtypes)
-    reads, writes = type(steps).read is ReduceArgs.read, type(steps).write is ReduceArgs.write
-    if len(problem.outputs) != results and (writes or steps.writes_accumulators):
+    results = scalars if args.writes_accumulators else len(accumulation.results.dtypes)
+    reads, writes = type(args).read is ReduceArgs.read, type(args).write is ReduceArgs.write
+    if len(problem.outputs) != results and (writes or args.writes_accumulators):
         raise ValueError(f"the output must be {results} arrays, not {len(problem.outputs)}")
-    if steps.reads_accumulators or (reads and recipe.function is None):
-        needed = scalars if steps.reads_accumulators else 1
+    if args.reads_accumulators or (reads and recipe.function is None):
+        needed = scalars if args.reads_accumulators else 1
         if len(problem.inputs) != needed:
             raise ValueError(f"the input must be {needed} arrays, not {len(problem.inputs)}")
     named = recipe.types.output
-    if writes and not steps.writes_accumulators and named not in (None, problem.outputs[0].dtype):
+    if writes and not args.writes_accumulators and named not in (None, problem.outputs[0].dtype):
         raise ValueError(
             f"output_dtype is {named}, but the output holds {problem.outputs[0].dtype}"
         )
-    if settings.parts(problem.reduced) > 1 and not steps.writes_accumulators:
+    if settings.parts(problem.reduced) > 1 and not args.writes_accumulators:
         raise ValueError("settings with several parts need ReduceArgs(writes_accumulators=True)")

@@ -10,7 +10,7 @@ from cubelet.algorithms.reduce.alignment import can_peel, first_element, is_alig
 from cubelet.algorithms.reduce.args import ReduceArgs, for_kernel
 from cubelet.algorithms.reduce.blueprint import ReduceBlueprint, ReduceSettings
 from cubelet.algorithms.reduce.recipe import Recipe
-from cubelet.algorithms.reduce.work import Grid, Indexing, Operand, PeeledOperand, Stage, Work
+from cubelet.algorithms.reduce.work import Indexing, KernelArray, PeeledArray, Stage, Work, WorkGrid
 from cubelet.array import DeviceArray
 from cubelet.runtime import BufferView, ComputeClient
 from cubelet.runtime.arguments.array import LONGEST_FIXED_EXTENT, vectorized
@@ -23,7 +23,7 @@ _MOST_OF_A_PAGE = 2500
 
 def operand_of(
     client: ComputeClient, view: BufferView, lanes: int | None = None, axis: int = 0, size: int = 1
-) -> Operand:
+) -> KernelArray:
     """`view`, for units that are neighbours along `lanes` and read whole vectors along `axis`."""
     axes = [a for a, stride in enumerate(view.strides) if stride]
     is_vector = size > 1 and axis in axes
@@ -33,31 +33,31 @@ def operand_of(
     if is_vector:
         shape[-1] -= shape[-1] % size
         array = DeviceArray(client, restrided(view, shape, strides))
-        return Operand(vectorized(array, size), tuple(axes), is_vector=True)
+        return KernelArray(vectorized(array, size), tuple(axes), is_vector=True)
     # SIMD lanes read a short stride that is compiled in by shuffles, and any other by gathers.
     step = 0 if lanes is None else view.strides[lanes]
     spaced = step != 1 and 0 < abs(step) <= LONGEST_FIXED_STRIDE
     if not (spaced and client.target.planes_run_in_turn):
-        return Operand(DeviceArray(client, restrided(view, shape, strides)), tuple(axes))
+        return KernelArray(DeviceArray(client, restrided(view, shape, strides)), tuple(axes))
     steps = tuple(int(stride) for stride in strides if abs(stride) <= LONGEST_FIXED_STRIDE)
     outer = len(axes) - len(steps)
     below, span = span_of(shape[outer:], steps)
     flat = restrided(view, (*shape[:outer], span), (*strides[:outer], 1), -below)
-    return Operand(DeviceArray(client, flat), tuple(axes), False, steps, below or None)
+    return KernelArray(DeviceArray(client, flat), tuple(axes), False, steps, below or None)
 
 
-def _peeled(client: ComputeClient, view: BufferView, size: int) -> PeeledOperand:
+def _peeled(client: ComputeClient, view: BufferView, size: int) -> PeeledArray:
     below, span = span_of(view.shape, view.strides)
     skip = (size - (first_element(view) - below) % size) % size
     flat = restrided(view, ((span - skip) // size * size,), (1,), skip - below)
     axes = tuple(a for a, stride in enumerate(view.strides[:-1]) if stride)
     array, strides = vectorized(DeviceArray(client, flat), size), [view.strides[a] for a in axes]
-    return PeeledOperand(array, axes, True, (), below - skip, tuple(strides), size)
+    return PeeledArray(array, axes, True, (), below - skip, tuple(strides), size)
 
 
 def vectors_of(
     client: ComputeClient, views: Sequence[BufferView], lanes: int, size: int
-) -> tuple[Operand, ...]:
+) -> tuple[KernelArray, ...]:
     """Vectors along the last axis. Where wide loads must be aligned, rows are peeled to suit."""
     last = len(views[0].shape) - 1 if views else 0
     peels = bool(client.target.load_bytes) and not is_aligned(views, last, size)
@@ -70,13 +70,13 @@ def vectors_of(
     )
 
 
-def stage_of(recipe: Recipe, steps: ReduceArgs, absorbs: bool) -> Stage:
+def stage_of(recipe: Recipe, args: ReduceArgs, absorbs: bool) -> Stage:
     return Stage(
         recipe.accumulation,
         (recipe.types.input, recipe.types.accumulator),
         recipe.index_type,
-        steps.reads_accumulators,
-        steps.writes_accumulators,
+        args.reads_accumulators,
+        args.writes_accumulators,
         absorbs,
         recipe.is_masked,
     )
@@ -97,7 +97,7 @@ def _grid(
     blueprint: ReduceBlueprint,
     settings: ReduceSettings,
     vector_size: int,
-) -> Grid:
+) -> WorkGrid:
     kept = (*problem.kept[:-1], problem.kept[-1] // vector_size)
     inner = kept_in_a_strip(problem, client)
     *rows, length = problem.reduced
@@ -108,7 +108,7 @@ def _grid(
     runs, runs_per_row = settings.runs(problem.reduced), settings.runs((length,))
     runs_per_part = settings.runs_per_part or runs
     by_units = blueprint.owner == "unit" and not blueprint.tile and runs_per_row == 1
-    return Grid(
+    return WorkGrid(
         outer=kept[:-inner],
         across=kept[-inner:],
         columns=columns,
@@ -129,7 +129,7 @@ def _grid(
 def lower(
     recipe: Recipe,
     problem: Problem,
-    steps: ReduceArgs,
+    args: ReduceArgs,
     blueprint: ReduceBlueprint,
     settings: ReduceSettings,
     input_vector_size: int = 1,
@@ -141,13 +141,13 @@ def lower(
     last_kept, last = problem.rank_kept - 1, len(problem.shape) - 1
     lanes, written_by = (last_kept, last_kept) if blueprint.owner == "unit" else (last, None)
     strides = problem.index.strides[problem.rank_kept :]
-    indexed = accumulation.hints.reads_index and not steps.reads_accumulators
+    indexed = accumulation.hints.reads_index and not args.reads_accumulators
     ascending = strides[-1] >= 0 and not (blueprint.tile and len(strides) > 1)
-    stage = stage_of(recipe, steps, indexed and ascending and accumulation.hints.absorb is not None)
+    stage = stage_of(recipe, args, indexed and ascending and accumulation.hints.absorb is not None)
     grid = _grid(problem, client, blueprint, settings, output_vector_size)
     if grid.short_length % input_vector_size:
         input_vector_size = 1
-    vectors: tuple[Operand, ...] = ()
+    vectors: tuple[KernelArray, ...] = ()
     if input_vector_size > 1:
         vectors = vectors_of(client, problem.inputs, lanes, input_vector_size)
     indexing = None
@@ -170,9 +170,9 @@ def lower(
         whole_planes and not blueprint.perpendicular,
         spreads,
         not client.target.planes_run_in_turn and input_vector_size > 1,
-        next((k for k, operand in enumerate(vectors) if type(operand) is PeeledOperand), None),
+        next((k for k, operand in enumerate(vectors) if type(operand) is PeeledArray), None),
         axes,
-        for_kernel(steps, recipe.function),
+        for_kernel(args, recipe.function),
         grid,
         tuple(operand_of(client, v, lanes, last_kept, output_vector_size) for v in problem.inputs),
         vectors,

@@ -98,7 +98,7 @@ def _average(element: DType, dtype: DType | None) -> Types:
     return Types(_cast_unless_exact(element, output), _widened(output), output)
 
 
-def _spread(element: DType, dtype: DType | None) -> Types:
+def _always_real(element: DType, dtype: DType | None) -> Types:
     output = dtype or (element if element.is_float else f64)
     return Types(element, f32 if output.is_float and f64 not in (element, output) else f64, output)
 
@@ -135,7 +135,7 @@ class Operation(NamedTuple):
     types: Callable[[DType, DType | None], Types]
     """From the type of the elements and the caller's `dtype`."""
     build: Build
-    twin: Callable[..., Any]
+    numpy_function: Callable[..., Any]
     """A NumPy function that refuses the same axes, in the same words."""
     needs_elements: bool = False
     adds: bool = False
@@ -152,18 +152,20 @@ def _by_kind(floats: Reduction, integers: Reduction, bools: Reduction | None = N
     return build
 
 
-def _extremum(twin: Any, largest: bool, skip_nan: bool = False) -> Operation:
+def _extremum(numpy_function: Any, largest: bool, skip_nan: bool = False) -> Operation:
     build = _by_kind(extrema.extremum(largest, skip_nan), extrema.extremum(largest, False))
-    return Operation(_same, build, twin, needs_elements=True)
+    return Operation(_same, build, numpy_function, needs_elements=True)
 
 
-def _arg(twin: Any, largest: bool, skip_nan: bool = False) -> Operation:
+def _arg(numpy_function: Any, largest: bool, skip_nan: bool = False) -> Operation:
     build = _by_kind(extrema.arg_extremum(largest, skip_nan), extrema.arg_extremum(largest, False))
-    return Operation(_position, build, twin, needs_elements=True, gives_indices=True)
+    return Operation(_position, build, numpy_function, needs_elements=True, gives_indices=True)
 
 
 def _variance(root: bool, skip_nan: bool = False) -> Operation:
-    return Operation(_spread, lambda c, _: arithmetic.variance(c.ddof, root, skip_nan), np.mean)
+    return Operation(
+        _always_real, lambda c, _: arithmetic.variance(c.ddof, root, skip_nan), np.mean
+    )
 
 
 def _always(reduction: Reduction) -> Build:
@@ -211,7 +213,7 @@ OPERATIONS = {
     "std": _variance(root=True),
     "nanvar": _variance(root=False, skip_nan=True),
     "nanstd": _variance(root=True, skip_nan=True),
-    "logsumexp": Operation(_spread, _always(arithmetic.LOGSUMEXP), np.sum),
+    "logsumexp": Operation(_always_real, _always(arithmetic.LOGSUMEXP), np.sum),
     "min": _extremum(np.min, largest=False),
     "max": _extremum(np.max, largest=True),
     "nanmin": _extremum(np.nanmin, largest=False, skip_nan=True),

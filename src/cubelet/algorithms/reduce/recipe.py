@@ -42,7 +42,7 @@ class Recipe:
     is_masked: bool = False
     """`function` gives a tuple, whose last item says whether the element counts."""
     count_type: DType | None = None
-    """In which to count the elements, if `count` is only the most that there may be."""
+    """The type in which to count the elements, if `count` is only the most that there may be."""
     initial: tuple[BufferView, ...] = ()
     """The parts of one more element, which every output takes in."""
 
@@ -71,7 +71,7 @@ class Recipe:
         return counted(found, count_type) if count_type and found.hints.reads_count else found
 
     @property
-    def drifts(self) -> bool:
+    def accumulates_error(self) -> bool:
         """Whether long chains of `combine` would cost accuracy that shows."""
         accumulation = self.accumulation
         return accumulation.hints.rounds and f32 in accumulation.form.dtypes

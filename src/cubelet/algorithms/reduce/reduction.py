@@ -70,7 +70,7 @@ class Hints:
 
 @dataclass(frozen=True)
 class HintedReduction(Reduction):
-    """A built-in one. Each is made once, so its identity stands for it in keys."""
+    """A built-in reduction. Each is made once, so keys compare them by identity."""
 
     hints: Hints = Hints()
     __eq__, __hash__ = object.__eq__, object.__hash__

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cubelet.algorithms.elementwise import Source
-from cubelet.algorithms.graphs import Result, result_like
+from cubelet.algorithms.graphs import ResultLayout, result_like
 from cubelet.algorithms.layout import Problem, index_strides, index_view, restrided
 from cubelet.algorithms.reduce import heuristics
 from cubelet.algorithms.reduce.args import ReduceArgs
@@ -25,7 +25,7 @@ from cubelet.runtime.memory.layout import contiguous_strides
 
 
 @dataclass(frozen=True)
-class Request(ABC):
+class ReduceRequest(ABC):
     config: ReduceOperationConfig
     axes: tuple[int, ...]
     """In ascending order."""
@@ -39,7 +39,7 @@ class Request(ABC):
         return recipe_for(source.client, self.config, *inputs, self.dtype, out, self.is_masked)
 
     @abstractmethod
-    def results(self, source: Source, recipe: Recipe) -> list[Result]: ...
+    def results(self, source: Source, recipe: Recipe) -> list[ResultLayout]: ...
 
     @abstractmethod
     def schedule(
@@ -57,7 +57,7 @@ class Request(ABC):
     def problem(self, source: Source, outputs: Sequence[BufferView]) -> Problem:
         return Problem.over(self.axes, source.views, outputs, self.index(source.shape))
 
-    def spread(self, output: BufferView, shape: tuple[int, ...]) -> BufferView:
+    def repeat_output(self, output: BufferView, shape: tuple[int, ...]) -> BufferView:
         """An output, with or without the reduced axes, repeated along them."""
         strides = list(output.strides)
         for axis in self.axes:
@@ -66,25 +66,25 @@ class Request(ABC):
 
 
 @dataclass(frozen=True)
-class Reduce(Request):
+class Reduce(ReduceRequest):
     keepdims: bool = False
 
     def extents(self, source: Source) -> dict[int, int]:
         axes = [a for a in range(len(source.shape)) if self.keepdims or a not in self.axes]
         return {a: 1 if a in self.axes else source.shape[a] for a in axes}
 
-    def results(self, source: Source, recipe: Recipe) -> list[Result]:
+    def results(self, source: Source, recipe: Recipe) -> list[ResultLayout]:
         return [result_like(dtype, source, self.extents(source)) for dtype in recipe.result_types]
 
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
     ) -> None:
-        problem = self.problem(source, [self.spread(view, source.shape) for view in outputs])
+        problem = self.problem(source, [self.repeat_output(view, source.shape) for view in outputs])
         scheduler.reduce(problem, ReduceArgs(), strategy)
 
 
 @dataclass(frozen=True)
-class Scan(Request):
+class Scan(ReduceRequest):
     flat: bool = False
     """The axes are all of them, and the result has one."""
 
@@ -95,10 +95,10 @@ class Scan(Request):
         widens = widens and recipe.count > 64 and recipe.types.output is f32
         return recipe.with_accumulator(f64) if widens else recipe
 
-    def results(self, source: Source, recipe: Recipe) -> list[Result]:
+    def results(self, source: Source, recipe: Recipe) -> list[ResultLayout]:
         (dtype,) = recipe.result_types
         if self.flat:
-            return [Result(dtype, (source.size,), (0,))]
+            return [ResultLayout(dtype, (source.size,), (0,))]
         return [result_like(dtype, source, dict(enumerate(source.shape)))]
 
     def schedule(
@@ -116,10 +116,10 @@ class Scan(Request):
 
 
 @dataclass(frozen=True)
-class TopFew(Request):
+class TopFew(ReduceRequest):
     """`topk` as a reduction whose accumulator is the best `k`."""
 
-    def results(self, source: Source, recipe: Recipe) -> list[Result]:
+    def results(self, source: Source, recipe: Recipe) -> list[ResultLayout]:
         extents = dict(enumerate(source.shape)) | {self.axes[0]: self.config.k}
         dtypes = (*recipe.result_types, widest_index(source.client))
         return [result_like(dtype, source, extents) for dtype in dtypes]
@@ -129,7 +129,9 @@ class TopFew(Request):
     ) -> None:
         (axis,) = self.axes
         ranks = [
-            self.spread(restrided(v, v.shape, v.strides, rank * v.strides[axis]), source.shape)
+            self.repeat_output(
+                restrided(v, v.shape, v.strides, rank * v.strides[axis]), source.shape
+            )
             for v in outputs
             for rank in range(self.config.k)
         ]
@@ -153,7 +155,7 @@ class TopMany(TopFew):
 
     capacity: int = 0
 
-    def results(self, source: Source, recipe: Recipe) -> list[Result]:
+    def results(self, source: Source, recipe: Recipe) -> list[ResultLayout]:
         extents = dict(enumerate(source.shape)) | {self.axes[0]: 1}
         return [*super().results(source, recipe), result_like(i32, source, extents)]
 
@@ -167,7 +169,9 @@ class TopMany(TopFew):
             Scheduler(scheduler.builder, leaders), self.config.k, self.capacity, strategy
         )
         views = [restrided(view, source.shape, view.strides) for view in outputs[:2]]
-        selection.schedule(self.problem(source, [*views, self.spread(outputs[2], source.shape)]))
+        selection.schedule(
+            self.problem(source, [*views, self.repeat_output(outputs[2], source.shape)])
+        )
 
     def alternatives(self, source: Source, recipe: Recipe) -> Sequence[Any]:
         return ["unit", "cube"]

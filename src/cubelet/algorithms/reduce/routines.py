@@ -106,7 +106,7 @@ def _write(work: Work, place: Any, part: Any, accumulators: Any) -> None:
 
 
 def _merge_plane(work: Work, accumulators: Any) -> Any:
-    """Or each team of it, if the blueprint has teams."""
+    """Combine the accumulators across a plane, or across each team if the blueprint has teams."""
     lanes = min(work.blueprint.lanes or cb.PLANE_DIM_MAX, cb.PLANE_DIM_MAX)
     for distance in powers_of_two_below(lanes)[::-1]:
         if distance < cb.PLANE_DIM_MIN or distance < cb.PLANE_DIM:

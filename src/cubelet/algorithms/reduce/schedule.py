@@ -32,7 +32,7 @@ class Scheduler:
     builder: GraphBuilder
     recipe: Recipe
 
-    def reduce(self, problem: Problem, steps: ReduceArgs, strategy: Strategy = None) -> None:
+    def reduce(self, problem: Problem, args: ReduceArgs, strategy: Strategy = None) -> None:
         if not math.prod(problem.kept):
             return
         if not problem.count:
@@ -41,13 +41,13 @@ class Scheduler:
             problem = replace(problem, index=index_view(problem.shape, [0] * len(problem.shape)))
         problem = problem.simplified()
         if (axis := self.axis_to_cut(problem)) is not None:
-            self._in_halves(problem, steps, strategy, axis)
-        elif (fold := self._fold(problem, steps, strategy)) > 1:
-            self._folded(problem, steps, strategy, fold)
-        elif steps.reads_accumulators and strategy is None:
-            self._directly(problem, steps, heuristics.choose_for_merging(problem, self.recipe))
+            self._in_halves(problem, args, strategy, axis)
+        elif (fold := self._fold(problem, args, strategy)) > 1:
+            self._folded(problem, args, strategy, fold)
+        elif args.reads_accumulators and strategy is None:
+            self._directly(problem, args, heuristics.choose_for_merging(problem, self.recipe))
         else:
-            self._directly(problem, steps, self._blueprint(problem, strategy))
+            self._directly(problem, args, self._blueprint(problem, strategy))
 
     def _over_nothing(self, problem: Problem) -> Problem:
         """An empty array has no memory to bind, so a temporary that is never read stands in."""
@@ -68,44 +68,44 @@ class Scheduler:
         views = self.builder.temporaries(dtypes, (parts, *problem.kept))
         return [restrided(view, shape, (*view.strides[1:], view.strides[0])) for view in views]
 
-    def _merge(self, problem: Problem, partials: Sequence[BufferView], steps: ReduceArgs) -> None:
-        self.reduce(problem.merging(partials), replace(steps, reads_accumulators=True))
+    def _merge(self, problem: Problem, partials: Sequence[BufferView], args: ReduceArgs) -> None:
+        self.reduce(problem.merging(partials), replace(args, reads_accumulators=True))
 
-    def _directly(self, problem: Problem, steps: ReduceArgs, blueprint: ReduceBlueprint) -> None:
+    def _directly(self, problem: Problem, args: ReduceArgs, blueprint: ReduceBlueprint) -> None:
         width = problem.kept[-1]
         if blueprint.perpendicular and (tail := width % blueprint.vector_size):
             axis = problem.rank_kept - 1
             if width > tail:
-                self._directly(problem.cut(axis, 0, width - tail), steps, blueprint)
+                self._directly(problem.cut(axis, 0, width - tail), args, blueprint)
             problem = problem.cut(axis, width - tail, width)
             blueprint = replace(blueprint, vector_size=1)
         problem = heuristics.arrange(problem, blueprint, self.recipe.client)
-        settings = heuristics.settle(problem, self.recipe, blueprint)
+        settings = heuristics.settings_for(problem, self.recipe, blueprint)
         parts = settings.parts(problem.reduced)
         if parts == 1:
             shape = (*problem.kept, 1)
             outputs = [
                 restrided(v, shape, (*v.strides[: len(shape) - 1], 0)) for v in problem.outputs
             ]
-            self.launch(problem, outputs, steps, blueprint, settings)
+            self.launch(problem, outputs, args, blueprint, settings)
         else:
             partials = self.partials(problem, parts, blueprint.perpendicular)
             self.launch(
-                problem, partials, replace(steps, writes_accumulators=True), blueprint, settings
+                problem, partials, replace(args, writes_accumulators=True), blueprint, settings
             )
-            self._merge(problem, partials, steps)
+            self._merge(problem, partials, args)
 
     def launch(
         self,
         problem: Problem,
         outputs: Sequence[BufferView],
-        steps: ReduceArgs,
+        args: ReduceArgs,
         blueprint: ReduceBlueprint,
         settings: ReduceSettings,
     ) -> None:
         """Add one launch. `outputs` have the kept axes and then one for the parts."""
         recipe, size = self.recipe, blueprint.vector_size
-        if not steps.reads_accumulators:
+        if not args.reads_accumulators:
             longest = (settings.run_length or 0) * (settings.runs_per_part or 0)
             recipe = recipe.for_parts_of(longest or problem.count)
         rows = len(problem.reduced) - 1
@@ -119,16 +119,16 @@ class Scheduler:
         ]
         vectors = (1, size) if blueprint.perpendicular else (size, 1)
         problem = replace(problem, outputs=tuple(written))
-        self.builder.add(*launch_of(recipe, problem, steps, blueprint, settings, vectors)[:2])
+        self.builder.add(*launch_of(recipe, problem, args, blueprint, settings, vectors)[:2])
 
-    def _fold(self, problem: Problem, steps: ReduceArgs, strategy: Strategy) -> int:
+    def _fold(self, problem: Problem, args: ReduceArgs, strategy: Strategy) -> int:
         routine = strategy.routine if isinstance(strategy, ReduceBlueprint) else strategy
         scalar = not isinstance(strategy, ReduceBlueprint) or strategy.vector_size == 1
-        if steps.reads_accumulators or routine == "plane" or not scalar:
+        if args.reads_accumulators or routine == "plane" or not scalar:
             return 1
         return heuristics.rows_to_fold(problem, self.recipe)
 
-    def _folded(self, problem: Problem, steps: ReduceArgs, strategy: Strategy, fold: int) -> None:
+    def _folded(self, problem: Problem, args: ReduceArgs, strategy: Strategy, fold: int) -> None:
         """Read `fold` rows as one. Each row of the result is then `fold` rows of partials."""
         *outer, width = problem.kept
         whole, left = divmod(problem.count, fold)
@@ -143,7 +143,7 @@ class Scheduler:
 
         main = wide(fold, whole, 0)
         blueprint = self._blueprint(main, strategy)
-        settings = heuristics.settle(main, self.recipe, blueprint)
+        settings = heuristics.settings_for(main, self.recipe, blueprint)
         parts = settings.parts(main.reduced)
         dtypes = self.recipe.accumulation.form.dtypes
         block = self.builder.temporaries(dtypes, (*outer, parts * fold + left, width))
@@ -152,7 +152,7 @@ class Scheduler:
             shape = (*piece.kept, settings.parts(piece.reduced))
             outputs = [restrided(v, shape, (*v.strides[:-2], 1, fold * width), skip) for v in block]
             self.launch(
-                piece, outputs, replace(steps, writes_accumulators=True), blueprint, settings
+                piece, outputs, replace(args, writes_accumulators=True), blueprint, settings
             )
 
         launch(main, blueprint, 0)
@@ -162,7 +162,7 @@ class Scheduler:
             )
         shape = (*problem.kept, parts * fold + left)
         self._merge(
-            problem, [restrided(v, shape, (*v.strides[:-2], 1, width)) for v in block], steps
+            problem, [restrided(v, shape, (*v.strides[:-2], 1, width)) for v in block], args
         )
 
     def axis_to_cut(self, problem: Problem) -> int | None:
@@ -180,20 +180,18 @@ class Scheduler:
             return shape.index(max(shape))
         return None
 
-    def _in_halves(
-        self, problem: Problem, steps: ReduceArgs, strategy: Strategy, axis: int
-    ) -> None:
+    def _in_halves(self, problem: Problem, args: ReduceArgs, strategy: Strategy, axis: int) -> None:
         if axis < problem.rank_kept:
             for half in halves(problem, axis):
-                self.reduce(half, steps, strategy)
+                self.reduce(half, args, strategy)
             return
         partials = self.partials(problem, 2, outermost=True)
         for k, half in enumerate(halves(problem, axis)):
             into = [
                 restrided(view, view.shape, view.strides, k * view.strides[-1]) for view in partials
             ]
-            self.reduce(half.into(into), replace(steps, writes_accumulators=True), strategy)
-        self._merge(problem, partials, steps)
+            self.reduce(half.into(into), replace(args, writes_accumulators=True), strategy)
+        self._merge(problem, partials, args)
 
 
 def halves(problem: Problem, axis: int) -> tuple[Problem, Problem]:

@@ -31,7 +31,7 @@ def _block(number: Any, size: Any, total: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Operand:
+class KernelArray:
     """An array with only the axes that it varies along, so that a broadcast is one load."""
 
     array: Any
@@ -64,7 +64,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class PeeledOperand(Operand):
+class PeeledArray(KernelArray):
     """All of an array's memory as aligned vectors, for rows that may start inside one.
 
     A row's vector 0 is the one that holds its first element. `axes` leaves out the row's own.
@@ -100,7 +100,7 @@ class Stage:
     reads_accumulators: bool
     writes_accumulators: bool
     absorbs: bool
-    """A unit meets the elements of a run in the order of their indices, and that pays."""
+    """A unit meets the elements of a run in index order, so the cheaper `absorb` serves."""
     is_masked: bool
     """An element comes with one more item, which says whether it counts."""
 
@@ -123,7 +123,7 @@ class Stage:
         return tuple([cb.where(values[-1], lifted[k], identity[k]) for k in range(len(lifted))])
 
     def with_initial(self, accumulator: Any, parts: Any) -> Any:
-        """The initial value has the result's type, which the elements' own may not hold."""
+        """Take in `initial=`. It skips the cast to the elements' type, which may not hold it."""
         if not self.accumulation.hints.lifts_initial:
             return self.accumulation.combine(self.accumulation.form.unpack(parts[0]), accumulator)
         wide = self.casts[-1]
@@ -144,7 +144,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Grid:
+class WorkGrid:
     """A cube takes one part of the reduced axes, for one strip of *columns*."""
 
     outer: Any
@@ -163,7 +163,7 @@ class Grid:
     runs_per_part: Any
     runs: Any
     has_one_run: cb.Comptime[bool]
-    """In each part."""
+    """Whether each part is a single run."""
     short_length: cb.Comptime[int]
     """If not 0, this is `length`, and a run is the whole row."""
 
@@ -212,11 +212,11 @@ class Work:
     has_vector_tail: cb.Comptime[bool]
     """Whether what is left of a run after its whole steps is read in vectors too."""
     peeled: cb.Comptime[int | None]
-    """Which of `vectors` is a `PeeledOperand`, if any is. Their rows all start alike."""
+    """Which of `vectors` is a `PeeledArray`, if any is. Their rows all start alike."""
     axes: cb.Comptime[tuple[int, ...]]
     """Which coordinate of a point each of the caller's axes is, if `args` is to be told."""
     args: Any
-    grid: Grid
+    grid: WorkGrid
     inputs: Any
     vectors: Any
     """The inputs again, as vectors along the reduced axis, up to the last whole one."""

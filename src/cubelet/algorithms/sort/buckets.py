@@ -1,4 +1,4 @@
-"""Sorting on threads. Each takes whole rows, or else the buckets that a long row is dealt into.
+"""Sorting on threads. Each takes whole rows, or else the buckets that a long row is split into.
 
 A sample of a long row shows how its keys are spread. That gives a table from a key's leading bits
 to a bucket, under which the buckets are of about one size and fit a cache.
@@ -31,8 +31,8 @@ _BATCH = 256
 
 
 @dataclass(frozen=True)
-class Deal:
-    """How the rows are dealt into buckets. Its arrays have one row for each of theirs."""
+class Bucketing:
+    """How rows are split into buckets. Each of its arrays has a row for each input row."""
 
     order: cb.Comptime[Order]
     source: Items
@@ -66,14 +66,18 @@ class Deal:
                 visit(cursors, table[bins[k]], place, first + k)
 
 
-def choose_buckets(deal: Deal) -> None:
-    row, order, buckets = cb.CUBE_POS, deal.order, deal.cursors.shape[2]
-    place, table, samples = unravel(row, deal.kept), deal.table[row], buckets * _SAMPLES_PER_BUCKET
-    step = deal.length // samples
+def choose_buckets(bucketing: Bucketing) -> None:
+    row, order, buckets = cb.CUBE_POS, bucketing.order, bucketing.cursors.shape[2]
+    place, table, samples = (
+        unravel(row, bucketing.kept),
+        bucketing.table[row],
+        buckets * _SAMPLES_PER_BUCKET,
+    )
+    step = bucketing.length // samples
 
     def sample(k: Any) -> Any:
         # The jitter keeps data with a period from showing only one of its phases.
-        return deal.source.value(place, k * step + (k * 40503 & 65535) * step // 65536)
+        return bucketing.source.value(place, k * step + (k * 40503 & 65535) * step // 65536)
 
     low, high = order.key_type(order.key_type.max), order.key_type(order.key_type.min)
     for k in range(samples):
@@ -81,24 +85,24 @@ def choose_buckets(deal: Deal) -> None:
             low, high = min(low, order.key(value)), max(high, order.key(value))
     low = min(low, high)
     shift = max(bit_length(distance(low, high)) - bit_length(cb.u32(len(table))) + 1, 0)
-    deal.ranges[row, 0], deal.ranges[row, 1], deal.ranges[row, 2] = low, high, shift
+    bucketing.ranges[row, 0], bucketing.ranges[row, 1], bucketing.ranges[row, 2] = low, high, shift
     for k in range(len(table)):
         table[k] = 0
     for k in range(samples):
-        table[deal.bin_of(sample(k), low, high, shift)] += 1
+        table[bucketing.bin_of(sample(k), low, high, shift)] += 1
     seen = 0
     for k in range(len(table)):
         table[k], seen = min(seen // _SAMPLES_PER_BUCKET, buckets - 1), seen + table[k]
-    for chunk in range(deal.cursors.shape[1]):
+    for chunk in range(bucketing.cursors.shape[1]):
         for bucket in range(buckets):
-            deal.cursors[row, chunk, bucket] = 0
+            bucketing.cursors[row, chunk, bucket] = 0
 
 
-def count_buckets(deal: Deal) -> None:
+def count_buckets(bucketing: Bucketing) -> None:
     def count(cursors: Any, bucket: Any, place: Any, i: Any) -> None:
         cursors[bucket] += 1
 
-    deal.visit_chunk(count)
+    bucketing.visit_chunk(count)
 
 
 def place_buckets(cursors: Any, bounds: Any) -> None:
@@ -110,14 +114,14 @@ def place_buckets(cursors: Any, bounds: Any) -> None:
         bounds[row, bucket + 1] = total
 
 
-def fill_buckets(deal: Deal, target: Items) -> None:
+def fill_buckets(bucketing: Bucketing, target: Items) -> None:
     def move(cursors: Any, bucket: Any, place: Any, i: Any) -> None:
         at = cursors[bucket]
         cursors[bucket] = at + 1
         # Another thread may have changed the source since it was counted.
-        target.store(place, min(at, deal.length - 1), deal.source.value(place, i), i)
+        target.store(place, min(at, bucketing.length - 1), bucketing.source.value(place, i), i)
 
-    deal.visit_chunk(move)
+    bucketing.visit_chunk(move)
 
 
 def sort_buckets(
@@ -154,7 +158,7 @@ def schedule_buckets(sorter: Sorter, problem: Problem) -> None:
     tasks = -(-threads * _TASKS_PER_THREAD // rows)
     buckets = least(length // BUCKET_LENGTH, _MOST_BUCKETS)
     tasks, bins = least(tasks, buckets), _BINS_PER_BUCKET << (buckets - 1).bit_length()
-    deal = Deal(
+    bucketing = Bucketing(
         sorter.order,
         source,
         problem.kept,
@@ -164,13 +168,13 @@ def schedule_buckets(sorter: Sorter, problem: Problem) -> None:
         cursors=sorter.temporary(i64, (rows, tasks, buckets)),
         bounds=sorter.temporary(i64, (rows, buckets + 1)),
     )
-    dealt = Items(target.values or sorter.like(problem, sorter.order.dtype), target.indices)
-    sorter.add_threads(choose_buckets, rows, deal)
-    sorter.add_threads(count_buckets, rows * tasks, deal)
-    sorter.add_threads(place_buckets, rows, deal.cursors, deal.bounds)
-    sorter.add_threads(fill_buckets, rows * tasks, deal, dealt)
+    bucketed = Items(target.values or sorter.like(problem, sorter.order.dtype), target.indices)
+    sorter.add_threads(choose_buckets, rows, bucketing)
+    sorter.add_threads(count_buckets, rows * tasks, bucketing)
+    sorter.add_threads(place_buckets, rows, bucketing.cursors, bucketing.bounds)
+    sorter.add_threads(fill_buckets, rows * tasks, bucketing, bucketed)
     scratch = allocate_scratch(sorter, length, rows, length)
-    arguments = scratch, dealt, target, problem.kept, deal.bounds, tasks
+    arguments = scratch, bucketed, target, problem.kept, bucketing.bounds, tasks
     sorter.add_threads(sort_buckets, rows * tasks, *arguments)
 
 

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from cubelet.algorithms.calls import call
 from cubelet.algorithms.elementwise import Source
-from cubelet.algorithms.graphs import GraphBuilder, Result, repeat, result_like, returning
+from cubelet.algorithms.graphs import GraphBuilder, ResultLayout, repeat, result_like, returning
 from cubelet.algorithms.layout import restrided
 from cubelet.algorithms.reduce.recipe import widest_index
 from cubelet.algorithms.sort.buckets import schedule_buckets
@@ -95,7 +95,7 @@ def sort_along(name: str, x: Any, axis: Any, descending: bool) -> Any:
         # NumPy's `argsort` takes a 0-d array for one of a single element.
         is_flat = axis is None or (gives_indices and not source.shape)
         along = 0 if axis is None else normalize_axis_index(axis, len(source.shape) or is_flat)
-        result = Result(dtype, (source.size,), (0,))
+        result = ResultLayout(dtype, (source.size,), (0,))
         if not is_flat:
             result = result_like(dtype, source, dict(enumerate(source.shape)))
         array, output = builder.allocate(result)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cubelet import language as cb
-from cubelet.algorithms.reduce.work import Operand
+from cubelet.algorithms.reduce.work import KernelArray
 from cubelet.dtypes import DType, integer_type
 
 
@@ -73,8 +73,8 @@ class Order:
 class Items:
     """Elements, and the indices that they started from. Only the parts that are kept are set."""
 
-    values: Operand | None
-    indices: Operand | None
+    values: KernelArray | None
+    indices: KernelArray | None
 
     def value(self, place: Any, i: Any) -> Any:
         assert self.values is not None

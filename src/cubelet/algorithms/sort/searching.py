@@ -12,7 +12,7 @@ from cubelet.algorithms.elementwise import Inputs, Source, is_host_number, worki
 from cubelet.algorithms.graphs import GraphBuilder, repeat, result_like, returning
 from cubelet.algorithms.reduce.accumulation import kernel_of
 from cubelet.algorithms.reduce.recipe import widest_index
-from cubelet.algorithms.reduce.work import Operand
+from cubelet.algorithms.reduce.work import KernelArray
 from cubelet.algorithms.sort.keys import Order
 from cubelet.algorithms.stages import Elements, Stages, problem_of, real_type
 from cubelet.dtypes import DType, as_dtype, bf16, f32
@@ -99,7 +99,7 @@ def bisect(
     a: Elements,
     sorter: Any,
     length: Any,
-    output: Operand,
+    output: KernelArray,
 ) -> None:
     """Every unit takes the same number of steps, so none waits for another."""
     key = order.key(order.dtype(values.load(cb.grid_index())))

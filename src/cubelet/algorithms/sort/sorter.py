@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cubelet.algorithms.layout import Problem
 from cubelet.algorithms.reduce.lowering import operand_of
-from cubelet.algorithms.reduce.work import Operand
+from cubelet.algorithms.reduce.work import KernelArray
 from cubelet.algorithms.sort.keys import Items, Order
 from cubelet.algorithms.stages import Stages
 from cubelet.dtypes import DType
@@ -24,6 +24,6 @@ class Sorter(Stages):
         output = operand_of(self.client, problem.outputs[0])
         return Items(None, output) if self.gives_indices else Items(output, None)
 
-    def like(self, problem: Problem, dtype: DType) -> Operand:
+    def like(self, problem: Problem, dtype: DType) -> KernelArray:
         """A temporary of the problem's shape."""
         return operand_of(self.client, self.builder.temporaries([dtype], problem.shape)[0])

@@ -1,7 +1,7 @@
 """`topk` in one launch, where threads take whole rows and `k` is a fair share of each.
 
-As in `selection.py`, the `k`th best of a row's leaders is a bar, and what reaches it is collected
-and sorted. Should the collection fill up, its best `k` are kept and set a higher bar.
+As in `selection.py`, the `k`th best of a row's leaders is a threshold, and what reaches it is
+collected and sorted. Should the collection fill up, its best `k` are kept and raise the threshold.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _BLOCK = 64
 
 
 @dataclass(frozen=True)
-class Rows:
+class TopkRows:
     """The kernel's argument. A better element has a lower key."""
 
     scratch: Scratch
@@ -53,7 +53,7 @@ class Rows:
         return self.scratch.order.key(self.value(place, i))
 
 
-def topk_of_rows(rows: Rows) -> None:
+def topk_of_rows(rows: TopkRows) -> None:
     task, tasks, keys = cb.CUBE_POS, cb.CUBE_COUNT, rows.scratch.keys
     base = 2 * rows.capacity * task
     for row in range(rows.count * task // tasks, rows.count * (task + 1) // tasks):
@@ -62,19 +62,19 @@ def topk_of_rows(rows: Rows) -> None:
         while True:
             # One call sorts both the leaders and the collection, so that it is compiled once.
             sort_keys(rows.scratch, base, base + filled, rows.capacity)
-            bar = keys[base + rows.k - 1] if filled else keys.dtype(keys.dtype.max)
-            if i == rows.length or (i > 0 and bar == keys.dtype.min):
+            threshold = keys[base + rows.k - 1] if filled else keys.dtype(keys.dtype.max)
+            if i == rows.length or (i > 0 and threshold == keys.dtype.min):
                 break
             # An element that only ties with the `k`th so far comes after it.
-            bar, filled = (bar - 1, rows.k) if i > 0 else (bar, 0)
-            i, filled = _collect(rows, place, base, bar, i, filled)
+            threshold, filled = (threshold - 1, rows.k) if i > 0 else (threshold, 0)
+            i, filled = _collect(rows, place, base, threshold, i, filled)
         for rank in range(rows.k):
             # Another thread may have changed the input since the leaders were found.
             index = min(cb.usize(rows.scratch.indices[base + rank]), cb.usize(rows.length - 1))
             rows.best.store(place, rank, rows.value(place, cb.isize(index)), index)
 
 
-def _find_leaders(rows: Rows, place: Any, base: Any) -> None:
+def _find_leaders(rows: TopkRows, place: Any, base: Any) -> None:
     keys = rows.scratch.keys
     for group in range(rows.groups):
         keys[base + group] = keys.dtype.max
@@ -83,12 +83,12 @@ def _find_leaders(rows: Rows, place: Any, base: Any) -> None:
             keys[base + group] = min(keys[base + group], rows.key(place, first + group))
 
 
-def _collect(rows: Rows, place: Any, base: Any, bar: Any, i: Any, filled: Any) -> Any:
-    """Add what reaches the bar, from `i` until the row ends or there is no room for a block."""
+def _collect(rows: TopkRows, place: Any, base: Any, threshold: Any, i: Any, filled: Any) -> Any:
+    """Add what reaches the threshold, from `i` until the row ends or a block would not fit."""
     while i < rows.length and filled + _BLOCK <= rows.capacity:
         stop, found = min(i + _BLOCK, rows.length), cb.u64(0)
         for j in range(stop - i):
-            found |= cb.u64(rows.key(place, i + j) <= bar) << cb.u64(j & 63)
+            found |= cb.u64(rows.key(place, i + j) <= threshold) << cb.u64(j & 63)
         while found != 0:
             j = i + cb.isize(cb.trailing_zeros(found))
             rows.scratch.store(base + filled, (rows.key(place, j), j))
@@ -98,7 +98,7 @@ def _collect(rows: Rows, place: Any, base: Any, bar: Any, i: Any, filled: Any) -
 
 
 def suits_rows(source: Source, length: int, k: int) -> bool:
-    """A selection is faster for longer rows, and for a smaller `k`."""
+    """Whether to use this method. A selection is faster for longer rows, and a smaller `k`."""
     client = source.client
     if not (client.target.planes_run_in_turn and k >= _LEAST_K):
         return False
@@ -112,7 +112,7 @@ def schedule_rows(scheduler: Scheduler, problem: Problem) -> None:
     sorter = Sorter(scheduler.builder, Order(recipe.types.input, recipe.config.largest), True)
     groups = group_count(k)
     capacity, tasks = least(groups + k, length) + _BLOCK, tasks_for(sorter, rows, length)
-    job = Rows(
+    job = TopkRows(
         allocate_scratch(sorter, capacity, tasks, length),
         Elements(recipe.function, sorter.operands(problem.inputs)),
         Items(*sorter.operands(problem.outputs)),

@@ -1,8 +1,8 @@
 """`topk` for any `k`, in two reads of the input and a sort of about `2 * k` entries a row.
 
-A row is dealt into about `2 * k` groups, whose best entries are its *leaders*. At least `k`
-entries are as good as the `k`th leader, and seldom many more: those are collected and sorted. A
-row that is hardly longer than `k` is sorted whole.
+A row is split into about `2 * k` interleaved groups, whose best entries are its *leaders*. At
+least `k` entries are as good as the `k`th leader, and seldom many more: those are collected and
+sorted. A row that is hardly longer than `k` is sorted whole.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ def _number(
 
 
 @dataclass(frozen=True)
-class Reader:
+class EntryReader:
     stage: cb.Comptime[Stage]
     largest: cb.Comptime[bool]
     args: Any
@@ -98,10 +98,10 @@ def _copy(row: Any, start: Any, stop: Any, reader: Any, into: Any, counts: Any) 
 def _collect(
     row: Any, start: Any, stop: Any, reader: Any, into: Any, counts: Any, leaders: Any, k: Any
 ) -> None:
-    place, bar = unravel(row, reader.kept), leaders.load(row, k - 1)
+    place, threshold = unravel(row, reader.kept), leaders.load(row, k - 1)
     for i in range(start + cb.UNIT_POS, stop, cb.CUBE_DIM):
-        if reader.entry(place, i)[0] >= bar[0]:  # noqa: SIM102 - most stop at the cheaper test
-            if not precedes(bar, entry := reader.entry(place, i)):
+        if reader.entry(place, i)[0] >= threshold[0]:  # noqa: SIM102 - most stop at the cheaper test
+            if not precedes(threshold, entry := reader.entry(place, i)):
                 slot = cb.atomic_add(counts, row, 1)
                 if slot < into.keys.shape[1]:
                     into.store(row, slot, entry)
@@ -155,12 +155,12 @@ def _emit(
 
 
 def group_count(k: int) -> int:
-    """With no small factor, so that data with a short period are spread over all of them."""
+    """About `2 * k`, with no small factor, so that periodic data spread over all the groups."""
     return next(n for n in itertools.count(max(2 * k, 31)) if math.gcd(n, 210) == 1)
 
 
 def usual_capacity(k: int, length: int) -> int:
-    """Enough for shuffled, sorted or constant rows. If it is `length`, rows are sorted whole."""
+    """Entries enough for a shuffled, sorted or constant row. With `length`, it is sorted whole."""
     return group_count(k) + k + 32 if length >= 3 * group_count(k) else length
 
 
@@ -217,29 +217,29 @@ class Selection:
             return Entries(*[DeviceArray(client, view) for view in views])
 
         step: Callable[..., None] = _copy
-        bar: tuple[Any, ...] = ()
+        threshold: tuple[Any, ...] = ()
         free = 0
         if self.capacity < problem.count:
             groups = group_count(k)
             self._find_leaders(problem, groups, buffers[0])
             self._sweep(_number, rows, groups, entries(0, groups), groups, counts, sizes)
             held = self._sort(rows, groups, entries, 0, sizes)
-            step, bar, free = _collect, (entries(held, groups), k), 1 - held
+            step, threshold, free = _collect, (entries(held, groups), k), 1 - held
         into = entries(free, self.capacity)
         for piece in self._pieces(replace(problem, outputs=())):
-            self._sweep(step, rows, piece.count, self._reader(piece), into, counts, *bar)
+            self._sweep(step, rows, piece.count, self._reader(piece), into, counts, *threshold)
         best = entries(self._sort(rows, self.capacity, entries, free, counts), self.capacity)
         *results, needed = [restrided(v, (*problem.kept, k), v.strides) for v in problem.outputs]
         outputs = tuple(operand_of(client, view) for view in results)
         reader = replace(self._reader(problem), inputs=())
         self._sweep(_emit, rows, k, best, reader, outputs, counts, operand_of(client, needed))
 
-    def _reader(self, problem: Problem) -> Reader:
+    def _reader(self, problem: Problem) -> EntryReader:
         recipe = self.scheduler.recipe
         inputs = tuple(operand_of(recipe.client, view, -1) for view in problem.inputs)
         stage = stage_of(recipe, ReduceArgs(), absorbs=False)
         args = for_kernel(ReduceArgs(), recipe.function)
-        return Reader(
+        return EntryReader(
             stage, recipe.config.largest, args, inputs, problem.kept, problem.index.offset
         )
 
@@ -248,8 +248,8 @@ class Selection:
         inputs = [restrided(v, shape, (*v.strides, groups * v.strides[-1])) for v in problem.inputs]
         rows = [math.prod(problem.kept[a + 1 :]) * self.capacity for a in range(kept - 1)]
         outputs = [restrided(view, shape, (*rows, 1, 0)) for view in into]
-        dealt = Problem(tuple(inputs), tuple(outputs), index_view(shape, [0] * kept + [1]), kept)
-        self.scheduler.reduce(dealt, ReduceArgs(writes_accumulators=True), self.strategy)
+        grouped = Problem(tuple(inputs), tuple(outputs), index_view(shape, [0] * kept + [1]), kept)
+        self.scheduler.reduce(grouped, ReduceArgs(writes_accumulators=True), self.strategy)
 
     def _sort(
         self, rows: int, length: int, entries: Callable[[int, int], Entries], held: int, counts: Any

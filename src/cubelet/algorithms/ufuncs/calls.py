@@ -11,14 +11,14 @@ import numpy as np
 from cubelet.algorithms import containers
 from cubelet.algorithms.elementwise import (
     Mapped,
+    as_native,
     flatten,
     has_host_tensors,
     is_host_number,
-    plain,
 )
 from cubelet.algorithms.graphs import each_result, guard_options, results_as_tensors
-from cubelet.algorithms.reduce.checks import is_awkward
-from cubelet.algorithms.ufuncs.schedule import Options, Scheduler
+from cubelet.algorithms.reduce.checks import is_swapped_or_misaligned
+from cubelet.algorithms.ufuncs.schedule import Options, UfuncScheduler
 from cubelet.runtime.arguments.interop import has_host_values, is_array
 from cubelet.runtime.contract.watchers import is_deferred
 from cubelet.runtime.graph.dispatch import Dispatcher, is_watched
@@ -73,20 +73,20 @@ class Caller:
         return self.call_on_values(function, operands, out, dtype)
 
     def call_on_values(self, function: Any, operands: tuple[Any, ...], out: Any, dtype: Any) -> Any:
-        """`call`, paying no heed to labels."""
+        """`call` on the bare values, ignoring any labels."""
         outs = out if isinstance(out, tuple) else (out,)
         for array in outs:
             is_writable = is_array(array) or has_host_values(array)
             if array is not None and (not is_writable or isinstance(array, np.generic)):
                 raise TypeError(f"out must be an array, not a {type(array).__name__}")
-        if any(map(is_awkward, outs)):
+        if any(map(is_swapped_or_misaligned, outs)):
             return self._through_copies(function, operands, out, dtype)
         has_all_outs = all(array is not None for array in outs)
         if has_host_tensors(operands):
             return self._run(function, operands, out, dtype, as_tensors=not has_all_outs)
         if all(map(is_host_number, operands)) and (has_all_outs or not is_deferred()):
             return self._run(function, operands, out, dtype)
-        converted, in_kind = plain(Mapped(function, operands))
+        converted, in_kind = as_native(Mapped(function, operands))
         result = self.repeat(function, converted.operands, out, dtype)
         if result is None:
             result = self._run(function, converted.operands, out, dtype)
@@ -100,7 +100,9 @@ class Caller:
     ) -> Any:
         """For an `out` that is byte-swapped or misaligned, which no kernel can write."""
         outs = out if isinstance(out, tuple) else (out,)
-        copies = [x.astype(x.dtype.newbyteorder("=")) if is_awkward(x) else x for x in outs]
+        copies = [
+            x.astype(x.dtype.newbyteorder("=")) if is_swapped_or_misaligned(x) else x for x in outs
+        ]
         result = self.call_on_values(function, operands, tuple(copies), dtype)
         originals = {id(copy): x for x, copy in zip(outs, copies, strict=True) if copy is not x}
         for copy in copies:
@@ -126,7 +128,9 @@ class Caller:
             keeps = not self._is_first and guard_options((code, asked))
             outs = given.items() if isinstance(out, tuple) else [given]
             outs = [x if example(x) is not None else x.fixed() for x in outs]
-            scheduler = Scheduler(trace, self.options, inputs.items(), [] if out is None else outs)
+            scheduler = UfuncScheduler(
+                trace, self.options, inputs.items(), [] if out is None else outs
+            )
             finish = scheduler.schedule(function, dtype)
             if as_tensors:
                 finish = results_as_tensors, *finish

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from cubelet import language as cb
-from cubelet.algorithms.reduce.accumulation import Form, form_of
+from cubelet.algorithms.reduce.accumulation import ValueForm, form_of
 from cubelet.errors import KernelCompileError
 from cubelet.frontend import func
 from cubelet.language.scalar import describe, is_numeric
@@ -53,7 +53,7 @@ def _fail(message: str) -> None:
     raise KernelCompileError(message)
 
 
-def study_results(function: Any, scalars: Any) -> tuple[Form]:
+def infer_results(function: Any, scalars: Any) -> tuple[ValueForm]:
     """The types that an elementwise function gives."""
     results = function(*scalars)
     for result in results if isinstance(results, tuple) and results else (results,):

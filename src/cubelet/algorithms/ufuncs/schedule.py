@@ -1,4 +1,4 @@
-"""Turn one call of a ufunc into a launch graph: broadcast, allocate, and mind any overlap.
+"""Turn one call of a ufunc into a launch graph: broadcast, allocate, and handle any overlap.
 
 All of it runs under a trace, so a call whose layout answers the same questions repeats the graph.
 """
@@ -19,9 +19,9 @@ from cubelet.algorithms.elementwise import (
     locate_operand,
     working_float,
 )
-from cubelet.algorithms.graphs import GraphBuilder, Result, result_like
+from cubelet.algorithms.graphs import GraphBuilder, ResultLayout, result_like
 from cubelet.algorithms.layout import Problem, index_view, restrided
-from cubelet.algorithms.reduce.accumulation import Form, expand_for_types, kernel_of
+from cubelet.algorithms.reduce.accumulation import ValueForm, expand_for_types, kernel_of
 from cubelet.algorithms.ufuncs import kernels
 from cubelet.algorithms.ufuncs.signature import Core, Lengths, Signature
 from cubelet.array import DeviceArray
@@ -41,7 +41,7 @@ class Options(NamedTuple):
 
 
 def type_of_number(number: Any) -> DType | type:
-    """Python's own numbers keep their classes, since they meet other types as arguments do."""
+    """A NumPy scalar's dtype, or a Python number's class, which promotes as an argument does."""
     if isinstance(number, np.generic):
         return as_dtype(number.dtype)
     return next(cls for cls in (bool, int, float, complex) if isinstance(number, cls))
@@ -51,16 +51,18 @@ def float_type_of(types: Sequence[DType | type], source: Source) -> DType:
     return working_float(tuple(t for t in types if isinstance(t, DType)), source.client.target)
 
 
-def results_of(name: str, function: Any, types: Sequence[DType | type], source: Source) -> Form:
+def results_of(
+    name: str, function: Any, types: Sequence[DType | type], source: Source
+) -> ValueForm:
     """The types that an elementwise function gives, on the device of `source`."""
     target, float_type = source.client.target, float_type_of(types, source)
-    form: Form = expand_for_types(
-        kernels.study_results, function, tuple(types), target, float_type, lambda f: f, name
+    form: ValueForm = expand_for_types(
+        kernels.infer_results, function, tuple(types), target, float_type, lambda f: f, name
     )
     return form
 
 
-class Scheduler:
+class UfuncScheduler:
     """The operands and `outs` are symbols. An entry of `outs` is `None` where there is none."""
 
     def __init__(
@@ -101,7 +103,7 @@ class Scheduler:
         for k, (element, core) in enumerate(zip(form.dtypes, cores.outputs, strict=True)):
             if given[k] is None:
                 order = (*like.order, *range(len(shape), len(shape) + len(core)))
-                result = Result(element, (*shape, *lengths.of(core)), order)
+                result = ResultLayout(element, (*shape, *lengths.of(core)), order)
                 outs[k], given[k] = self.builder.allocate(result)
             elif signature is None and dtype is None:
                 _require_castable(element, given[k].dtype)
@@ -117,7 +119,7 @@ class Scheduler:
             return (operator.getitem, outs[0], ()) if scalars[0] else (kernels.unchanged, outs[0])
         return partial(_packed, form, scalars), *outs
 
-    def _form(self, function: Any, dtype: Any) -> Form:
+    def _form(self, function: Any, dtype: Any) -> ValueForm:
         options, target = self._options, self._source.client.target
         asked = [
             None if t is None else resolve(as_dtype(t), target.index_bits)
@@ -129,7 +131,7 @@ class Scheduler:
             first, count = self._types[0], len(options.signature.outputs)
             if not isinstance(first, DType):
                 first = float_type_of(self._types, self._source) if first is float else first
-            form = Form(tuple if count > 1 else None, (as_dtype(first),) * count)
+            form = ValueForm(tuple if count > 1 else None, (as_dtype(first),) * count)
         asked *= 1 if isinstance(dtype, tuple) else len(form.dtypes)
         if len(asked) != len(form.dtypes):
             raise ValueError(f"dtype must be one type or {len(form.dtypes)}, not {len(asked)}")
@@ -156,7 +158,7 @@ class Scheduler:
                 )
         return shape
 
-    def _result_like(self, cores: Signature, shape: tuple[int, ...]) -> Result:
+    def _result_like(self, cores: Signature, shape: tuple[int, ...]) -> ResultLayout:
         pairs = zip(self._inputs, cores.inputs, strict=True)
         views = [_over_loop(x, core, shape) for x, core in pairs if isinstance(x, BufferView)]
         source = self._source._replace(views=tuple(views))
@@ -253,7 +255,7 @@ def _require_castable(result: DType, out: DType) -> None:
         )
 
 
-def _packed(form: Form, scalars: Sequence[bool], *arrays: Any) -> Any:
+def _packed(form: ValueForm, scalars: Sequence[bool], *arrays: Any) -> Any:
     return form.pack(
         [x[()] if is_scalar else x for x, is_scalar in zip(arrays, scalars, strict=True)]
     )

@@ -26,6 +26,37 @@ class Ufunc(Function):
         self.is_elementwise = options.signature is None
 
     def __call__(self, /, *args: Any, out: Any = None, dtype: Any = None, **kwargs: Any) -> Any:
+        """Apply the function to arrays, which broadcast.
+
+        Parameters
+        ----------
+        *args, **kwargs : array, cb.map or number
+            The inputs. With a signature, the outputs may follow them in place of `out`.
+        out : array or tuple, optional
+            An array or `None` for each result. It may overlap an input.
+        dtype : dtype or tuple of dtypes, optional
+            The types of the results.
+
+        Returns
+        -------
+        array, or a tuple of them
+            `out`, or else new arrays of the inputs' kind and memory order.
+
+        Raises
+        ------
+        ValueError
+            If the shapes do not broadcast or fit the signature, or `out` is read-only.
+        TypeError
+            If an input is missing, or the cast to `out` breaks NumPy's `same_kind` rule.
+
+        Examples
+        --------
+        >>> @cb.ufunc
+        ... def halve(x):
+        ...     return x / 2
+        >>> halve(np.array([1.0, 5.0]), dtype=cb.i32)
+        array([0, 2], dtype=int32)
+        """
         if not kwargs:
             for dispatcher in self._caller.dispatchers:
                 if (result := dispatcher(self, args, out, dtype)) is not None:
@@ -110,6 +141,8 @@ def ufunc(
 
     Parameters
     ----------
+    function : function
+        Kernel code. Leave it out to give options to the decorator.
     signature : str, optional
         Such as `"(n),()->(n)"`: the last axes of each operand, which the function sees whole. Its
         outputs are then its last parameters, and it writes them. They have the type `dtype`, or
@@ -117,14 +150,20 @@ def ufunc(
     fastmath, fuse : bool
         As for `cb.kernel`.
 
+    Returns
+    -------
+    Ufunc
+        Or a decorator that makes one, if there is no `function`.
+
     Raises
     ------
+    TypeError
+        If `function` is no Python function.
     ValueError
         If the signature is malformed, or does not match the function's parameters.
 
     Examples
     --------
-    >>> import numpy as np, cubelet as cb
     >>> @cb.ufunc
     ... def relu(x, leak):
     ...     return x if x > 0 else leak * x

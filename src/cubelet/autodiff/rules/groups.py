@@ -44,7 +44,7 @@ class Axes:
         self._axes = normalize_axis_tuple(range(rank) if axis is None or not rank else axis, rank)
         self._shape, self.initial, self._where = like.shape, initial, where
 
-    def spread(self, result: DeviceArray) -> Any:
+    def to_elements(self, result: DeviceArray) -> Any:
         """Each element's result, or zero if the element did not count."""
         result = result.reshape([1 if k in self._axes else n for k, n in enumerate(self._shape)])
         return result if self._where is True else _where(self._where, result, 0)
@@ -69,13 +69,13 @@ class Labels:
     size: int
     initial = None
 
-    def spread(self, result: DeviceArray) -> Any:
+    def to_elements(self, result: DeviceArray) -> Any:
         rows = empty_like(result, shape=(len(self.labels), *result.shape[1:]))
         look_up.forall(rows.shape)(result, self.labels, rows)
         return rows
 
     def reduce(self, op: str | Reduction, x: Any, ddof: float = 0) -> Any:
-        return each_result(self.spread, group_rows(op, x, self.labels, self.size, None, ddof))
+        return each_result(self.to_elements, group_rows(op, x, self.labels, self.size, None, ddof))
 
     def count(self, like: DeviceArray) -> Any:
         return self.reduce("sum", map(_one, like[(slice(None), *[slice(1)] * (like.ndim - 1))]))

@@ -73,7 +73,7 @@ def _record(
         if gradient.size:
             groups = groups_of(gradient, *saved[:count])
             values = saved[-1].astype(gradient.dtype, copy=False) if saved[count:] else gradient
-            cotangent = groups.spread(cotangent.astype(gradient.dtype, copy=False))
+            cotangent = groups.to_elements(cotangent.astype(gradient.dtype, copy=False))
             _RULES[name](name, groups, cotangent, gradient, values, float(ddof))
 
     reads = [constant(value, x) for value in constants]
@@ -207,7 +207,9 @@ def _or_infinite(deviation: Any) -> Any:
     return deviation if deviation != 0 else deviation.dtype(math.inf)
 
 
-def _spread(name: str, groups: Groups, cotangent: Any, gradient: Any, x: Any, ddof: float) -> None:
+def _variance(
+    name: str, groups: Groups, cotangent: Any, gradient: Any, x: Any, ddof: float
+) -> None:
     skips_nan = name.startswith("nan")
     mean = groups.reduce("nanmean" if skips_nan else "mean", x)
     factor = _or_infinite(groups.reduce(name, x, ddof)) if name.endswith("std") else 0.5
@@ -218,7 +220,7 @@ def _spread(name: str, groups: Groups, cotangent: Any, gradient: Any, x: Any, dd
 _RULES: dict[str, Callable[[str, Groups, Any, Any, Any, float], None]] = {
     **dict.fromkeys(("sum", "mean", "nansum", "nanmean"), _total),
     **dict.fromkeys(("min", "max", "nanmin", "nanmax", "max_abs"), _extremum),
-    **dict.fromkeys(("var", "std", "nanvar", "nanstd"), _spread),
+    **dict.fromkeys(("var", "std", "nanvar", "nanstd"), _variance),
     "prod": _product,
     "logsumexp": _softmax,
 }

@@ -51,11 +51,11 @@ _LONGEST_BOUND_WITH_BREAK = 32
 
 
 @dataclass(eq=False)
-class Frame:
+class LogFrame:
     slots: dict[Value | Loop, int] = field(default_factory=dict)
     """The first word of each value. A loop on the heap has one for where its last frames are."""
     words: int = 0
-    inner: dict[Loop, Frame] = field(default_factory=dict)
+    inner: dict[Loop, LogFrame] = field(default_factory=dict)
     count: Value | None = None
     """How many of these follow the words of the frame around it. None on the heap."""
     is_loose: bool = False
@@ -65,7 +65,7 @@ class Frame:
         nested = ((f.count, f) for f in self.inner.values() if f.count is not None)
         return self.words + sum(number_of(n, numbers) * f.size(numbers) for n, f in nested)
 
-    def walk(self) -> Iterator[Frame]:
+    def walk(self) -> Iterator[LogFrame]:
         yield self
         for frame in self.inner.values():
             yield from frame.walk()
@@ -74,7 +74,7 @@ class Frame:
 class _Address(NamedTuple):
     """Where a frame lies in the log."""
 
-    frame: Frame
+    frame: LogFrame
     start: Value
     stride: Value
     exists: Value | None = None
@@ -90,7 +90,7 @@ class Log:
         self._saved, self._bounds, self._is_tight = saved, bounds, is_tight
         self._index = index = program.index_type
         self.word = u64 if any(value.type is f64 for value in saved) else u32
-        self.root = Frame()
+        self.root = LogFrame()
         self._lay_out(program.root.body, self.root, False)
         self.has_heap = any(frame.count is None for frame in list(self.root.walk())[1:])
         self.is_loose = any(frame.is_loose for frame in self.root.walk())
@@ -107,14 +107,14 @@ class Log:
         self.usage = Buffer("the heap's use", index, Space.GLOBAL, axes=((const(index, 2), one),))
         """How many words were asked of the heap, and whether it ran out."""
 
-    def _lay_out(self, block: Block, frame: Frame, in_branch: bool) -> None:
+    def _lay_out(self, block: Block, frame: LogFrame, in_branch: bool) -> None:
         for s in block:
             self._reserve(frame, results_of(s))
             if isinstance(s, If):
                 for side in blocks_of(s):
                     self._lay_out(side, frame, True)
             elif isinstance(s, Loop):
-                inner = Frame()
+                inner = LogFrame()
                 self._reserve(inner, s.head.values)
                 self._lay_out(s.body, inner, False)
                 if inner.words or inner.inner:
@@ -124,13 +124,13 @@ class Log:
                         frame.slots[s] = frame.words
                         frame.words += self._words_of(self._index)
 
-    def _reserve(self, frame: Frame, values: Sequence[Value]) -> None:
+    def _reserve(self, frame: LogFrame, values: Sequence[Value]) -> None:
         for value in values:
             if value in self._saved:
                 frame.slots[value] = frame.words
                 frame.words += self._words_of(value.type)
 
-    def _place(self, loop: Loop, frame: Frame, in_branch: bool) -> None:
+    def _place(self, loop: Loop, frame: LogFrame, in_branch: bool) -> None:
         bound = self._bounds.get(loop)
         if bound is None:
             return
@@ -165,7 +165,7 @@ class Log:
             unit = b.op(Op.ADD, b.op(Op.MUL, tile, self._depth), lane)
         return _Address(self.root, unit, self._width)
 
-    def _size(self, b: Builder, frame: Frame, before: Frame | None = None) -> Value:
+    def _size(self, b: Builder, frame: LogFrame, before: LogFrame | None = None) -> Value:
         """Its words with those of the frames within it, as far as one of them."""
         size: Value = b.index(frame.words)
         for inner in frame.inner.values():
@@ -177,7 +177,7 @@ class Log:
                 )
         return size
 
-    def _run(self, b: Builder, outer: _Address, frame: Frame) -> _Address:
+    def _run(self, b: Builder, outer: _Address, frame: LogFrame) -> _Address:
         """The first of a loop's frames within the frame around it."""
         skipped = b.op(Op.MUL, self._size(b, outer.frame, frame), outer.stride)
         return outer._replace(frame=frame, start=b.op(Op.ADD, outer.start, skipped))
@@ -186,7 +186,7 @@ class Log:
         step = b.op(Op.MUL, self._size(b, first.frame), first.stride)
         return first._replace(start=b.op(Op.ADD, first.start, b.op(Op.MUL, number, step)))
 
-    def _in_chunk(self, b: Builder, frame: Frame, chunk: Value, place: Value) -> _Address:
+    def _in_chunk(self, b: Builder, frame: LogFrame, chunk: Value, place: Value) -> _Address:
         """A chunk starts with the address of the one before it."""
         start = b.op(Op.ADD, chunk, b.index(self._words_of(self._index)))
         return self._nth(b, _Address(frame, start, b.index(1)), place)
@@ -280,7 +280,7 @@ class Log:
         if frame.count is None:
             self._store(b, outer, outer.frame.slots[loop], last)
 
-    def _next_chunk(self, b: Builder, frame: Frame, chunk: Value, place: Value) -> Value:
+    def _next_chunk(self, b: Builder, frame: LogFrame, chunk: Value, place: Value) -> Value:
         branch = b.branch(b.op(Op.EQ, place, b.index(0)), [self._index])
         with b.inside(branch.then):
             size = self._in_chunk(b, frame, b.index(0), b.index(_CHUNK)).start

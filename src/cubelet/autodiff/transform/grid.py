@@ -50,7 +50,7 @@ class Bound(NamedTuple):
 
 
 def hoist_positions(program: Program) -> Program:
-    """After `simplify`, each position that `Grid` knows of then has one value."""
+    """After `simplify`, each position that `LaunchAnalysis` knows of then has one value."""
     b = Builder(program, [])
     for op in (*CUBE_COUNTS, *_CUBE_POSITIONS, Op.UNIT_POS):
         b.op(op)
@@ -93,7 +93,7 @@ def count_trips(b: Builder, distance: Value, step: Value) -> Value:
     return b.op(Op.MAX, distance, b.index(0))
 
 
-class Grid:
+class LaunchAnalysis:
     """Needs `hoist_positions` and `simplify`."""
 
     def __init__(self, program: Program) -> None:

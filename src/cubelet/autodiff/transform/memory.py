@@ -73,7 +73,7 @@ def make_plain(program: Program, buffers: set[Buffer]) -> Program:
     return rewrite(program, rule)
 
 
-class Memory:
+class MemoryAdjoints:
     def __init__(
         self,
         b: Builder,

@@ -38,7 +38,7 @@ def keep_tiles(program: Program, is_active: Callable[[Buffer], bool]) -> set[Acc
     loads: set[Access] = set()
     if not any(isinstance(s, Product) for s in program.statements()):
         return loads
-    body = program.root.body  # `Grid` knows a position only by its one value here.
+    body = program.root.body  # `LaunchAnalysis` knows a position only by its one value here.
     units = [s.results[0] for s in body if isinstance(s, Inst) and s.op is Op.UNIT_POS]
     if not units:
         top = Builder(program, [])

@@ -15,8 +15,8 @@ from cubelet.autodiff.transform.activity import Activity
 from cubelet.autodiff.transform.barriers import agree_on_barriers
 from cubelet.autodiff.transform.exits import with_single_exits
 from cubelet.autodiff.transform.frames import Log
-from cubelet.autodiff.transform.grid import Grid, hoist_positions
-from cubelet.autodiff.transform.memory import Memory, Sharing, make_plain
+from cubelet.autodiff.transform.grid import LaunchAnalysis, hoist_positions
+from cubelet.autodiff.transform.memory import MemoryAdjoints, Sharing, make_plain
 from cubelet.autodiff.transform.orders import Orders
 from cubelet.autodiff.transform.primals import Primals, decides
 from cubelet.autodiff.transform.products import keep_tiles
@@ -65,7 +65,7 @@ class Case(NamedTuple):
     stored_once: frozenset[int]
     """No two units write one element through it."""
     is_tight: bool = False
-    """See `Log`."""
+    """A loop that might leave many frames of the log unused goes on the heap."""
     is_wide: bool = False
     """The log needs 64-bit offsets."""
 
@@ -76,16 +76,16 @@ class Prepared:
     def __init__(self, program: Program) -> None:
         program = copy_program(program.marked or program)
         self.buffers = program.buffers[:]
-        """With those that only a helper's rule uses."""
+        """All the buffers, including those that only a helper's rule uses."""
         passes = [hoist_positions, simplify, convert_branches_to_selects, unroll_short_loops]
         program = run_passes(program, *passes, merge_loads, remove_dead_code)
-        self.is_settled = any(isinstance(s, Inst) and decides(s) for s in program.statements())
+        self.fixes_roundings = any(isinstance(s, Inst) and decides(s) for s in program.statements())
         """The adjoint must decide as the forward kernel did, so every rounding is fixed here."""
-        if self.is_settled:
+        if self.fixes_roundings:
             passes = [relax] * program.fastmath + [fuse_products, remove_dead_code] * program.fuse
             program = replace(run_passes(program, *passes), fastmath=False, fuse=False)
         self.program = program = run_passes(program, with_single_exits)
-        grid, accesses = Grid(program), _accesses(program)
+        grid, accesses = LaunchAnalysis(program), _accesses(program)
         self.owned: dict[int, Value] = {}
         self.stored_once: dict[int, Value] = {}
         """For each place, a uniform number that proves it if not negative: see `Case`."""
@@ -113,7 +113,7 @@ class Transformed:
         if case.is_wide:
             program.address_type = AddressType.U64
         activity, owned, stored_once, kept = _adapt(program, case)
-        arguments, grid = program.arguments, Grid(program)
+        arguments, grid = program.arguments, LaunchAnalysis(program)
         self.outputs = {arguments.index(a): line for a, line in activity.outputs().items()}
         loops = [s for s in program.statements() if isinstance(s, Loop)]
         bounds = {loop: bound for loop in loops if (bound := grid.bound(loop))}
@@ -124,7 +124,7 @@ class Transformed:
 
         adjoint = _empty_adjoint(program)
         b, primal = Builder(adjoint), Primals(program, activity.changing, target.strict_floats)
-        memory = Memory(b, primal, program, activity, sharing, target)
+        memory = MemoryAdjoints(b, primal, program, activity, sharing, target)
         reverser = Reverser(b, program, activity, primal, memory, bounds, orders)
         memory.clear_shadows()
         reverser.block(program.root.body)
@@ -136,14 +136,14 @@ class Transformed:
         if log is not None:
             log.read(adjoint, primal.requests, reverser.reversals)
             log.write(program)
-        is_changed = log is not None or prepared.is_settled
+        is_changed = log is not None or prepared.fixes_roundings
         self.forward = _finished(strip_marks(program)) if is_changed else None
         """None if the kernel itself will do."""
         self._bind(adjoint, arguments, memory, case.overlaps)
         self.adjoint = _finished(adjoint)
 
     def _bind(
-        self, adjoint: Program, arguments: list[Buffer], memory: Memory, overlaps: Pairs
+        self, adjoint: Program, arguments: list[Buffer], memory: MemoryAdjoints, overlaps: Pairs
     ) -> None:
         """Declare the memory that the adjoint has turned out to use."""
         used = dict.fromkeys(buffer for s in adjoint.statements() for buffer in buffers_of(s))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cubelet.autodiff.transform.activity import Activity
 from cubelet.autodiff.transform.exits import exit_test
 from cubelet.autodiff.transform.grid import Bound, compute, count_trips
-from cubelet.autodiff.transform.memory import Memory
+from cubelet.autodiff.transform.memory import MemoryAdjoints
 from cubelet.autodiff.transform.orders import Orders
 from cubelet.autodiff.transform.partials import pull_back
 from cubelet.autodiff.transform.planes import pull_back_across
@@ -64,7 +64,7 @@ class Reverser:
         program: Program,
         activity: Activity,
         primal: Primals,
-        memory: Memory,
+        memory: MemoryAdjoints,
         bounds: dict[Loop, Bound],
         orders: Orders,
     ) -> None:

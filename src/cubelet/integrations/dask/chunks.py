@@ -16,7 +16,7 @@ Chunk = np.ndarray[Any, Any]
 
 
 def as_declared(chunk: Any, dtype: np.dtype[Any]) -> Any:
-    """A chunk's values in the type that the kernel was planned for."""
+    """A chunk's values in the type that the kernel was compiled for."""
     if isinstance(chunk, np.ma.MaskedArray):
         raise TypeError("a chunk's mask would be ignored; pass da.ma.filled(x, ...)")
     chunk = np.asarray(chunk)

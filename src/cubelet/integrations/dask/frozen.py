@@ -13,7 +13,7 @@ from cubelet import language as cb
 from cubelet.algorithms.elementwise import Source, working_float
 from cubelet.algorithms.reduce.accumulation import (
     Accumulation,
-    Form,
+    ValueForm,
     element_type,
     expand_for_types,
 )
@@ -85,7 +85,7 @@ def frozen_map(sample: Source) -> Frozen | None:
     dtypes, target = sample.dtypes, sample.client.target
     float_type = working_float(dtypes, target)
     element = element_type(sample.function, dtypes, target, float_type)
-    form = Form(tuple, element) if isinstance(element, tuple) else Form(None, (element,))
+    form = ValueForm(tuple, element) if isinstance(element, tuple) else ValueForm(None, (element,))
     return _freeze(_map, (sample.function, form), dtypes, target, float_type)
 
 

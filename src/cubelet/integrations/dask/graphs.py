@@ -30,9 +30,9 @@ from cubelet.language.scalar import is_literal
 class _Lazy(NamedTuple):
     input: tasks.Input
     arrays: list[Any]
-    """Of one shape, and chunked alike."""
+    """The Dask operands, broadcast to one shape and chunked alike."""
     sample: Source
-    """Of one element, for the types."""
+    """A source of one element, which gives the types."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,7 +114,7 @@ def reduce(
         count=count,
         types=recipe.types,
         float_type=recipe.float_type,
-        steps=ReduceArgs(writes_accumulators=merges),
+        args=ReduceArgs(writes_accumulators=merges),
         reads_index=accumulation.hints.reads_index,
     )
     given = replace(
@@ -188,7 +188,7 @@ _CARRIES: dict[str, tuple[np.ufunc, float]] = {
     "min": (np.minimum, math.inf),
     "max": (np.maximum, -math.inf),
 }
-"""With the identity of each, which a cast saturates to an integer type's limit."""
+"""What carries each scan between chunks, and its identity, which an integer cast saturates."""
 
 
 def scan(operation: str, x: Any, axis: Any, dtype: Any, out: Any, strategy: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 
 from cubelet import language as cb
 from cubelet.algorithms.elementwise import Mapped, Source, source_of
-from cubelet.algorithms.graphs import Result
+from cubelet.algorithms.graphs import ResultLayout
 from cubelet.algorithms.layout import index_strides, index_view
 from cubelet.algorithms.reduce import calls
 from cubelet.algorithms.reduce.args import ReduceArgs
@@ -84,36 +84,36 @@ class Step(Reduce):
     count: int
     types: Types
     float_type: DType
-    steps: ReduceArgs
+    args: ReduceArgs
     reads_index: bool
-    """If not, chunks of one shape can share a plan."""
+    """If not, chunks of one shape can share a dispatcher."""
     first_index: int = 0
 
     def recipe(self, source: Source, out: DType | None) -> Recipe:
-        function = None if self.steps.reads_accumulators else source.function
+        function = None if self.args.reads_accumulators else source.function
         arguments = self.types, function, self.float_type, self.count, self.is_masked
         return Recipe(source.client, self.config, *arguments)
 
-    def results(self, source: Source, recipe: Recipe) -> list[Result]:
-        if not self.steps.writes_accumulators:
+    def results(self, source: Source, recipe: Recipe) -> list[ResultLayout]:
+        if not self.args.writes_accumulators:
             return super().results(source, recipe)
         like = super().results(source, recipe)[0]
         return [like._replace(dtype=dtype) for dtype in recipe.accumulation.form.dtypes]
 
     def index(self, shape: tuple[int, ...]) -> BufferView:
-        if self.steps.reads_accumulators:
+        if self.args.reads_accumulators:
             return index_view(shape, (0,) * len(shape))
         return index_view(shape, index_strides(self.shape, self.axes), self.first_index)
 
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
     ) -> None:
-        problem = self.problem(source, [self.spread(view, source.shape) for view in outputs])
-        scheduler.reduce(problem, self.steps, strategy)
+        problem = self.problem(source, [self.repeat_output(view, source.shape) for view in outputs])
+        scheduler.reduce(problem, self.args, strategy)
 
     def run(self, x: Any, strategy: Strategy = None) -> Chunk:
         fields = compute(self, x, strategy)
-        finds = self.config.name.startswith("nanarg") and not self.steps.writes_accumulators
+        finds = self.config.name.startswith("nanarg") and not self.args.writes_accumulators
         if finds and (fields[0] == ALL_NAN).any():
             raise ValueError("All-NaN slice encountered")
         return records(fields)
@@ -123,7 +123,7 @@ class Step(Reduce):
 class Reducing:
     input: Input
     step: Step
-    """For a chunk of the input."""
+    """The step that reduces one chunk of the input."""
     strategy: Strategy
 
     def start(self, x: Any, corner: Sequence[int]) -> Chunk:
@@ -135,7 +135,7 @@ class Reducing:
 
     def merge(self, accumulators: Chunk, last: bool) -> Chunk:
         step = replace(
-            self.step, steps=ReduceArgs(reads_accumulators=True, writes_accumulators=not last)
+            self.step, args=ReduceArgs(reads_accumulators=True, writes_accumulators=not last)
         )
         names = accumulators.dtype.names or ()
         return step.run(Mapped(_together, tuple(accumulators[name] for name in names)))
@@ -169,15 +169,15 @@ class Ranking:
 class UnfinishedScan(Scan):
     """A scan that gives its accumulators."""
 
-    def results(self, source: Source, recipe: Recipe) -> list[Result]:
+    def results(self, source: Source, recipe: Recipe) -> list[ResultLayout]:
         (like,) = super().results(source, recipe)
         return [like._replace(dtype=dtype) for dtype in recipe.accumulation.form.dtypes]
 
     def schedule(
         self, scheduler: Scheduler, source: Source, outputs: list[BufferView], strategy: Strategy
     ) -> None:
-        steps = ReduceArgs(writes_accumulators=True)
-        schedule_scan(scheduler, self.problem(source, outputs), steps, strategy)
+        args = ReduceArgs(writes_accumulators=True)
+        schedule_scan(scheduler, self.problem(source, outputs), args, strategy)
 
 
 @kernel
