@@ -156,7 +156,9 @@ def test_the_backward_pass_repeats_only_the_launches_that_it_reads():
     with cb.client().profile() as profile:
         (found,) = torch.autograd.grad(result, x)
     torch.testing.assert_close(found, torch.autograd.grad(x.cumsum(0).square().sum(), x)[0])
-    assert not any("reduce" in name for name in profile.kernels)
+    # The gradient of the square reads the running sum, and nothing reads the total.
+    assert any("scan" in name for name in profile.kernels)
+    assert not any(name.startswith("sum_by") for name in profile.kernels)
 
 
 def test_a_tuned_function_is_tuned_at_the_first_call():

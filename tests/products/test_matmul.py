@@ -217,6 +217,13 @@ def test_no_way_of_sharing_the_work_changes_a_bit():
     a, b = numbers(rng, cb.f32, (400, 700)), numbers(rng, cb.f32, (700, 600))
     whole = cb.matmul(a, b)
     np.testing.assert_array_equal(cb.matmul(a[31:50], b[:, 7:99]), whole[31:50, 7:99])
+    before = cb.config.num_threads()
+    try:
+        for threads in (1, 5):
+            cb.set_num_threads(threads)
+            np.testing.assert_array_equal(cb.matmul(a, b), whole)
+    finally:
+        cb.set_num_threads(before)
 
 
 @pytest.mark.core

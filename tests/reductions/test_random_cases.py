@@ -8,7 +8,16 @@ import zlib
 import numpy as np
 import pytest
 
-from tests.reductions.cases import OPERATIONS, STRATEGIES, check_random_case, posing_sim
+import cubelet as cb
+from tests.reductions.cases import (
+    OPERATIONS,
+    STRATEGIES,
+    assert_agrees,
+    check_random_case,
+    posing_sim,
+    put,
+    reference,
+)
 
 
 def generator(request):
@@ -18,10 +27,25 @@ def generator(request):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_every_operation_agrees_with_numpy(device, name, request):
     rng = generator(request)
-    strategies = STRATEGIES if device.properties.uses_host_memory else [None]
-    size = 100_000 if device.target.planes_run_in_turn else 2500
+    strategies, size = STRATEGIES if device.properties.uses_host_memory else [None], 2500
+    if device.target.planes_run_in_turn:
+        # No routine knows an operation, so to compile less the operations take them in turn.
+        strategies, size = [None, STRATEGIES[1 + OPERATIONS.index(name) % 4]], 100_000
     for strategy in strategies:
         check_random_case(rng, name, device, strategy, size)
+
+
+@pytest.mark.parametrize("name", [name for name in OPERATIONS if name != "topk"])
+def test_every_operation_treats_no_elements_and_no_axes_as_numpy_does(name):
+    for shape, axis in (((), None), ((0,), None), ((3, 0), 1), ((3, 0), 0)):
+        x = np.full(shape, 2, np.float32)
+        try:
+            reference(name, x, axis)
+        except ValueError:
+            with pytest.raises(ValueError, match=r"zero-size array|empty sequence"):
+                getattr(cb, name)(put(x, "sim"), axis)
+        else:
+            assert_agrees(name, getattr(cb, name)(put(x, "sim"), axis), x, axis)
 
 
 @pytest.mark.core

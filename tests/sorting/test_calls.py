@@ -85,7 +85,7 @@ def test_byte_swapped_and_read_only_arrays_are_read(rng):
 
 def test_a_lazy_array_is_not_computed_unasked():
     da = pytest.importorskip("dask.array")
-    for name in ("sort", "bincount", "reduce_by", "scan", "flatnonzero"):
+    for name in [name for name in CALLS if name != "initial"]:
         with pytest.raises(TypeError, match="does not take a lazy array"):
             CALLS[name][0](da.ones(3), da.ones(3, dtype=int))
 
