@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from cubelet.ir import Builder, Const, Form, Inst, Jump, Label, Loop, Op, Program, Value
+from cubelet.dtypes import DType
+from cubelet.ir import Builder, Const, Form, Inst, Jump, Label, Loop, Op, Program, Value, const
 
 _MOST_TERMS = 24
 _HIGHEST_DEGREE = 4
@@ -192,24 +193,33 @@ class Polynomials:
 
     def emit(self, builder: Builder, polynomial: Polynomial) -> Value:
         """Compute a uniform polynomial, in the index type, from the parameters."""
-        total: Value = builder.index(0)
-        for monomial, coefficient in polynomial.items():
-            term: Value = builder.index(coefficient)
-            for number in monomial:
-                value = self.variables[number].value
-                assert value is not None
-                term = builder.op(
-                    Op.MUL, term, builder.cast(self._again(builder, value), term.type)
-                )
-            total = builder.op(Op.ADD, total, term)
-        return total
+        # An operation's operands have lower numbers than its result, so one sweep finds them all.
+        needed = polynomial.variables
+        for number in range(max(needed, default=0), 0, -1):
+            if number in needed and (operation := self.variables[number].operation):
+                needed.update(*(operand.variables for operand in operation[1]))
+        values: dict[int, Value] = {}
+        for number in sorted(needed):
+            value, operation = self.variables[number].value, self.variables[number].operation
+            assert value is not None
+            if operation and value.source:
+                operands = zip(operation[1], value.source.args, strict=True)
+                args = [_evaluate(builder, operand, values, arg.type) for operand, arg in operands]
+                value = builder.op(operation[0], *args, to=value.type)
+            values[number] = value
+        return _evaluate(builder, polynomial, values, builder.program.index_type)
 
-    def _again(self, builder: Builder, value: Value) -> Value:
-        source = value.source
-        if source is None:
-            return value
-        args = [builder.cast(self.emit(builder, self.of(arg)), arg.type) for arg in source.args]
-        return builder.op(source.op, *args, to=value.type)
+
+def _evaluate(b: Builder, polynomial: Polynomial, values: dict[int, Value], to: DType) -> Value:
+    """It is computed in the index type, unless that is too narrow for the result."""
+    dtype = to if to.bits > b.program.index_type.bits else b.program.index_type
+    total: Value = const(dtype, 0)
+    for monomial, coefficient in polynomial.items():
+        term: Value = const(dtype, coefficient)
+        for number in monomial:
+            term = b.op(Op.MUL, term, b.cast(values[number], dtype))
+        total = b.op(Op.ADD, total, term)
+    return b.cast(total, to)
 
 
 def _arithmetic(inst: Inst, args: list[Polynomial], position_bits: int) -> Polynomial | None:
