@@ -158,8 +158,9 @@ def test_a_tensor_follows_pytorchs_current_stream_at_each_launch(emulate, monkey
     assert array.tolist() == [3, 6] * 3
     for dtype, ours in (torch.bfloat16, cb.bf16), (torch.bool, cb.bool_), (torch.half, cb.f16):
         assert cb.asarray(torch.from_numpy(array).view(dtype)).dtype is ours
-    for dtype in (torch.float8_e5m2,):
-        with pytest.raises(TypeError, match="unsupported dtype"):
-            cb.asarray(torch.from_numpy(array).view(dtype))
+    with pytest.raises(TypeError, match="unsupported dtype"):
+        cb.asarray(torch.from_numpy(array).view(torch.float8_e5m2))
+    with pytest.raises(ValueError, match="resolve_conj"):
+        cb.asarray(torch.from_numpy(array).view(torch.complex64).conj())
     with pytest.raises(TypeError, match="to_dense"):
         cb.asarray(torch.eye(2).to_sparse())
