@@ -9,9 +9,9 @@ import pytest
 
 import cubelet as cb
 from cubelet.backends.sim import server as sim_server
-from cubelet.backends.sim.plan import Plan
+from cubelet.backends.sim.prepared import PreparedProgram
 from cubelet.ir import ATOMICS, Access, Loop, Op, walk
-from cubelet.passes.pipeline import settle
+from cubelet.passes.pipeline import run_early_passes
 from tests.passes.test_pipeline import accesses, ops, optimized
 from tests.support import run
 
@@ -197,7 +197,11 @@ def random_block(rng, depth, counters):
 
 def test_random_loops_over_memory_mean_what_they_do_in_python(tmp_path, monkeypatch):
     """The interpreter runs what the passes leave, which is far quicker than compiling it."""
-    monkeypatch.setattr(sim_server, "Plan", lambda program: Plan(settle(program, lambda *_: False)))
+    monkeypatch.setattr(
+        sim_server,
+        "PreparedProgram",
+        lambda program: PreparedProgram(run_early_passes(program, lambda *_: False)),
+    )
     rng, count = random.Random(0), 60
     source = ["import cubelet as cb"]
     for number in range(count):

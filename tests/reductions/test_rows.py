@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.backends.sim.accesses import Visit
+from cubelet.backends.sim.accesses import AccessExecution
 from cubelet.ir import Op, Space
 from cubelet.reductions import ReduceBlueprint
 from tests.reductions.cases import check, posing_sim, put
@@ -60,7 +60,7 @@ def test_a_forced_team_shares_its_plane_with_others(device):
 def test_only_the_ends_of_a_row_are_read_alone_and_nothing_twice(
     monkeypatch, name, length, most_alone
 ):
-    elements, perform = collections.Counter(), Visit.perform
+    elements, perform = collections.Counter(), AccessExecution.perform
 
     def counting(visit, storage):
         if visit.access.op is Op.LOAD and visit.access.buffer.space is Space.GLOBAL:
@@ -68,7 +68,7 @@ def test_only_the_ends_of_a_row_are_read_alone_and_nothing_twice(
         return perform(visit, storage)
 
     x = put(rows(64, length), "sim")
-    monkeypatch.setattr(Visit, "perform", counting)
+    monkeypatch.setattr(AccessExecution, "perform", counting)
     getattr(cb, name)(x, axis=1)
     assert elements[1] <= most_alone * len(x)
     assert elements[1] + elements[4] == x.size

@@ -1,4 +1,4 @@
-"""Put back together what a division took apart: `(c // 3) * 3 + c % 3` is `c`.
+"""Recombine a quotient and its remainder: `(c // 3) * 3 + c % 3` is `c`.
 
 An index into an image's rows and channels has this form. Afterwards it is linear in `c` again, so
 neighbouring units are seen to touch neighbouring elements.

@@ -46,7 +46,7 @@ def fold(builder: Builder, inst: Inst) -> Value | None:
     return None
 
 
-def holds(wide: DType, narrow: DType) -> bool:
+def can_represent(wide: DType, narrow: DType) -> bool:
     """Whether the integer type `wide` has every value of the integer or bool type `narrow`."""
     if not wide.is_integer or narrow.is_float:
         return False
@@ -58,7 +58,7 @@ def _fold_cast(inst: Inst) -> Value | None:
     if isinstance(operand, Const):
         return const(to, operand.value)
     inner = operand.source
-    if inner and inner.op is Op.CAST and holds(operand.type, inner.args[0].type):
+    if inner and inner.op is Op.CAST and can_represent(operand.type, inner.args[0].type):
         operand = inst.args[0] = inner.args[0]
     return operand if operand.type is to else None
 

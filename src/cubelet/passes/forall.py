@@ -37,13 +37,13 @@ def lay_over_cubes(program: Program) -> Program:
     b.location = forall.location
     first = b.op(Op.MUL, b.op(Op.CUBE_POS), b.index(program.units))
     position = b.op(Op.ADD, first, b.op(Op.UNIT_POS))
-    substitute(program.root.body, enter(b, forall, position, None, program.root.end))
+    substitute(program.root.body, values_at_position(b, forall, position, None, program.root.end))
     program.root.body[:0] = b.block
     program.forall = None
     return program
 
 
-def enter(
+def values_at_position(
     b: Builder,
     forall: Forall,
     position: Value,

@@ -30,7 +30,7 @@ _SUMS = (Op.ADD, Op.SUB)
 
 
 def fuse_products(program: Program) -> Program:
-    chosen = _Planner(program).choose()
+    chosen = _FusionChooser(program).choose()
 
     def rule(builder: Builder, total: Statement) -> list[Value] | None:
         if not isinstance(total, Inst) or total not in chosen:
@@ -63,7 +63,7 @@ def _without_negations(value: Value) -> tuple[Value, bool]:
     return value, negated
 
 
-class _Planner:
+class _FusionChooser:
     def __init__(self, program: Program) -> None:
         self.uses: dict[Value, list[tuple[Statement, int]]] = {}
         """For each product, what uses it or its negation, and as which operand."""

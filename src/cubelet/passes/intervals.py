@@ -10,7 +10,7 @@ from cubelet.ir import Op
 Interval = tuple[int, int]
 
 
-def whole(dtype: DType) -> Interval:
+def full_range(dtype: DType) -> Interval:
     return int(dtype.min), int(dtype.max)
 
 

@@ -25,7 +25,7 @@ class Invariants:
             self.depths.update(dict.fromkeys(values, depth))
         self.copies: dict[Value, Value] = {}
 
-    def holds(self, value: Value) -> bool:
+    def is_invariant(self, value: Value) -> bool:
         return self.depths.get(value, 0) < _DEEPEST_INDEX
 
     def is_inside(self, value: Value) -> bool:
@@ -33,7 +33,7 @@ class Invariants:
 
     def step_of(self, value: Value, counter: Value, depth: int = _DEEPEST_INDEX) -> int | None:
         """How much a value grows when the counter grows by one, if that is a constant."""
-        if value is counter or self.holds(value):
+        if value is counter or self.is_invariant(value):
             return int(value is counter)
         inst = value.source
         if inst is None or not depth or inst.op not in (Op.ADD, Op.SUB, Op.MUL):

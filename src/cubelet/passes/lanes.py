@@ -27,7 +27,7 @@ _SAME_FOR_ALL = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class LaneShape:
     """In active lane `k` the value is `base + pattern[k] + sum(factor * s[k] for s in scaled)`.
 
     The base and the factors are run-time scalars, and the sum is taken modulo 2**64. Every pattern
@@ -52,8 +52,8 @@ class Shape:
         return not (self.is_varying or self.is_uniform)
 
 
-UNIFORM = Shape()
-VARYING = Shape(None)
+UNIFORM = LaneShape()
+VARYING = LaneShape(None)
 
 
 def _power_dividing(number: int) -> int:
@@ -88,7 +88,7 @@ def factor_of(inst: Inst) -> int | None:
     return None
 
 
-class Lanes(Divergence[Shape]):
+class Lanes(Divergence[LaneShape]):
     varying = VARYING
 
     def __init__(self, program: Program, ranges: Ranges, width: int = LANES) -> None:
@@ -97,26 +97,26 @@ class Lanes(Divergence[Shape]):
         self.iota: Pattern = tuple(lane % width for lane in range(LANES))
         super().__init__(program)
 
-    def of(self, value: Value) -> Shape:
+    def of(self, value: Value) -> LaneShape:
         if isinstance(value, Const) and value.type.is_integer:
-            return Shape(align=_power_dividing(value.value))
+            return LaneShape(align=_power_dividing(value.value))
         return self.shapes.get(value, UNIFORM)
 
     def is_uniform(self, value: Value) -> bool:
         return self.shapes.get(value, UNIFORM).is_uniform
 
-    def _counter(self, start: Value, step: Value) -> Shape:
+    def _counter(self, start: Value, step: Value) -> LaneShape:
         first = self.of(start)
         if first.is_varying or not self.is_uniform(step):
             return VARYING
-        return Shape(first.pattern, first.scaled, min(first.align, self.of(step).align))
+        return LaneShape(first.pattern, first.scaled, min(first.align, self.of(step).align))
 
-    def _join(self, a: Shape, b: Shape) -> Shape:
+    def _join(self, a: LaneShape, b: LaneShape) -> LaneShape:
         if (a.pattern, a.scaled) != (b.pattern, b.scaled):
             return VARYING
         return a if a.align <= b.align else b
 
-    def _result(self, statement: Inst | Access) -> Shape:
+    def _result(self, statement: Inst | Access) -> LaneShape:
         op = statement.op
         uniform = all(map(self.is_uniform, statement.args))
         if isinstance(statement, Access):
@@ -124,7 +124,7 @@ class Lanes(Divergence[Shape]):
             return UNIFORM if (shared and uniform) or self.width == 1 else VARYING
         if op.form is Form.POSITION:
             align = {Op.UNIT_POS: self.width, Op.UNIT_POS_PLANE: _ANY_POWER}.get(op)
-            return Shape(self.iota, align=align) if align else UNIFORM
+            return LaneShape(self.iota, align=align) if align else UNIFORM
         if op.collective:
             one_source = op is Op.PLANE_SHUFFLE and self.is_uniform(statement.args[1])
             same = op in _SAME_FOR_ALL or op is Op.PLANE_BROADCAST or one_source
@@ -137,7 +137,7 @@ class Lanes(Divergence[Shape]):
                 return shape
         return UNIFORM if uniform else VARYING
 
-    def _integer(self, inst: Inst, shapes: list[Shape]) -> Shape | None:
+    def _integer(self, inst: Inst, shapes: list[LaneShape]) -> LaneShape | None:
         op, a, b = inst.op, shapes[0], shapes[-1]
         if a.pattern is None or b.pattern is None:
             return None
@@ -149,21 +149,21 @@ class Lanes(Divergence[Shape]):
             other = b.pattern if op is Op.ADD else _times(b.pattern, -1)
             pattern = tuple(map(int.__add__, a.pattern, other)) if other != FLAT else a.pattern
             scaled = tuple(sorted({*a.scaled, *b.scaled}))
-            return _bounded(Shape(pattern, scaled, min(a.align, b.align)))
+            return _bounded(LaneShape(pattern, scaled, min(a.align, b.align)))
         if (factor := factor_of(inst)) is not None:
             align = _power_dividing(a.align * factor)
-            return _bounded(Shape(_times(a.pattern, factor), a.scaled, align))
+            return _bounded(LaneShape(_times(a.pattern, factor), a.scaled, align))
         if op is Op.MUL and (a.is_uniform or b.is_uniform):
             spread = b if a.is_uniform else a
             assert spread.pattern is not None
             scaled = tuple(sorted({spread.pattern, *spread.scaled} - {FLAT}))
-            return Shape(FLAT, scaled, _power_dividing(a.align * b.align))
+            return LaneShape(FLAT, scaled, _power_dividing(a.align * b.align))
         if (divisor := divisor_of(inst)) is not None and not a.scaled:
             return self._division(inst, a.pattern, a.align, divisor)
         return None
 
-    def _division(self, inst: Inst, pattern: Pattern, align: int, divisor: int) -> Shape | None:
-        """The base divides apart from the pattern if no carry can pass from one to the other."""
+    def _division(self, inst: Inst, pattern: Pattern, align: int, divisor: int) -> LaneShape | None:
+        """The base and the pattern divide separately if no carry can pass from one to the other."""
         remainder = inst.op in (Op.REM, Op.MOD, Op.AND)
         common = math.gcd(align, divisor)
         low, high = self._ranges.operands[inst][0]
@@ -173,14 +173,14 @@ class Lanes(Divergence[Shape]):
             return None
         if common == divisor:
             if remainder:
-                return Shape(tuple(step % divisor for step in pattern), align=_ANY_POWER)
-            return Shape(tuple(step // divisor for step in pattern), align=align // divisor)
+                return LaneShape(tuple(step % divisor for step in pattern), align=_ANY_POWER)
+            return LaneShape(tuple(step // divisor for step in pattern), align=align // divisor)
         if min(pattern) >= 0 and max(pattern) < common:
-            return Shape(pattern, align=common) if remainder else UNIFORM
+            return LaneShape(pattern, align=common) if remainder else UNIFORM
         return None
 
 
-def _bounded(shape: Shape) -> Shape | None:
+def _bounded(shape: LaneShape) -> LaneShape | None:
     assert shape.pattern is not None
     small = max(max(shape.pattern), -min(shape.pattern)) <= _LARGEST_STEP
     return shape if small and len(shape.scaled) <= 3 else None

@@ -17,7 +17,7 @@ def strip_marks(program: Program) -> Program:
 
 
 def set_marks_aside(program: Program) -> Program:
-    """Keep the program as it is in `Program.marked`, if it has any."""
+    """Strip the marks, and keep a copy that has them in `Program.marked`."""
     if not program.marks:
         return program
     program.marked = copy_program(program)

@@ -117,9 +117,9 @@ class Ownership:
     def _read(
         self, coordinates: list[Polynomial], found: set[int], needs: list[Polynomial]
     ) -> set[int]:
-        """The variables that an axis gives away, if nothing in `needs` is negative."""
+        """The variables that an axis's coordinate determines, if none of `needs` is negative."""
         variables = self.polynomials.variables
-        # What is known already, and the same in every update, tells nothing and hides nothing.
+        # Terms that are determined already, and the same in every update, cancel out.
         common = Polynomial(
             (monomial, coefficient)
             for monomial, coefficient in coordinates[0].items()

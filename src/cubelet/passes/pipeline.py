@@ -37,10 +37,10 @@ def optimize(program: Program, target: TargetProperties, is_native: IsNative) ->
 
     `is_native` keys a cache, so it should be the same object, or an equal one, for each kernel.
     """
-    return finish(settle(program, is_native), target, is_native)
+    return run_late_passes(run_early_passes(program, is_native), target, is_native)
 
 
-def settle(program: Program, is_native: IsNative) -> Program:
+def run_early_passes(program: Program, is_native: IsNative) -> Program:
     """The first half of `optimize`: a copy of `program` in which every rounding is decided.
 
     It knows nothing of how units are laid out, and no later pass changes a float's bits.
@@ -56,8 +56,8 @@ def settle(program: Program, is_native: IsNative) -> Program:
     return run_passes(copy_program(program), *passes)
 
 
-def finish(program: Program, target: TargetProperties, is_native: IsNative) -> Program:
-    """The second half of `optimize`, which changes `program` in place."""
+def run_late_passes(program: Program, target: TargetProperties, is_native: IsNative) -> Program:
+    """The second half of `optimize`: lay out the units, drop checks and lower, all in place."""
     program = use_ranges(run_passes(program, lay_over_cubes, simplify, recombine_divisions), target)
     return run_passes(lower(program, target, is_native), simplify, remove_dead_code)
 
@@ -100,7 +100,7 @@ def _template(
     relaxed: bool,
 ) -> Program:
     has_fma = is_native(Op.FMA, f32, f32)
-    program = settle(define(op, operand, result, index_type, relaxed, has_fma), is_native)
+    program = run_early_passes(define(op, operand, result, index_type, relaxed, has_fma), is_native)
     if not target.strict_floats:
         program = run_passes(program, harden_floats)
     return lower(use_ranges(program, target), target, is_native)

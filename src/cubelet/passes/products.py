@@ -1,6 +1,6 @@
 """Replace matrix products by their definition in `stdlib`.
 
-Runs before `settle`. Afterwards the only `Product`s are those that the back end has asked to keep.
+Runs before `run_early_passes`. Afterwards the only `Product`s are those that the back end keeps.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from cubelet.ir import (
 from cubelet.ir.rewrite import rewrite
 from cubelet.language.array import Array
 from cubelet.language.scalar import Scalar
+from cubelet.passes.bounds_checks import drop_check
 
 _WIDEST_BLOCK = 4
 
@@ -62,8 +63,7 @@ def _define(builder: Builder, product: Product) -> None:
     for statement in walk(builder.block[start:]):
         statement.location = product.location
         if isinstance(statement, Access):
-            statement.args = [statement.offset, *statement.operands]
-            statement.rank, statement.site = 0, -1
+            drop_check(statement)
 
 
 def _block_shape(product: Product, units: int) -> tuple[int, int]:

@@ -24,7 +24,7 @@ from cubelet.ir import (
     TargetProperties,
     Value,
 )
-from cubelet.passes.intervals import Interval, contains, evaluate, union, whole
+from cubelet.passes.intervals import Interval, contains, evaluate, full_range, union
 
 MAX_UNITS = 1 << 62
 """No launch has this many units; the bound leaves position arithmetic room not to wrap."""
@@ -65,7 +65,9 @@ class Ranges:
         """The interval of an integer or bool where it is defined, and so everywhere."""
         if isinstance(value, Const):
             return (0, 0) if value.type.is_float else (int(value.value), int(value.value))
-        return self._defined.get(value) or ((0, 0) if value.type.is_float else whole(value.type))
+        return self._defined.get(value) or (
+            (0, 0) if value.type.is_float else full_range(value.type)
+        )
 
     def _here(self, value: Value) -> Interval:
         return self._known.get(value) or self.of(value)
@@ -121,7 +123,7 @@ class Ranges:
         elif args and not inst.args[0].type.is_float:
             dtype = inst.args[0].type
             found = args[0] if op is Op.CAST else evaluate(op, dtype, args)
-        if found is not None and contains(whole(result.type), found):
+        if found is not None and contains(full_range(result.type), found):
             self.exact.add(result)
             self._defined[result] = found
         else:
@@ -144,7 +146,7 @@ class Ranges:
 
     def _widened(self, value: Value, before: Interval, arrived: Interval) -> Interval:
         """Jump to the limits of `i32`, then to the type's, so that loops settle in a few rounds."""
-        low, high = whole(value.type)
+        low, high = full_range(value.type)
         if self._round > 4:
             return low, high
         if arrived[0] >= before[0]:

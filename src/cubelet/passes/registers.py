@@ -45,12 +45,12 @@ _SUMS = {Op.ATOMIC_ADD: Op.ADD, Op.ATOMIC_SUB: Op.SUB}
 
 
 def keep_in_registers(program: Program) -> Program:
-    keeper = _Keeper(program)
-    keeper.block(program.root.body)
-    return merge_loads(program) if keeper.has_changed else program
+    promoter = _Promoter(program)
+    promoter.block(program.root.body)
+    return merge_loads(program) if promoter.has_changed else program
 
 
-class _Keeper:
+class _Promoter:
     def __init__(self, program: Program) -> None:
         self.builder = Builder(program)
         self.addresses = Addresses(program)
@@ -80,10 +80,12 @@ class _Keeper:
         for access in accesses:
             plain = access.op in (Op.LOAD, Op.STORE) and access.buffer.space is Space.GLOBAL
             is_sum = access in sums and not access.buffer.type.is_half
-            if (plain or is_sum) and all(map(invariants.holds, [access.offset, *access.reported])):
+            if (plain or is_sum) and all(
+                map(invariants.is_invariant, [access.offset, *access.reported])
+            ):
                 place = self.addresses.of(access.offset), self.addresses.bounds_of(access)
                 groups[access.buffer, place, access.width, is_sum].append(access)
-        # A changed element is stored in one place, which every way out must pass.
+        # A changed element is stored after the loop, so every exit must lead there.
         exits = set(exits_of(loop.body)) - {loop.head}
         ends_plainly = exits <= {loop.end} and bool(exits or loop.counter)
         replaced: dict[Value, Value] = {}
@@ -96,12 +98,12 @@ class _Keeper:
                 others -= {other for other in sums if other.buffer.type is group[0].buffer.type}
             if not any(self.addresses.may_meet(group[0], other) for other in others):
                 self.builder.block, self.builder.location = before, group[0].location
-                self.keep(loop, group, invariants, after, replaced)
+                self.promote(loop, group, invariants, after, replaced)
                 self.has_changed = True
         for statement in walk(loop.body) if replaced else ():
             statement.args = [_latest(arg, replaced) for arg in statement.args]
 
-    def keep(
+    def promote(
         self,
         loop: Loop,
         group: list[Access],
@@ -122,9 +124,9 @@ class _Keeper:
             with _when(b, inside, element) as end:
                 b.jump(end, b.access(Op.LOAD, buffer, offset, width=width))
             element = end.values
-        threader = _Threader(b, group, replaced)
-        *element, changed = threader.construct(loop, [*element, const(bool_, False)])
-        if threader.stores:
+        rewriter = _StateRewriter(b, group, replaced)
+        *element, changed = rewriter.construct(loop, [*element, const(bool_, False)])
+        if rewriter.stores:
             with b.inside(after), _when(b, b.op(Op.AND, inside, changed), []) as end:
                 b.access(Op.ATOMIC_ADD if is_sum else Op.STORE, buffer, offset, operands=element)
                 b.jump(end)
@@ -145,7 +147,7 @@ def _when(b: Builder, condition: Value, otherwise: Sequence[Value]) -> Iterator[
         yield branch.end
 
 
-class _Threader:
+class _StateRewriter:
     """Passes the *state*, an element's components and whether it has changed, along each path."""
 
     def __init__(self, builder: Builder, group: list[Access], replaced: dict[Value, Value]) -> None:
@@ -153,7 +155,7 @@ class _Threader:
         self.group = set(group)
         self.stores = {access for access in group if access.op in WRITES}
         self.replaced = replaced
-        self.carriers: set[Label] = set()
+        self.extended_labels: set[Label] = set()
 
     def construct(self, construct: Construct, state: list[Value]) -> list[Value]:
         """Gives the state after it."""
@@ -161,7 +163,7 @@ class _Threader:
         if self.stores and not self.stores.isdisjoint(walk([construct])):
             for label in labels_of(construct):
                 label.values += [Value(value.type) for value in state]
-                self.carriers.add(label)
+                self.extended_labels.add(label)
             after = construct.end.values[-len(state) :]
             if isinstance(construct, Loop):
                 construct.args += state
@@ -179,7 +181,7 @@ class _Threader:
                     with self.builder.inside(block):
                         state = self.access(statement, state)
             elif isinstance(statement, Jump):
-                if statement.label in self.carriers:
+                if statement.label in self.extended_labels:
                     statement.args += state
             elif not isinstance(statement, Inst):
                 state = self.construct(statement, state)

@@ -41,7 +41,7 @@ def _key(value: Value) -> Hashable:
     return (value.type, bits_of(value)) if isinstance(value, Const) else value
 
 
-def _meaning(branch: If) -> Hashable | None:
+def _structural_key(branch: If) -> Hashable | None:
     """Equal for two branches that compute the same values. None if it does more than compute."""
     inner: dict[Value | Label, int] = {}
     parts: list[Hashable] = []
@@ -139,7 +139,7 @@ class Simplifier:
         if (
             branch.end.values
             and self.arrivals[branch.end] > 1
-            and (key := _meaning(branch)) is not None
+            and (key := _structural_key(branch)) is not None
         ):
             # The sine and the cosine of one angle, for one, reduce it by the same branch.
             earlier = [

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from cubelet.errors import KernelCompileError
-from cubelet.ir import Access, Inst, Jump, Loop, Op, Product, Program, Space, Statement, Value
-from cubelet.passes.divergence import Divergence, Parting
+from cubelet.ir import Access, Inst, Loop, Op, Product, Program, Space, Statement, Value
+from cubelet.passes.divergence import Divergence, DivergenceCause
 
 _PER_UNIT = frozenset({Op.UNIT_POS, Op.UNIT_POS_PLANE, Op.PLANE_POS})
 
@@ -43,11 +43,11 @@ def check_barriers(program: Program) -> None:
     if not barriers:
         return
     uniformity = Uniformity(program)
-    missing = uniformity.missing
+    divergent = uniformity.divergent
     for barrier in barriers:
-        if barrier in missing:
+        if barrier in divergent:
             raise KernelCompileError(
-                _explain(missing[barrier], program), barrier.location, program.name
+                _explain(divergent[barrier], program), barrier.location, program.name
             )
     for product in program.statements():
         if isinstance(product, Product) and not all(map(uniformity.of, product.args)):
@@ -60,8 +60,8 @@ def check_barriers(program: Program) -> None:
             )
 
 
-def _explain(parting: Parting, program: Program) -> str:
-    decision, jump = parting.decision, parting.jump
+def _explain(cause: DivergenceCause, program: Program) -> str:
+    decision, jump = cause.decision, cause.jump
     what = "the loop's range" if isinstance(decision, Loop) else "the condition"
     reason = f"{what} {_at(decision)} can differ from unit to unit"
     if jump is not None and _at(jump) != _at(decision):
@@ -76,6 +76,6 @@ def _explain(parting: Parting, program: Program) -> str:
     )
 
 
-def _at(statement: Statement | Jump) -> str:
+def _at(statement: Statement) -> str:
     location = statement.location
     return f"at line {location.line} ({location})" if location else "above"

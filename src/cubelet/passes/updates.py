@@ -2,7 +2,7 @@
 
 Needs a program fresh from the front end. Afterwards there is no `Update`: an array's are all plain
 loads and stores if each element is provably one unit's, and otherwise all atomic. `Program.apart`
-then says what the proof takes for granted of the arrays.
+then says what the proof assumes of the arrays.
 
 Every device runs the outcome, so the race detector of `sim` tests the proof.
 """
@@ -30,6 +30,7 @@ from cubelet.ir import (
     walk,
 )
 from cubelet.ir.rewrite import rewrite
+from cubelet.passes.bounds_checks import check_of
 from cubelet.passes.ownership import Ownership
 
 
@@ -114,7 +115,7 @@ def _choose(program: Program, plain: dict[Update, Value | bool]) -> None:
             return None
         # The atomic form needs no load, but a bad index must fault before the operand is computed.
         load, buffer = statement, statement.buffer
-        check = Access(Op.CHECK, buffer, load.args[:], load.rank, [], load.location, load.site)
+        check = check_of(load)
         zeros = [const(buffer.type, 0)] * load.width
         if choice is False:
             b.block.append(check)

@@ -72,6 +72,17 @@ def test_the_fingerprint_follows_the_threads():
     assert prints[0] == prints[2] != prints[1]
 
 
+def test_the_fingerprint_follows_the_target(monkeypatch):
+    other = "aarch64" if find_machine("host").architecture == "aarch64" else "x86-64-v2"
+    prints = []
+    for target in ("host", other, "host"):
+        monkeypatch.setenv("CUBELET_CPU_TARGET", target)
+        client = cb.client("cpu", shared=False)
+        prints.append(client.runtime.autotune_driver_fingerprint(client))
+    assert prints[0] == prints[2]
+    assert (prints[0] == prints[1]) == (find_machine(other) == find_machine("host"))
+
+
 def test_numba_and_cubelet_share_a_process():
     pytest.importorskip("numba")
     script = """

@@ -1,5 +1,6 @@
 """What the code generator makes of common kernels, read from the LLVM IR and the assembly."""
 
+import itertools
 import re
 import runpy
 
@@ -7,6 +8,13 @@ import numpy as np
 import pytest
 
 import cubelet as cb
+from cubelet import ir
+from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
+from cubelet.backends.cpu.compiler import CpuCompiler
+from cubelet.backends.cpu.machine import find_machine
+from cubelet.backends.cpu.symbols import undefined_symbols
+from cubelet.dtypes import ELEMENT_TYPES
+from cubelet.ir import Op
 
 TARGETS = ["cpu", "cpu:haswell", "cpu:x86-64-v2", "cpu:aarch64"]
 X = np.zeros(1000, np.float32)
@@ -107,21 +115,36 @@ def test_a_loop_over_a_row_has_an_unmasked_body_and_one_masked_tail():
     assert len(re.findall(r"call .*@llvm.masked.load", source)) == 1
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_maths_and_halves_call_no_library(target):
-    @cb.kernel
-    def mixed(x, halves, brains):
-        i = cb.ABSOLUTE_POS
-        v = cb.exp(x[i]) + cb.log(x[i]) + cb.erf(x[i]) + cb.floor(x[i])
-        halves[i] = v + halves[i]
-        brains[i] = v
+@pytest.mark.parametrize("target", ["host", "haswell", "x86-64-v2", "aarch64"])
+def test_no_native_operation_on_floats_calls_a_library(target):
+    """Every other operation is written in terms of these, so no maths function calls one."""
+    machine, program = find_machine(target), ir.Program("every", lanes=4)
+    is_native, b = NativeOperations(machine.features), ir.Builder(program)
+    buffers = {t: ir.Buffer("x", t, ir.Space.GLOBAL) for t in ELEMENT_TYPES}
+    program.buffers, places = list(buffers.values()), itertools.count(0, 4)
 
-    import ml_dtypes
+    def load(dtype):
+        return b.access(Op.LOAD, buffers[dtype], place())[0]
 
-    task = mixed.forall(10).task(X, X.astype(np.float16), X.astype(ml_dtypes.bfloat16))
-    assembly = task.compile(target, {"source": "assembly"}).source
-    called = re.findall(r"^\s*(?:callq?|bl)\s+(\S+)", assembly, re.MULTILINE)
-    assert all(f"\n{name}:" in assembly for name in called)
+    def place():
+        return b.op(Op.ADD, b.op(Op.UNIT_POS), b.index(next(places)))
+
+    for op, dtype in itertools.product(Op, (cb.f16, cb.bf16, cb.f32, cb.f64)):
+        results = []
+        if op in (Op.CAST, Op.RAW_CAST) and dtype in op.types:
+            pairs = [(dtype, to) for to in buffers if op is Op.CAST or to.is_integer]
+            pairs += [(to, source) for source, to in pairs if op is Op.CAST]
+            results = [b.op(op, load(s), to=to) for s, to in pairs if is_native(op, s, to)]
+        elif op.pure and op.form in (ir.Form.MAP, ir.Form.TEST) and dtype in op.types:
+            operands = [load(dtype) for _ in range(op.arity)]
+            results = [b.op(op, *operands)] if is_native(op, dtype, dtype) else []
+        for result in results:
+            b.access(Op.STORE, buffers[result.type], place(), operands=[result])
+    b.jump(program.root.end)
+    program.cube_dim = 4, 1, 1
+    compiled = CpuCompiler(machine).compile_program(program)
+    assert "llvm.floor.v4f64" in compiled.source and "llvm.sqrt.v4f32" in compiled.source
+    assert undefined_symbols(compiled.binary) == []
 
 
 def loops_of(launch, *args):

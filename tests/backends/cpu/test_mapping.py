@@ -51,7 +51,7 @@ def test_rows_whose_lengths_are_data_get_one_lane():
     assert mapping_of(multiply_rows.forall(9000), index, index, x, x, x).lanes == 1
 
 
-def test_a_few_long_units_get_a_thread_each_and_many_get_lanes():
+def test_a_few_long_units_get_one_lane_and_many_get_more():
     for rows, is_scalar in ((2, True), (512, False)):
         x = np.zeros((rows, 1000))
         assert (mapping_of(cb.kernel(smooth_rows).forall(rows), x, x).lanes == 1) == is_scalar

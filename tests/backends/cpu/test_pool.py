@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet.runtime.threads import usable_cores
+from cubelet.runtime.threads import thread_count, usable_cores
 from tests.support import run_script
 
 
@@ -162,6 +162,16 @@ def test_threads_start_when_needed_and_within_each_limit():
     """
     environment = {"CUBELET_NUM_THREADS": 3, "OPENBLAS_NUM_THREADS": 1}
     assert run_script(script, env=environment).split() == ["0", "0", "2", "4"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [("", "5", 5), ("", "6,2", 6), ("3", "5", 3), ("", "0", None), ("", "many", None)],
+)
+def test_openmps_limit_applies_unless_cubelets_is_set(ours, theirs, expected, monkeypatch):
+    monkeypatch.setenv("CUBELET_NUM_THREADS", ours)
+    monkeypatch.setenv("OMP_NUM_THREADS", theirs)
+    assert thread_count() == (expected or usable_cores())
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_a_scatter_has_no_locked_instruction():
     assert "lock" not in task.compile("cpu:haswell", {"source": "assembly"}).source
 
 
-def test_long_work_with_one_counter_keeps_its_lock_and_its_threads():
+def test_long_work_with_one_counter_keeps_its_lock():
     @cb.kernel
     def collect(x, count, out):
         value = x[cb.ABSOLUTE_POS]

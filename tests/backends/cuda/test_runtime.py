@@ -58,6 +58,12 @@ def test_an_old_driver_or_card_is_named(emulate, gpu, version, message):
         cb.client("cuda")
 
 
+def test_an_old_nvrtc_is_named_with_the_way_to_a_new_one(monkeypatch):
+    monkeypatch.setattr(nvrtc, "_call", lambda name: [12, 3])
+    with pytest.raises(cb.DeviceError, match=r"NVRTC 12\.3 is too old; 12\.4 .*pip install"):
+        nvrtc.version.__wrapped__()
+
+
 def test_missing_bindings_or_gpu_say_what_is_needed():
     script = """
         import sys

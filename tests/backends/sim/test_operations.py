@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cubelet import dtypes, ir
-from cubelet.backends.sim.plan import Plan
+from cubelet.backends.sim.prepared import PreparedProgram
 from cubelet.backends.sim.server import SimServer
 from cubelet.dtypes import ELEMENT_TYPES, as_dtype, f32, f64
 from cubelet.ir import Op
@@ -36,7 +36,7 @@ def evaluate(op, *columns, to=None):
     verify(program)
     out = np.zeros(len(columns[0]), result.type.dtype)
     views = [view_of_numpy(array) for array in (*columns, out)]
-    SimServer(ir.TargetProperties()).launch(Plan(program), (len(out), 1, 1), views, [])
+    SimServer(ir.TargetProperties()).launch(PreparedProgram(program), (len(out), 1, 1), views, [])
     return out
 
 

@@ -7,6 +7,7 @@ import cubelet as cb
 from cubelet.backends.wgpu import adapters
 from cubelet.backends.wgpu.runtime import WgpuRuntime
 from cubelet.runtime import DeviceId, DeviceKind
+from cubelet.runtime.contract import registry
 from tests.support import run_script
 
 
@@ -30,6 +31,23 @@ def test_hardware_comes_first_and_software_says_so(offer):
     names = [runtime.name(SimpleNamespace(device_id=d)) for d in runtime.enumerate_all_devices()]
     assert names == ["wgpu<vulkan>", "wgpu<d3d12>", "wgpu<vulkan, software>"]
     assert runtime.enumerate_all_devices("d3d12") == [DeviceId(DeviceKind.INTEGRATED)]
+
+
+def test_a_number_picks_the_next_best_adapter(client, monkeypatch):
+    real = adapters.find_adapters()[0].native
+    kept = {name: getattr(real, name) for name in ("limits", "features", "request_device_sync")}
+    found = [
+        adapters.Adapter(SimpleNamespace(info=dict(real.info, adapter_type=kind), **kept))
+        for kind in ("CPU", "DiscreteGPU")
+    ]
+    monkeypatch.setattr("cubelet.backends.wgpu.runtime.find_adapters", lambda: found)
+    monkeypatch.setitem(registry._runtimes, "wgpu", WgpuRuntime())
+    monkeypatch.setattr(registry, "_shared_clients", {})
+    x = cb.full(2, 7, cb.i32, device="wgpu:1")
+    assert (x.device, x.numpy().tolist()) == ("wgpu:1", [7, 7])
+    assert "software" in x.client.name and "software" not in cb.client("wgpu").name
+    with pytest.raises(cb.DeviceError, match="wgpu:2"):
+        cb.client("wgpu:2")
 
 
 def test_with_no_adapter_the_error_says_what_to_install(offer):

@@ -1,6 +1,7 @@
 """Memory, batches, grids and errors on a WebGPU device."""
 
 import gc
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -115,11 +116,15 @@ def test_memory_may_be_given_back_while_a_batch_uses_it(client):
 
 
 def test_memory_that_was_dropped_in_a_cycle_can_be_lent_again(client):
+    gc.collect()
+    client.memory_cleanup()
     cycle = [zeros(client, 3000)]
     cycle.append(cycle)
+    buffer = cycle[0]._view.memory.handle
     del cycle
     gc.collect()
     x = zeros(client, 3000)
+    assert x._view.memory.handle is buffer
     bump.forall(3000)(x, 1)
     assert x.numpy().sum() == 3000
 
@@ -128,6 +133,42 @@ def test_an_impossible_allocation_leaves_the_client_usable(client):
     with pytest.raises(cb.OutOfMemoryError, match="wgpu allows"):
         cb.empty(1 << 50, cb.u8, device=client)
     assert not zeros(client).numpy().any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads and limits the address space")
+def test_a_driver_that_runs_out_of_memory_says_so_and_goes_on(client):
+    if "software" not in client.name:
+        pytest.skip("only a software adapter takes its memory from the process")
+    output = run_script("""
+        import resource
+        import numpy as np
+        import cubelet as cb
+
+        x = cb.asarray(np.int32([1, 2]), device="wgpu")
+        x.numpy()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (512 << 20),) * 2)
+        try:
+            cb.empty(1 << 30, cb.u8, device="wgpu")
+        except cb.OutOfMemoryError as error:
+            print(error)
+        print(x.numpy())
+    """)
+    assert output == "the wgpu device is out of memory\n[1 2]\n"
+
+
+def test_shared_memory_that_passes_the_limit_only_with_padding_is_refused(client):
+    limit = client.properties.max_shared_memory
+
+    @cb.kernel
+    def two_arrays(out):
+        first, second = cb.shared(cb.u8, limit - 1), cb.shared(cb.u8, 1)
+        first[out[0]], second[out[0]] = 1, 2
+        cb.sync_cube()
+        out[1] = first[0] + second[0]
+
+    with pytest.raises(cb.LaunchError, match=f"{limit + 4} bytes .* padding .* allows {limit}"):
+        two_arrays[1, 1](zeros(client))
 
 
 def test_many_rounds_take_no_more_memory_than_a_few(client):

@@ -179,7 +179,7 @@ class Reverser:
         if s.op in WRITES:
             return list(zip(s.operands, self._memory.take(s), strict=True))
         uniformity = self._uniformity
-        is_common = uniformity.is_uniform(s.offset) and s not in uniformity.missing
+        is_common = uniformity.is_uniform(s.offset) and s not in uniformity.divergent
         self._memory.add(s, given, is_common and self._uses_planes)
         return []
 
@@ -252,7 +252,7 @@ class Reverser:
 
     def _rounds(self, old: Loop, trips: Value) -> Value:
         """How many iterations to go through. More than `trips` keeps a plane's lanes in step."""
-        if old.body[0] not in self._uniformity.missing:
+        if old.body[0] not in self._uniformity.divergent:
             return trips
         bound = self._bounds.get(old)
         if bound is not None and bound.is_exact and exit_test(old) is None:

@@ -2,7 +2,7 @@
 
 A unit goes on after a fault, so a loop could spin on the zeros that bad loads give, its own or
 another unit's. Each loop that might therefore looks at the record now and then. This runs before
-`optimize`, so that no bounds check is dropped on the strength of a loop's usual exit.
+`optimize`, so that no bounds check is dropped by a proof that assumes the loop's usual exit.
 """
 
 from __future__ import annotations
@@ -48,11 +48,11 @@ def add_fault_record(program: Program) -> Program:
         return program
     # Units that run a loop together must leave it together, if a barrier may depend on that.
     has_barriers = any(map(is_barrier, program.statements()))
-    missing = Uniformity(program).missing if has_barriers else {}
+    divergent = Uniformity(program).divergent if has_barriers else {}
     verdict = Buffer("fault verdict", u32, Space.SHARED, 1)
     program.buffers.append(verdict)
     for loop, block in found:
-        together = has_barriers and loop.body[0] not in missing
+        together = has_barriers and loop.body[0] not in divergent
         if block[-1] is loop:
             label = next(iter(_exits(loop)), program.root.end)
             block.append(Jump(label, [const(v.type, 0) for v in label.values], loop.location))
@@ -67,18 +67,20 @@ def can_fault(program: Program, statement: Statement) -> bool:
 
 
 def _find_loops(
-    program: Program, block: Block, risky: bool, found: list[tuple[Loop, Block]]
+    program: Program, block: Block, may_have_faulted: bool, found: list[tuple[Loop, Block]]
 ) -> bool:
     """Collect the loops that a fault may come before, and say whether one may by the end."""
     for statement in block:
-        risky = risky or can_fault(program, statement)
+        may_have_faulted = may_have_faulted or can_fault(program, statement)
         if isinstance(statement, Loop):
-            risky = risky or any(can_fault(program, inner) for inner in walk(statement.body))
-            if risky and _is_open_ended(statement):
+            may_have_faulted = may_have_faulted or any(
+                can_fault(program, inner) for inner in walk(statement.body)
+            )
+            if may_have_faulted and _is_open_ended(statement):
                 found.append((statement, block))
         for inner in blocks_of(statement):
-            risky = _find_loops(program, inner, risky, found)
-    return risky
+            may_have_faulted = _find_loops(program, inner, may_have_faulted, found)
+    return may_have_faulted
 
 
 def _is_open_ended(loop: Loop) -> bool:

@@ -1,11 +1,11 @@
-"""Plan how each jump travels in a language that has only `break`, `continue` and `return`.
+"""Decide how each jump is made in a language that has only `break`, `continue` and `return`.
 
 A jump that none of those can make sets its label's flag and breaks. After each construct that it
 leaves, a test of the flag sends it on. An `If` or a `Scope` that must be left early is printed
 inside a `switch`, which `break` can leave.
 
 Where a dialect names the active lanes in its plane operations, the lanes that stay must learn which
-ones have left. So leavers first go to a place that all reach, and there all vote.
+ones have left. So a lane that leaves goes first to a place that all reach, and there all vote.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ def is_plane_operation(statement: Statement) -> bool:
     return isinstance(statement, Inst) and statement.op.collective and statement.op != Op.SYNC_CUBE
 
 
-class JumpPlan:
+class JumpRoutes:
     def __init__(self, program: Program, ranges: Ranges | None) -> None:
         """With `ranges`, it also plans the votes of planes of 32 lanes."""
-        self.falls: set[Jump] = set()
+        self.falling_through: set[Jump] = set()
         """The jumps that arrive by running off the end of their block."""
         self.breakable: set[Construct] = set()
         """The constructs that `break` leaves: every loop, and those printed in a `switch`."""
@@ -47,10 +47,10 @@ class JumpPlan:
         needed_later = False
         for statement in reversed(block):
             if isinstance(statement, Construct):
-                if needed_later and lanes.is_lossy(statement):
+                if needed_later and lanes.has_divergent_exit(statement):
                     self.votes_after.add(statement)
                 if statement in self._cooperating:
-                    if _parts_lanes(statement, lanes):
+                    if _diverges(statement, lanes):
                         self.votes_before.add(statement)
                     for inner in blocks_of(statement):
                         self._find_votes(inner, lanes)
@@ -62,7 +62,7 @@ class JumpPlan:
             if isinstance(statement, Jump):
                 owner = self._owners.get(statement.label)
                 if statement.label is next_label:
-                    self.falls.add(statement)
+                    self.falling_through.add(statement)
                 elif owner is not None:
                     self.breakable.add(owner)
             elif isinstance(statement, Loop):
@@ -78,7 +78,7 @@ class JumpPlan:
                     self._route(inner, after)
 
 
-def _parts_lanes(construct: Construct, lanes: Lanes) -> bool:
+def _diverges(construct: Construct, lanes: Lanes) -> bool:
     if isinstance(construct, Loop):
         return bool(lanes.escapes.get(construct))
     return not all(map(lanes.is_uniform, construct.args))

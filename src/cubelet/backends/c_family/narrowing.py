@@ -28,7 +28,7 @@ from cubelet.ir import (
     walk,
 )
 from cubelet.ir.rewrite import rewrite
-from cubelet.passes.intervals import Interval, contains, whole
+from cubelet.passes.intervals import Interval, contains, full_range
 from cubelet.passes.ranges import Ranges
 
 # The low bits of these results depend on the low bits of the operands alone.
@@ -93,7 +93,7 @@ def narrow_integers(program: Program, target: TargetProperties) -> Program:
 
 
 def _fit(intervals: Sequence[Interval], dtype: DType = i32) -> bool:
-    return all(contains(whole(dtype), interval) for interval in intervals)
+    return all(contains(full_range(dtype), interval) for interval in intervals)
 
 
 def _counter_type(start: Interval, stop: Interval, step: Interval) -> DType:

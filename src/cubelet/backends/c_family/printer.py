@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from cubelet.backends.c_family.jumps import JumpPlan
+from cubelet.backends.c_family.jumps import JumpRoutes
 from cubelet.backends.c_family.tables import Table, key_of
 from cubelet.dtypes import DType, bool_, integer_type, u32
 from cubelet.errors import Location
@@ -61,7 +61,7 @@ class Printer(ABC):
         self.program = program
         self.lanes = lanes
         """The mask of active lanes. It is right at every plane operation."""
-        self._plan = JumpPlan(program, ranges)
+        self._routes = JumpRoutes(program, ranges)
         self._lines: list[str] = []
         self._depth = 1
         self._names: dict[Value, str] = {}
@@ -201,14 +201,14 @@ class Printer(ABC):
         else:
             self._declare(construct.end.values)
             self._reserve_flag(frame, construct.end)
-            if construct in self._plan.breakable:
+            if construct in self._routes.breakable:
                 with self.nested(*self.leavable):
                     self._inside(construct)
             else:
                 self._inside(construct)
         self._frames.pop()
         passing = [label for label in frame.passing if label is not construct.end]
-        if self.lanes is not None and construct in self._plan.votes_after:
+        if self.lanes is not None and construct in self._routes.votes_after:
             self.lanes = self.define(u32, self.vote(self.lanes, self._none_of(passing)))
         for label in passing:
             with self.nested(f"if ({self._flags[label]}) {{"):
@@ -220,14 +220,14 @@ class Printer(ABC):
             return
         condition = self.name(construct.condition)
         entry = taken = skipped = self.lanes
-        if entry is not None and construct in self._plan.votes_before:
+        if entry is not None and construct in self._routes.votes_before:
             taken = self.define(u32, self.vote(entry, condition))
             skipped = self.define(u32, f"{entry} ^ {taken}")
         with self.nested(f"if ({condition}) {{"):
             self.lanes = taken
             self._block(construct.then)
         only = construct.orelse[0]
-        if only not in self._plan.falls or only.args:
+        if only not in self._routes.falling_through or only.args:
             with self.nested("else {"):
                 self.lanes = skipped
                 self._block(construct.orelse)
@@ -238,7 +238,7 @@ class Printer(ABC):
         self._names.update(zip(loop.end.values, map(self.name, loop.head.values), strict=True))
         self._reserve_flag(frame, loop.end)
         entry = self.lanes
-        voting = entry is not None and loop in self._plan.votes_before
+        voting = entry is not None and loop in self._routes.votes_before
         if entry is not None and voting:
             self.lanes = self.define(u32, entry, mutable=True)
         opening, more = self.forever, "true"
@@ -268,19 +268,19 @@ class Printer(ABC):
                 moves.append(f"{slot} = {self.define(arg.type, text) if text in slots else text};")
         for move in moves:
             self.emit(move)
-        if jump not in self._plan.falls:
+        if jump not in self._routes.falling_through:
             self._leave_for(jump.label, flagged=False)
 
     def _leave_for(self, label: Label, flagged: bool) -> None:
         """Go to `label`, or as far towards it as one statement can."""
-        plan = self._plan
+        routes = self._routes
         depth = next(k for k, frame in enumerate(self._frames) if label in frame.flag_lines)
         target = self._frames[depth]
         crossed = self._frames[depth if label is target.construct.end else depth + 1 :]
-        exits = [frame for frame in crossed if frame.construct in plan.breakable]
+        exits = [frame for frame in crossed if frame.construct in routes.breakable]
         loops = [frame for frame in exits if isinstance(frame.construct, Loop)]
-        voting = [frame for frame in loops if frame.construct in plan.votes_before]
-        stopped = voting or any(f.construct in plan.votes_after for f in exits if f is not target)
+        voting = [frame for frame in loops if frame.construct in routes.votes_before]
+        stopped = voting or any(f.construct in routes.votes_after for f in exits if f is not target)
         if not stopped and depth == 0:
             self.emit("return;")
         elif not stopped and not loops and label is not target.construct.end:

@@ -65,10 +65,10 @@ class CpuCompiler(Compiler):
         """By default, for the mapping that suits the program's example best."""
         from cubelet.backends.cpu.codegen import generate
 
-        settled = self._settle(program)
+        optimized = self._optimize(program)
         metadata: dict[str, Any] = {"digest": "", "has_alternatives": False, "unit_nanoseconds": 0}
         if mapping is None:
-            best, *others = self._rank(settled).estimates
+            best, *others = self._rank(optimized).estimates
             mapping = best.mapping
             name = self._key(program) + format_program(program)
             metadata = {
@@ -76,7 +76,7 @@ class CpuCompiler(Compiler):
                 "has_alternatives": bool(others),
                 "unit_nanoseconds": best.unit_nanoseconds,
             }
-        generated = generate(settled, _TARGET, self.machine.features, mapping)
+        generated = generate(optimized, _TARGET, self.machine.features, mapping)
         binary = llvm.object_code(generated.text, self.machine)
         metadata |= {
             "mapping": dataclasses.asdict(mapping),
@@ -88,24 +88,26 @@ class CpuCompiler(Compiler):
 
     def rank(self, program: Program) -> MappingRanking:
         """What the cost model makes of the program's example."""
-        return self._rank(self._settle(program))
+        return self._rank(self._optimize(program))
 
-    def _settle(self, program: Program) -> Program:
+    def _optimize(self, program: Program) -> Program:
         from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
         from cubelet.backends.cpu.passes.rerolling import reroll
         from cubelet.passes.dead_code import remove_dead_code
-        from cubelet.passes.pipeline import run_passes, settle
+        from cubelet.passes.pipeline import run_early_passes, run_passes
 
         if any(isinstance(statement, Product) for statement in program.statements()):
             from cubelet.backends.cpu.products import prepare_products
 
             program = prepare_products(program, self.machine.features)
-        settled = settle(program, NativeOperations(self.machine.features, program.fastmath))
-        return run_passes(settled, remove_dead_code, reroll)
+        optimized = run_early_passes(
+            program, NativeOperations(self.machine.features, program.fastmath)
+        )
+        return run_passes(optimized, remove_dead_code, reroll)
 
-    def _rank(self, settled: Program) -> MappingRanking:
+    def _rank(self, optimized: Program) -> MappingRanking:
         from cubelet.backends.cpu.mapping.ranking import rank_mappings
 
         threads = thread_count()
-        is_typical = shape_bucket_of(settled, threads).is_typical
-        return rank_mappings(settled, _TARGET, self.machine.features, threads, is_typical)
+        is_typical = shape_bucket_of(optimized, threads).is_typical
+        return rank_mappings(optimized, _TARGET, self.machine.features, threads, is_typical)

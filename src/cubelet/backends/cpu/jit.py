@@ -66,6 +66,7 @@ def _is_in_process(name: str, linker: Any) -> bool:
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
+    """`generation` only keys the cache, so that a new one gets a new linker."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     use_jit_link = find_machine("host").has_jit_link

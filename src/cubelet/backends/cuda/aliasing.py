@@ -29,6 +29,7 @@ from cubelet.ir import (
     results_of,
     walk,
 )
+from cubelet.passes.bounds_checks import check_of
 
 _MOST_EARLY_ELEMENTS = 16
 """In one stretch. Each takes a register until it is used."""
@@ -104,7 +105,7 @@ def _loads_first(program: Program, stretch: Block) -> Block:
                 helps |= has_branched
                 has_branched |= statement.rank > 0
                 if statement.rank:
-                    late.append(_check_of(statement))
+                    late.append(check_of(statement))
                 continue
         late.append(statement)
         has_branched |= any(access.rank for access in inside)
@@ -121,10 +122,6 @@ def _loads_first(program: Program, stretch: Block) -> Block:
 
 def _is_index_arithmetic(inst: Inst) -> bool:
     return not any(value.type.is_float for value in (*inst.args, *inst.results))
-
-
-def _check_of(load: Access) -> Access:
-    return Access(Op.CHECK, load.buffer, load.args[:], load.rank, [], load.location, load.site)
 
 
 def _load_if_inside(b: Builder, load: Access) -> None:

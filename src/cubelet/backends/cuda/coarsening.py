@@ -1,8 +1,8 @@
 """Give each thread of an elementwise `forall` several neighbouring units, for 16-byte accesses.
 
-Needs `settle` to have run, and arguments that are apart. Afterwards units are laid out, and one
-block does the work of several cubes. A warp with a unit that is out of bounds, or whose vectors are
-not aligned, takes its units one at a time, with every check.
+Needs `run_early_passes`, and arguments that are apart. Afterwards units are laid out, and one block
+does the work of several cubes. A warp with a unit that is out of bounds, or whose vectors are not
+aligned, takes its units one at a time, with every check.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from cubelet.ir import (
 )
 from cubelet.ir.program import Forall
 from cubelet.ir.rewrite import Copier
-from cubelet.passes.forall import SEGMENT, enter, product
+from cubelet.passes.forall import SEGMENT, product, values_at_position
 
 _MOST_UNITS = 8
 _LONGEST_BODY = 100
@@ -59,7 +59,7 @@ def coarsen(program: Program) -> Coarsened:
     units = min(WIDEST_ACCESS // min(buffer.type.itemsize for buffer in wide), _MOST_UNITS)
     places = tuple(k for k, buffer in enumerate(program.arguments) if buffer in wide)
     _align(program, wide)
-    _Layout(program, forall, body, steps, units).emit()
+    _Coarsener(program, forall, body, steps, units).emit()
     return Coarsened(units, places)
 
 
@@ -116,7 +116,7 @@ def _align(program: Program, buffers: set[Buffer]) -> None:
 
 
 @dataclasses.dataclass
-class _Layout:
+class _Coarsener:
     program: Program
     forall: Forall
     body: Block
@@ -153,7 +153,9 @@ class _Layout:
         scope = b.scope([bool_, bool_, *[value.type for value in values]])
         with b.inside(scope.body):
             idle = [yes, yes, *[b.index(0) for _ in values]]
-            first = enter(b, self.forall, b.op(Op.ADD, start, unit), unit, scope.end, idle)
+            first = values_at_position(
+                b, self.forall, b.op(Op.ADD, start, unit), unit, scope.end, idle
+            )
             copier = self._addresses(b, first)
             column = first[self.forall.index[-1]]
             tests = [b.op(Op.LT, b.op(Op.ADD, column, last), self.forall.shape[-1])]
@@ -210,7 +212,9 @@ class _Layout:
             position = b.op(Op.ADD, start, b.op(Op.ADD, loop.counter, lane))
             scope = b.scope()
             with b.inside(scope.body):
-                b.block += Copier(enter(b, self.forall, position, lane, scope.end)).block(self.body)
+                b.block += Copier(
+                    values_at_position(b, self.forall, position, lane, scope.end)
+                ).block(self.body)
                 b.jump(scope.end)
             b.jump(loop.head)
 

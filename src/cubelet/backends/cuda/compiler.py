@@ -14,10 +14,10 @@ from cubelet.backends.cuda.aliasing import pairs_apart, restrictable, start_load
 from cubelet.backends.cuda.coarsening import Coarsened, coarsen
 from cubelet.backends.cuda.dialect import WIDEST_ACCESS, CudaPrinter, prelude
 from cubelet.backends.cuda.hoisting import hoist_bounds_checks
-from cubelet.backends.cuda.module import Extra
-from cubelet.backends.cuda.operations import Spelling
+from cubelet.backends.cuda.module import HiddenParameter
+from cubelet.backends.cuda.operations import CudaOperations
 from cubelet.ir import Inst, TargetProperties
-from cubelet.passes.pipeline import finish, run_passes, settle
+from cubelet.passes.pipeline import run_early_passes, run_late_passes, run_passes
 from cubelet.passes.ranges import Ranges
 from cubelet.runtime.contract.compiler import (
     CompiledKernel,
@@ -45,7 +45,7 @@ class CudaCompiler(Compiler):
             raise ValueError(f"unknown CUDA architecture {architecture!r}; NVRTC has {known}")
         self.architecture = architecture
         self.capability = int(named[1])
-        self._spelling = Spelling(self.capability)
+        self._native = CudaOperations(self.capability)
 
     @property
     def target_properties(self) -> TargetProperties:
@@ -62,28 +62,27 @@ class CudaCompiler(Compiler):
     def compile(self, definition: KernelDefinition, options: Mapping[str, Any]) -> CompiledKernel:
         """The one option, `overlapping`, is for launches whose arrays overlap or are unaligned."""
         refuse_unknown_options("cuda", options, "overlapping")
-        program, record = (
-            tensor_cores.prepare_products(program_of(definition), self.capability),
-            None,
-        )
-        apart = not options.get("overlapping")
+        program = tensor_cores.prepare_products(program_of(definition), self.capability)
+        apart, record = not options.get("overlapping"), None
         # A unit that cooperates with no other can simply stop at a fault.
         if any(isinstance(s, Inst) and s.op.collective for s in program.statements()):
             program = add_fault_record(program)
             record = program.arguments[-1]
-        program = settle(program, self._spelling)
+        program = run_early_passes(program, self._native)
         coarsened = coarsen(program) if apart else Coarsened()
-        program = finish(program, TARGET, self._spelling)
+        program = run_late_passes(program, TARGET, self._native)
         program = hoist_bounds_checks(program, TARGET)
         if apart:
             program = run_passes(program, start_loads_early)
         program = narrow_integers(program, TARGET)
         restricted = restrictable(program) if apart else set()
-        printer = CudaPrinter(program, Ranges(program, TARGET), self._spelling, record, restricted)
+        printer = CudaPrinter(program, Ranges(program, TARGET), self._native, record, restricted)
         source = printer.source()
         build = nvrtc.build(source, printer.entry, self.architecture, GENERATED_FLAGS)
         metadata = _metadata(build, definition.arguments, (program.units, 1, 1))
-        metadata["extras"] = [extra.value for extra in Extra if extra in printer.extras]
+        metadata["hidden_parameters"] = [
+            hidden.value for hidden in HiddenParameter if hidden in printer.hidden_parameters
+        ]
         metadata["name"] = program.name
         metadata["apart"] = [list(pair) for pair in pairs_apart(program_of(definition)) if apart]
         metadata["cubes"], metadata["aligned"] = coarsened.units, list(coarsened.aligned)
@@ -103,7 +102,7 @@ class CudaCompiler(Compiler):
 def _metadata(
     build: nvrtc.Build, arguments: Sequence[KernelArgument], block: tuple[int, int, int]
 ) -> dict[str, Any]:
-    """What `Module` reads."""
+    """What `CudaModule` reads."""
     return {
         "entry": build.entry,
         "block": list(block),
@@ -111,7 +110,7 @@ def _metadata(
         "arrays": sum(argument.is_array for argument in arguments),
         "scalars": [argument.dtype.name for argument in arguments if not argument.is_array],
         "order": [],
-        "extras": [],
+        "hidden_parameters": [],
         "apart": [],
         "aligned": [],
         "cubes": 1,

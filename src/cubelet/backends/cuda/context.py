@@ -1,4 +1,4 @@
-"""One server's hold on a GPU's primary context, with everything that it has made there."""
+"""One server's reference to a GPU's primary context, with everything that it has made there."""
 
 from __future__ import annotations
 

@@ -13,13 +13,13 @@ from importlib import resources
 
 from cubelet.backends.c_family.printer import Printer
 from cubelet.backends.cuda import tensor_cores
-from cubelet.backends.cuda.module import Extra
-from cubelet.backends.cuda.operations import APPROXIMATIONS, ATOMICS, EXACT, UNFUSED, Spelling
+from cubelet.backends.cuda.module import HiddenParameter
+from cubelet.backends.cuda.operations import APPROXIMATIONS, ATOMICS, EXACT, UNFUSED, CudaOperations
 from cubelet.backends.cuda.reports import PRINT_WORDS
 from cubelet.dtypes import AddressType, DType, bool_, f32, i32, i64, integer_type
 from cubelet.errors import Location
 from cubelet.ir import Access, Buffer, Const, Inst, Op, Product, Program, Space, Value, bits_of
-from cubelet.passes.intervals import contains, whole
+from cubelet.passes.intervals import contains, full_range
 from cubelet.passes.ranges import Ranges
 
 WIDEST_ACCESS = 16
@@ -40,18 +40,18 @@ class CudaPrinter(Printer):
         self,
         program: Program,
         ranges: Ranges,
-        spelling: Spelling,
+        native: CudaOperations,
         record: Buffer | None,
         restricted: Set[Buffer],
     ) -> None:
         """`record` is the fault record's buffer, if units must go on after a fault."""
         super().__init__(program, "lanes", ranges)
-        self.operations = spelling.table if program.fuse else spelling.table | UNFUSED
+        self.operations = native.table if program.fuse else native.table | UNFUSED
         self.entry = "cubelet_" + re.sub(r"[^A-Za-z0-9]+", "_", program.name).strip("_")
-        self.extras: set[Extra] = set()
+        self.hidden_parameters: set[HiddenParameter] = set()
         self.shared_bytes = 0
         self._exact = ranges.exact
-        self._spelling = spelling
+        self._native = native
         self._record = record
         self._restricted = restricted
         self._buffers = {buffer: f"b{k}" for k, buffer in enumerate(program.buffers)}
@@ -59,7 +59,7 @@ class CudaPrinter(Printer):
         self._multiplies = any(isinstance(s, Product) for s in program.statements())
 
     def source(self) -> str:
-        """The whole text. Afterwards `extras` and `shared_bytes` say what a launch must give."""
+        """The whole text. It also sets `hidden_parameters` and `shared_bytes`, for the launch."""
         program = self.program
         opening = [*self._scalars(), *self._positions(), *self._memory()]
         body = self.body()
@@ -67,7 +67,11 @@ class CudaPrinter(Printer):
         parameters = [
             *map(self._pointer, arrays),
             *(f"{self._passed(k)} p{k}" for k in range(len(program.parameters))),
-            *(f"{_EXTRA_TYPES[extra]} {extra}" for extra in Extra if extra in self.extras),
+            *(
+                f"{_HIDDEN_TYPES[hidden]} {hidden}"
+                for hidden in HiddenParameter
+                if hidden in self.hidden_parameters
+            ),
         ]
         lines = [
             prelude(),
@@ -89,7 +93,7 @@ class CudaPrinter(Printer):
 
     def _passed(self, position: int) -> DType:
         parameter = self.program.parameters[position]
-        small = parameter.bounds is not None and contains(whole(i32), parameter.bounds)
+        small = parameter.bounds is not None and contains(full_range(i32), parameter.bounds)
         return i32 if parameter.value.type is i64 and small else parameter.value.type
 
     def _scalars(self) -> list[str]:
@@ -103,7 +107,7 @@ class CudaPrinter(Printer):
             lanes = f"threadIdx.x < {whole_planes * _PLANE} ? {lanes} : {(1 << rest) - 1:#x}u"
         grid = "const u32 cube_x = blockIdx.x, cubes_x = gridDim.x;"
         if self.program.address_type is AddressType.U64:
-            self.extras |= {Extra.FIRST_CUBE, Extra.CUBES_X}
+            self.hidden_parameters |= {HiddenParameter.FIRST_CUBE, HiddenParameter.CUBES_X}
             grid = "const i64 cube_x = first_cube + blockIdx.x;"
         return [f"const u32 lanes = {lanes};", grid]
 
@@ -181,7 +185,7 @@ class CudaPrinter(Printer):
         self._lines[-1] = self._line + self._lines[-1]
 
     def fault(self, site: int, reported: Sequence[Value]) -> None:
-        self.extras |= {Extra.FAULT, Extra.TAG}
+        self.hidden_parameters |= {HiddenParameter.FAULT, HiddenParameter.TAG}
         number = i32 if all(value.type is i32 for value in reported) else i64
         numbers = "".join(f", {self.name(value)}" for value in reported)
         self.emit(f"cb::report<{number}>(fault, tag, {site}{numbers});")
@@ -201,7 +205,7 @@ class CudaPrinter(Printer):
             return [f"__ballot_sync({self.lanes}, {args[0]})", "0", "0", "0"]
         if inst.op in (Op.CAST, Op.RAW_CAST):
             result = inst.results[0].type
-            template = self._spelling.conversion(inst.op, inst.args[0].type, result)
+            template = self._native.conversion(inst.op, inst.args[0].type, result)
             assert template is not None, "the pipeline has lowered every other conversion"
             return [template.format(*args, T=result)]
         if inst.op in EXACT and inst.results[0] in self._exact:
@@ -209,7 +213,7 @@ class CudaPrinter(Printer):
         return super().operation(inst)
 
     def _print(self, inst: Inst) -> None:
-        self.extras.add(Extra.LOG)
+        self.hidden_parameters.add(HiddenParameter.LOG)
         cube = self.operations[Op.CUBE_POS, None].format(T=i64)
         words = [str(inst.site + 1), f"({cube}) * {self.program.units} + threadIdx.x"]
         words += [f"cb::bitcast<u{arg.type.bits}>({self.name(arg)})" for arg in inst.args]
@@ -221,7 +225,7 @@ class CudaPrinter(Printer):
         if access.op is Op.CHECK:
             return []
         if buffer is self._record:
-            self.extras |= {Extra.FAULT, Extra.TAG}
+            self.hidden_parameters |= {HiddenParameter.FAULT, HiddenParameter.TAG}
             start = "fault"
         elif buffer.space is Space.CONSTANT:
             start = f"(({element}*){start})"
@@ -259,12 +263,12 @@ class CudaPrinter(Printer):
         return [f"{loaded}.at[{k}]" for k in range(count)]
 
 
-_EXTRA_TYPES = {
-    Extra.FAULT: "u32*",
-    Extra.TAG: "u32",
-    Extra.LOG: "u64*",
-    Extra.FIRST_CUBE: "i64",
-    Extra.CUBES_X: "i64",
+_HIDDEN_TYPES = {
+    HiddenParameter.FAULT: "u32*",
+    HiddenParameter.TAG: "u32",
+    HiddenParameter.LOG: "u64*",
+    HiddenParameter.FIRST_CUBE: "i64",
+    HiddenParameter.CUBES_X: "i64",
 }
 
 

@@ -35,8 +35,8 @@ class ForeignGraph:
         api = driver.api
         no_sync = int(api.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
         move = int(api.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
-        witness = driver.cuUserObjectCreate(self._lock, api.CUhostFn(_RELEASE), 1, no_sync)
-        driver.cuGraphRetainUserObject(api.CUgraph(graph), witness, 1, move)
+        user_object = driver.cuUserObjectCreate(self._lock, api.CUhostFn(_RELEASE), 1, no_sync)
+        driver.cuGraphRetainUserObject(api.CUgraph(graph), user_object, 1, move)
 
     def keep(self, *things: Any) -> None:
         self._kept.update((id(thing), thing) for thing in things)

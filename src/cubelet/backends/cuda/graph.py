@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cubelet.backends.cuda.context import Context
-from cubelet.backends.cuda.module import Grid, Module
+from cubelet.backends.cuda.module import CudaModule, GridSize
 
 
 class CudaGraph:
@@ -18,7 +18,7 @@ class CudaGraph:
     _handle = None
 
     def __init__(
-        self, context: Context, launches: Iterable[tuple[Module, Grid, Sequence[Any]]]
+        self, context: Context, launches: Iterable[tuple[CudaModule, GridSize, Sequence[Any]]]
     ) -> None:
         self._context = context
         driver = context.driver

@@ -1,7 +1,7 @@
 """Test an innermost loop's bounds once, and run a copy without the checks if they all hold.
 
 A check is a branch, and NVRTC neither unrolls a loop across one nor starts its loads together.
-Needs `optimize` to have run. Only accesses that every iteration makes count, so a unit seldom takes
+Needs `run_late_passes`. Only accesses that every iteration makes count, so a unit seldom takes
 the checked loop unless it is going to fault.
 """
 
@@ -29,8 +29,9 @@ from cubelet.ir import (
     walk,
 )
 from cubelet.ir.rewrite import Copier, rewrite
+from cubelet.passes.bounds_checks import drop_check
 from cubelet.passes.dead_code import remove_dead_code
-from cubelet.passes.intervals import Interval, contains, evaluate, whole
+from cubelet.passes.intervals import Interval, contains, evaluate, full_range
 from cubelet.passes.pipeline import run_passes
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.simplify import simplify
@@ -71,7 +72,7 @@ def _is_candidate(loop: Statement) -> bool:
 
 
 def _version(b: Builder, loop: Loop, ranges: Ranges) -> list[Value] | None:
-    extremes = _Extremes(b, loop, ranges)
+    extremes = _IndexExtremes(b, loop, ranges)
     conditions, places = [], []
     for place, statement in enumerate(loop.body):
         if isinstance(statement, Construct) and exits_of([statement]):
@@ -86,7 +87,7 @@ def _version(b: Builder, loop: Loop, ranges: Ranges) -> list[Value] | None:
     for place in places:
         access = unchecked.body[place]
         assert isinstance(access, Access)
-        access.args, access.rank, access.site = [access.offset, *access.operands], 0, -1
+        drop_check(access)
     holds = functools.reduce(functools.partial(b.op, Op.AND), conditions)
     branch = b.branch(holds, [value.type for value in loop.end.values])
     for block, version in ((branch.then, unchecked), (branch.orelse, loop)):
@@ -95,7 +96,7 @@ def _version(b: Builder, loop: Loop, ranges: Ranges) -> list[Value] | None:
 
 
 @dataclass(frozen=True)
-class _Span:
+class _Extremes:
     """The least and the greatest that a value is in any iteration, computed before the loop."""
 
     low: Value
@@ -107,21 +108,23 @@ class _Span:
         return self.low is self.high
 
 
-class _Extremes:
-    """Emits spans. They mean nothing for a loop that does not run, and then either copy will do."""
+class _IndexExtremes:
+    """Emits extremes. They mean nothing if the loop does not run, and then either copy will do."""
 
     def __init__(self, builder: Builder, loop: Loop, ranges: Ranges) -> None:
         self._b, self._ranges = builder, ranges
         self._inside = {v for s in walk(loop.body) for v in results_of(s)} | {*loop.head.values}
         assert loop.counter is not None
-        self._spans: dict[Value, _Span | None] = {loop.counter: self._counter(loop, loop.counter)}
+        self._found: dict[Value, _Extremes | None] = {
+            loop.counter: self._counter(loop, loop.counter)
+        }
 
     def conditions(self, access: Access) -> list[Value]:
         """What makes the access safe in every iteration; nothing if that cannot be said."""
         conditions = []
         for pair, safe in zip(access.bounds, self._ranges.in_bounds[access], strict=True):
             if not safe:
-                index, extent = (self._span(value, 0) for value in pair)
+                index, extent = (self._of(value, 0) for value in pair)
                 if index is None or extent is None:
                     return []
                 conditions.append(self._b.op(Op.LT, index.high, extent.low))
@@ -129,7 +132,7 @@ class _Extremes:
                     conditions.append(self._b.op(Op.GE, index.low, self._b.index(0)))
         return conditions
 
-    def _counter(self, loop: Loop, counter: Value) -> _Span | None:
+    def _counter(self, loop: Loop, counter: Value) -> _Extremes | None:
         b, (start, stop, step) = self._b, loop.span
         starts, stops = self._ranges.operands[loop][:2]
         if stops[1] - starts[0] > counter.type.max:
@@ -138,40 +141,40 @@ class _Extremes:
         if not (isinstance(step, Const) and step.value == 1):
             distance = b.op(Op.MAX, b.op(Op.SUB, last, start), b.index(0))
             last = b.op(Op.SUB, last, b.op(Op.REM, distance, step))
-        return _Span(start, last, self._ranges.of(counter))
+        return _Extremes(start, last, self._ranges.of(counter))
 
-    def _span(self, value: Value, depth: int) -> _Span | None:
-        if value not in self._spans:
+    def _of(self, value: Value, depth: int) -> _Extremes | None:
+        if value not in self._found:
             if value not in self._inside:
-                self._spans[value] = _Span(value, value, self._ranges.of(value))
+                self._found[value] = _Extremes(value, value, self._ranges.of(value))
             elif value.source is None or depth > _DEEPEST_INDEX:
                 return None
             else:
-                self._spans[value] = self._result(value.source, depth + 1)
-        return self._spans[value]
+                self._found[value] = self._result(value.source, depth + 1)
+        return self._found[value]
 
-    def _result(self, inst: Inst, depth: int) -> _Span | None:
+    def _result(self, inst: Inst, depth: int) -> _Extremes | None:
         op, dtype, b = inst.op, inst.results[0].type, self._b
         if op.form is Form.POSITION:
             position = b.op(op)
-            return _Span(position, position, self._ranges.of(inst.results[0]))
+            return _Extremes(position, position, self._ranges.of(inst.results[0]))
         if op not in _HARMLESS or not all(v.type.is_integer for v in inst.args + inst.results):
             return None
-        spans = [span for arg in inst.args if (span := self._span(arg, depth))]
-        if len(spans) < len(inst.args):
+        operands = [found for arg in inst.args if (found := self._of(arg, depth))]
+        if len(operands) < len(inst.args):
             return None
-        intervals = [span.interval for span in spans]
+        intervals = [operand.interval for operand in operands]
         interval = intervals[0] if op is Op.CAST else evaluate(op, dtype, intervals)
-        exact = interval is not None and contains(whole(dtype), interval)
-        if all(span.is_fixed for span in spans):
-            fixed = b.op(op, *(span.low for span in spans), to=dtype)
-            return _Span(fixed, fixed, interval if interval and exact else whole(dtype))
+        exact = interval is not None and contains(full_range(dtype), interval)
+        if all(operand.is_fixed for operand in operands):
+            fixed = b.op(op, *(operand.low for operand in operands), to=dtype)
+            return _Extremes(fixed, fixed, interval if interval and exact else full_range(dtype))
         if interval is None or not exact or op not in _MONOTONIC:
             return None
-        x, y = spans
+        x, y = operands
         if op is Op.MUL and min(x.interval[0], y.interval[0]) < 0:
             return None
         if op is Op.RAW_SHR and not (y.is_fixed and isinstance(y.low, Const)):
             return None
         first, second = (y.high, y.low) if op is Op.SUB else (y.low, y.high)
-        return _Span(b.op(op, x.low, first), b.op(op, x.high, second), interval)
+        return _Extremes(b.op(op, x.low, first), b.op(op, x.high, second), interval)

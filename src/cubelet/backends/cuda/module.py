@@ -1,6 +1,6 @@
 """A loaded kernel, and how a launch passes its arguments.
 
-A generated kernel takes its arrays, its scalars, and then each of `Extra` that it asks for.
+A generated kernel takes its arrays, its scalars, and then each `HiddenParameter` that it needs.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from cubelet.runtime.memory.views import BufferView, first_byte
 DEFAULT_SHARED_MEMORY = 48 << 10
 """A kernel must ask the driver for more than this."""
 
-Grid = tuple[int, int, int]
+GridSize = tuple[int, int, int]
 
 _DEFAULT_STACK = 1024
 """The local memory that the driver reserves for each thread from the start."""
@@ -32,7 +32,7 @@ _FLOAT_CODES = {f16: "e6x", bf16: "f4x", f32: "f4x", f64: "d"}
 _tags = itertools.count(1)
 
 
-class Extra(enum.StrEnum):
+class HiddenParameter(enum.StrEnum):
     """The names of the parameters that follow a kernel's own."""
 
     FAULT = "fault"  # the address of the thread's fault record
@@ -47,7 +47,7 @@ def _code(dtype: DType) -> str:
     return _FLOAT_CODES.get(dtype) or ("q" if dtype.is_signed else "Q")
 
 
-class Module:
+class CudaModule:
     """Needs the context to be current, and its lock, since launches share the argument slots."""
 
     _handle = None
@@ -60,16 +60,21 @@ class Module:
         self.name: str = metadata["name"]
         self.definition = definition
         self.sites = [] if definition is None else program_of(definition).sites
-        self.overlapping: Module | None = None
+        self.overlapping: CudaModule | None = None
         """The version for the arrays that this one does not suit, once that is loaded."""
         self._apart: list[tuple[int, int]] = [(i, j) for i, j in metadata["apart"]]
         self._aligned: list[int] = metadata["aligned"]
         self._cubes: int = metadata["cubes"]
         """How many cubes one block does the work of."""
         self.tag = next(_tags)
-        self.extras = [Extra(extra) for extra in metadata["extras"]]
-        self.faults, self.prints = Extra.FAULT in self.extras, Extra.LOG in self.extras
-        self.splits = Extra.FIRST_CUBE in self.extras
+        self.hidden_parameters = [
+            HiddenParameter(hidden) for hidden in metadata["hidden_parameters"]
+        ]
+        self.faults, self.prints = (
+            HiddenParameter.FAULT in self.hidden_parameters,
+            HiddenParameter.LOG in self.hidden_parameters,
+        )
+        self.splits = HiddenParameter.FIRST_CUBE in self.hidden_parameters
         self._context = context
         self._launch = driver.cuLaunchKernel
         self._block = tuple(metadata["block"])
@@ -78,7 +83,11 @@ class Module:
         self._configure()
 
         scalars = [_TYPES[name] for name in metadata["scalars"]]
-        codes = ["Q"] * metadata["arrays"] + [*map(_code, scalars)] + ["Q"] * len(self.extras)
+        codes = (
+            ["Q"] * metadata["arrays"]
+            + [*map(_code, scalars)]
+            + ["Q"] * len(self.hidden_parameters)
+        )
         self._pack = struct.Struct("<" + "".join(codes)).pack_into
         self._slots = (ctypes.c_uint64 * len(codes))()
         starts = [ctypes.addressof(self._slots) + _SLOT * k for k in range(len(codes))]
@@ -122,7 +131,7 @@ class Module:
                 return False
         return True
 
-    def pieces(self, cube_count: Grid, values: list[Any]) -> list[tuple[Grid, list[Any]]]:
+    def pieces(self, cube_count: GridSize, values: list[Any]) -> list[tuple[GridSize, list[Any]]]:
         """The grid and the arguments of each launch that the driver gets. There is usually one."""
         (x, y, z), most = cube_count, self._context.card.max_grid_x
         if self.splits:
@@ -138,7 +147,7 @@ class Module:
         if self._local > _DEFAULT_STACK:
             self._context.note_local_memory(self._local)
 
-    def launch(self, grid: Grid, values: Sequence[Any], stream: Any) -> None:
+    def launch(self, grid: GridSize, values: Sequence[Any], stream: Any) -> None:
         self.note_local_memory()
         self._pack(self._slots, 0, *values)
         try:
@@ -154,7 +163,7 @@ class Module:
                 "smaller, or keep them in an argument"
             ) from None
 
-    def node(self, grid: Grid, values: Sequence[Any]) -> Any:
+    def node(self, grid: GridSize, values: Sequence[Any]) -> Any:
         """A launch as a graph takes it. It is valid until the next launch or node."""
         self._pack(self._slots, 0, *values)
         node = self._context.driver.api.CUDA_KERNEL_NODE_PARAMS()

@@ -201,7 +201,7 @@ ATOMICS: Table = (
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CudaOperations:
     """The operations of one compute capability. Calling it is the pipeline's `IsNative`."""
 
     capability: int

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from cubelet.backends.cuda.context import Context
-from cubelet.backends.cuda.module import Module
+from cubelet.backends.cuda.module import CudaModule
 from cubelet.backends.cuda.stream import Route, Streams
 from cubelet.dtypes import DType, bool_
 from cubelet.errors import LocatedError
@@ -37,7 +37,7 @@ class FaultRecord:
         self._unchecked: dict[int, tuple[str, Sequence[Site]]] = {}
         self._error: LocatedError | None = None
 
-    def expect(self, module: Module) -> None:
+    def expect(self, module: CudaModule) -> None:
         """A kernel that may fault is about to be launched."""
         self._unchecked[module.tag] = module.name, module.sites
 

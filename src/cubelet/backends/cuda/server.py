@@ -14,7 +14,7 @@ from cubelet.backends.cuda.driver import Card, Driver
 from cubelet.backends.cuda.foreign_graphs import forget_destroyed_graphs, graph_capturing
 from cubelet.backends.cuda.graph import CudaGraph
 from cubelet.backends.cuda.lenders import LEGACY, Loan
-from cubelet.backends.cuda.module import Grid, Module
+from cubelet.backends.cuda.module import CudaModule, GridSize
 from cubelet.backends.cuda.reports import FaultRecord, Faults, PrintLog
 from cubelet.backends.cuda.stream import Route, Streams
 from cubelet.backends.cuda.tensor_cores import exact_types
@@ -95,7 +95,7 @@ class CudaServer(ComputeServer):
         with self._context:
             route = self._streams.route(_loans(memory))
             self._streams.download(route, memory.handle + offset, into)
-            self._settle(route, self._last_users.get(memory.handle))
+            self._after_wait(route, self._last_users.get(memory.handle))
 
     def write(self, memory: Memory, offset: int, data: np.ndarray[Any, Any]) -> None:
         with self._context:
@@ -105,17 +105,17 @@ class CudaServer(ComputeServer):
         with self._context:
             route = self._streams.route()
             self._streams.wait(route)
-            self._settle(route, None)
+            self._after_wait(route, None)
 
-    def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> Module:
+    def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> CudaModule:
         with self._context:
             self._collect()
-            return Module(self._context, compiled, definition)
+            return CudaModule(self._context, compiled, definition)
 
     def launch(
         self,
-        module: Module,
-        cube_count: Grid,
+        module: CudaModule,
+        cube_count: GridSize,
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
     ) -> None:
@@ -223,20 +223,20 @@ class CudaServer(ComputeServer):
         delay = self.load(self.compiler.compile_source(DELAY, {}), None)
         return Stopwatch(self._context, self._streams, delay)
 
-    def _overlapping(self, module: Module) -> Module:
+    def _overlapping(self, module: CudaModule) -> CudaModule:
         if module.overlapping is None:
             assert module.definition is not None
             compiled = compile_code(self.compiler, module.definition, {"overlapping": True})
             module.overlapping = self.load(compiled, module.definition)
         return module.overlapping
 
-    def _expect(self, record: FaultRecord, module: Module, memories: Sequence[Memory]) -> None:
+    def _expect(self, record: FaultRecord, module: CudaModule, memories: Sequence[Memory]) -> None:
         record.expect(module)
         for memory in memories:
             if memory.handle in self._last_users:
                 self._last_users[memory.handle] = record
 
-    def _settle(self, route: Route, last_user: FaultRecord | None) -> None:
+    def _after_wait(self, route: Route, last_user: FaultRecord | None) -> None:
         """The launches so far are done."""
         self._context.release_local_memory(only_if_large=True)
         self._faults.raise_first(route, last_user)
@@ -253,7 +253,7 @@ class CudaServer(ComputeServer):
 
 
 def _values(
-    module: Module,
+    module: CudaModule,
     arrays: Sequence[BufferView],
     scalars: Sequence[bool | int | float],
     record: FaultRecord | None,

@@ -66,7 +66,7 @@ class Streams:
         # A wait takes an event as it is then, so one serves for all of them.
         self._link = context.create_event()
         self._tail = context.create_event()
-        self._is_aside = False
+        self._is_on_side_stream = False
         """Whether the last work went to a stream other than the legacy one. That stream may since
         have been destroyed, so `_tail` was recorded behind the work."""
         self._idle_events: list[Any] = []
@@ -82,10 +82,10 @@ class Streams:
             return _DEFAULT
         sources = dict.fromkeys([loan.current_stream for loan in loans] + libraries)
         streams = list(dict.fromkeys([source() or LEGACY for source in sources]))
-        aside = [stream for stream in streams if stream != LEGACY]
-        if not aside:
+        side_streams = [stream for stream in streams if stream != LEGACY]
+        if not side_streams:
             return _DEFAULT
-        for stream in aside:
+        for stream in side_streams:
             if (graph := graph_capturing(self._driver, stream)) is not None:
                 # PyTorch and CuPy have their own rules for memory that a graph uses.
                 for loan in loans:
@@ -94,16 +94,18 @@ class Streams:
                         if loan.current_stream() == stream:
                             self._thread.capturing = loan
                 return Route(stream, (), graph)
-        return Route(aside[0], tuple(stream for stream in streams if stream != aside[0]))
+        return Route(
+            side_streams[0], tuple(stream for stream in streams if stream != side_streams[0])
+        )
 
     def queue(self, route: Route, work: Callable[[Any], None], loans: Sequence[Loan] = ()) -> None:
         """Call `work` with the stream's handle, and keep `loans` until what it queues has run."""
-        if route is _DEFAULT and not loans and not self._is_aside:
+        if route is _DEFAULT and not loans and not self._is_on_side_stream:
             return work(self._legacy)
         driver, stream = self._driver, self._handle(route.stream)
         if route.graph is not None:
             return work(stream)
-        if self._is_aside:
+        if self._is_on_side_stream:
             driver.cuStreamWaitEvent(stream, self._tail, 0)
         elif route.stream != LEGACY:
             self._order(self._legacy, stream)
@@ -112,8 +114,8 @@ class Streams:
         try:
             work(stream)
         finally:
-            self._is_aside = route.stream != LEGACY
-            if self._is_aside:
+            self._is_on_side_stream = route.stream != LEGACY
+            if self._is_on_side_stream:
                 driver.cuEventRecord(self._tail, stream)
         for other in route.others:
             driver.cuStreamWaitEvent(self._handle(other), self._tail, 0)

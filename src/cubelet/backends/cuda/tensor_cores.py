@@ -14,11 +14,11 @@ from cubelet.passes.products import lower_products
 
 _OLDEST_CAPABILITY = 80
 _INSTRUCTIONS = {f16: "MmaF16", bf16: "MmaBf16", i8: "MmaI8", f32: "MmaTf32"}
-_HOLDERS = {f16: "AsF16", bf16: "AsBf16"}
+_RESULT_WRITERS = {f16: "AsF16", bf16: "AsBf16"}
 _WARP, _STAGED_STRIDE = 32, 20
 
 
-class _Layout(NamedTuple):
+class _WarpLayout(NamedTuple):
     """How warps share a tile. Each has 32 rows, and `width` columns."""
 
     warps_down: int
@@ -30,7 +30,12 @@ class _Layout(NamedTuple):
         return (_WARP * self.warps_down + self.width * self.warps_across) * _STAGED_STRIDE
 
 
-_LAYOUTS = _Layout(4, 2, 64), _Layout(2, 2, 32), _Layout(2, 1, 32), _Layout(1, 1, 32)
+_LAYOUTS = (
+    _WarpLayout(4, 2, 64),
+    _WarpLayout(2, 2, 32),
+    _WarpLayout(2, 1, 32),
+    _WarpLayout(1, 1, 32),
+)
 
 
 @cache
@@ -60,7 +65,7 @@ def prepare_products(program: Program, capability: int) -> Program:
     return lower_products(copy_program(program), lambda p: staged if suits(p) else None)
 
 
-def _layout(product: Product, units: int, most_words: int | None = None) -> _Layout:
+def _layout(product: Product, units: int, most_words: int | None = None) -> _WarpLayout:
     """The largest that the cube has warps for, unless the product would fill under half of it."""
     fitting = [
         layout
@@ -84,6 +89,6 @@ def call_of(product: Product, units: int, buffers: Sequence[str], args: Sequence
         f"{{(const {mma}::Bits*)({b[0]}), {b[2]}, {b[1]}}}",
         f"{{{', '.join(out)}}}",
     ]
-    types = [mma, f"cb::{_HOLDERS.get(result, 'AsNumber')}", *map(str, layout), result.name]
+    types = [mma, f"cb::{_RESULT_WRITERS.get(result, 'AsNumber')}", *map(str, layout), result.name]
     arguments = [buffers[3], *args[:3], *matrices, args[-1]]
     return f"cb::cube_matmul<{', '.join(types)}>({', '.join(arguments)});"

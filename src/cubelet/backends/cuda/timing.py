@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from cubelet.backends.cuda.context import Context
-from cubelet.backends.cuda.module import Module
+from cubelet.backends.cuda.module import CudaModule
 from cubelet.backends.cuda.stream import Streams
 from cubelet.runtime.contract.compiler import KernelSource
 
@@ -23,12 +23,12 @@ DELAY = KernelSource(
     (),
     (),
 )
-"""Keeps a stream busy for about 100 µs. An idle GPU would pass the first event at once, and then
+"""Keeps a stream busy for about 100 µs. An idle GPU would reach the first event at once, and then
 count the time that Python takes to make the launch, which is longer than a short kernel's own."""
 
 
 class Stopwatch:
-    def __init__(self, context: Context, streams: Streams, delay: Module) -> None:
+    def __init__(self, context: Context, streams: Streams, delay: CudaModule) -> None:
         self._context = context
         self._streams = streams
         self._delay = delay

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from cubelet.backends.sim import atomics
-from cubelet.backends.sim.lanes import Column, Lanes
+from cubelet.backends.sim.lanes import ActiveLanes, Column
 from cubelet.backends.sim.ordering import Clock
-from cubelet.backends.sim.plan import Plan
+from cubelet.backends.sim.prepared import PreparedProgram
 from cubelet.backends.sim.races import Race, use_of
 from cubelet.backends.sim.storage import Storage
 from cubelet.errors import KernelIndexError, SanitizerError, format_message
@@ -21,13 +21,18 @@ _UNDEFINED_AT_FIRST = {
 }
 
 
-class Visit:
+class AccessExecution:
     """One execution of an `Access`. Its columns are packed: an *item* is an active lane's place."""
 
     def __init__(
-        self, plan: Plan, clock: Clock, access: Access, lanes: Lanes, args: list[Column]
+        self,
+        prepared: PreparedProgram,
+        clock: Clock,
+        access: Access,
+        lanes: ActiveLanes,
+        args: list[Column],
     ) -> None:
-        self.plan = plan
+        self.prepared = prepared
         self.clock = clock
         self.access = access
         self.lanes = lanes
@@ -49,7 +54,7 @@ class Visit:
 
         # The old value matters to an exchange only if something uses it.
         reads = op not in (Op.STORE, Op.ATOMIC_STORE, Op.ATOMIC_EXCHANGE)
-        reads = reads or not self.plan.used.isdisjoint(self.access.results)
+        reads = reads or not self.prepared.used.isdisjoint(self.access.results)
         for positions in components:
             self._check_races(storage, positions)
             if reads:
@@ -72,7 +77,7 @@ class Visit:
             bad = (index < 0) | (index >= extent)
             outside = bad if outside is None else outside | bad
         if outside is not None and outside.any():
-            program = self.plan.program
+            program = self.prepared.program
             reported = _row([*self.indices, *self.extents], int(outside.argmax()))
             raise program.sites[self.access.site].error(program.name, reported)
 
@@ -83,7 +88,7 @@ class Visit:
         if outside.any():
             offset = self.offset[outside.argmax()]
             message = f"element offset {offset} is outside {self.access.buffer.name}"
-            raise KernelIndexError(message, self.access.location, self.plan.program.name)
+            raise KernelIndexError(message, self.access.location, self.prepared.program.name)
 
     def _check_races(self, storage: Storage, positions: Column) -> None:
         if storage.shadow is None:
@@ -92,25 +97,25 @@ class Visit:
         if storage.cells_per_item > 1:
             lanes = lanes.repeat(storage.cells_per_item)
         cells = storage.cells(self.lanes.spread(positions))
-        stamps = self.clock.stamp(self.plan.access_numbers[self.access], lanes)
-        race = storage.shadow.visit(use_of(self.access.op), cells, lanes, stamps, self.clock)
+        stamps = self.clock.stamp(self.prepared.access_numbers[self.access], lanes)
+        race = storage.shadow.record(use_of(self.access.op), cells, lanes, stamps, self.clock)
         if race is not None:
             raise self._race_error(Race(race.item // storage.cells_per_item, race.stamp))
 
     def _check_defined(self, storage: Storage, positions: Column) -> None:
         undefined = storage.undefined(positions)
         if undefined.any():
-            space = self.access.buffer.space
+            space, read = self.access.buffer.space, self._describe(int(np.argmax(undefined)))
             raise self._error(
-                f"read of undefined {space.value} memory: {self._deed(int(np.argmax(undefined)))}, "
-                f"which nothing has written.\n{_UNDEFINED_AT_FIRST[space]}"
+                f"read of undefined {space.value} memory: {read}, which nothing has written.\n"
+                f"{_UNDEFINED_AT_FIRST[space]}"
             )
 
     def _race_error(self, race: Race) -> SanitizerError:
         access, grid = self.access, self.clock.batch.grid
         other_lane, other = self.clock.read_stamp(race.stamp)
         alias = "" if other.buffer is access.buffer else f" (through {other.buffer.name})"
-        if self.plan.is_forall:
+        if self.prepared.is_forall:
             advice = (
                 "Nothing orders the units of a forall: let each write only elements that no other "
                 "uses, as by writing to a second array. Or use atomics, or two launches."
@@ -123,7 +128,7 @@ class Visit:
             advice = "Put cb.sync_cube() between the two, or use atomics on both sides."
         where = "" if other.location is None else " at "
         return self._error(
-            f"data race in {access.buffer.space.value} memory: {self._deed(race.item)}, and "
+            f"data race in {access.buffer.space.value} memory: {self._describe(race.item)}, and "
             f"{grid.describe(other_lane)} {use_of(other.op).value} it{alias}{where}"
             + format_message(advice if where else f". {advice}", other.location, None)
         )
@@ -131,16 +136,16 @@ class Visit:
     def _lane(self, item: int) -> int:
         return self.clock.batch.first_lane + int(self.lanes.numbers[item])
 
-    def _deed(self, item: int) -> str:
+    def _describe(self, item: int) -> str:
         """Such as `unit 3 of cube 0 reads tile[1, 2]`."""
         access = self.access
-        name = self.plan.program.sites[access.site].text if access.rank else access.buffer.name
+        name = self.prepared.program.sites[access.site].text if access.rank else access.buffer.name
         index = ", ".join(map(str, _row(self.indices or [self.offset], item)))
         unit = self.clock.batch.grid.describe(self._lane(item))
         return f"{unit} {use_of(access.op).value} {name}[{index}]"
 
     def _error(self, message: str) -> SanitizerError:
-        return SanitizerError(message, self.access.location, self.plan.program.name)
+        return SanitizerError(message, self.access.location, self.prepared.program.name)
 
 
 def _row(columns: list[Column], item: int) -> list[int]:

@@ -185,7 +185,7 @@ OPERATIONS: dict[Op, Operation] = {
     Op.EXPONENT: lambda x: np.where(np.isfinite(x), np.frexp(x)[1], 0).astype(x.dtype),
     Op.LDEXP: lambda x, n: np.ldexp(x, cast(n, i32)),
     Op.NEXTAFTER: np.nextafter,
-    # Poison outside their domains shows up a lowering that leans on one machine's habits.
+    # These give poison outside their domains, to expose a lowering that relies on one machine.
     Op.QUOT: _truncating(lambda a, b: (a - np.fmod(a, b)) // b),
     Op.REM: _truncating(np.fmod),
     Op.RAW_SHL: _raw_shift(np.left_shift),

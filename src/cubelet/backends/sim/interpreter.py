@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.backends.sim.accesses import Visit
+from cubelet.backends.sim.accesses import AccessExecution
 from cubelet.backends.sim.arithmetic import CONVERSIONS, OPERATIONS
-from cubelet.backends.sim.lanes import Batch, Column, Grid, Lanes
+from cubelet.backends.sim.lanes import ActiveLanes, Batch, Column, Grid
 from cubelet.backends.sim.ordering import Clock
-from cubelet.backends.sim.plan import Plan
 from cubelet.backends.sim.planes import plane_operation
+from cubelet.backends.sim.prepared import PreparedProgram
 from cubelet.backends.sim.storage import Storage, batch_storage, launch_storage
 from cubelet.backends.sim.undefined import Allocation
 from cubelet.errors import SanitizerError
@@ -46,7 +46,7 @@ _POSITIONS: dict[Op, Callable[[Batch, Grid], Any]] = {
 
 
 def run(
-    plan: Plan,
+    prepared: PreparedProgram,
     grid: Grid,
     arrays: Sequence[BufferView],
     scalars: Sequence[bool | int | float],
@@ -54,43 +54,45 @@ def run(
 ) -> None:
     """Run a whole launch. The first fault or finding ends it."""
     with np.errstate(all="ignore"):
-        storages = launch_storage(plan, grid, arrays, allocations)
-        inputs = dict(plan.constants)
-        for parameter, scalar in zip(plan.program.parameters, scalars, strict=True):
+        storages = launch_storage(prepared, grid, arrays, allocations)
+        inputs = dict(prepared.constants)
+        for parameter, scalar in zip(prepared.program.parameters, scalars, strict=True):
             inputs[parameter.value] = np.array([scalar], parameter.value.type.dtype)
-        step = plan.cubes_per_batch(grid)
+        step = prepared.cubes_per_batch(grid)
         for first in range(0, grid.cubes, step):
             batch = Batch(grid, first, min(step, grid.cubes - first))
-            _Interpreter(plan, batch, inputs, storages).block([plan.program.root], batch.everyone)
+            _Interpreter(prepared, batch, inputs, storages).block(
+                [prepared.program.root], batch.everyone
+            )
 
 
 class _Interpreter:
     def __init__(
         self,
-        plan: Plan,
+        prepared: PreparedProgram,
         batch: Batch,
         inputs: Mapping[Value, Column],
         storages: Mapping[Buffer, Storage],
     ) -> None:
-        self.plan = plan
+        self.prepared = prepared
         self.batch = batch
-        self.clock = Clock(batch, plan.accesses)
+        self.clock = Clock(batch, prepared.accesses)
         self.values = dict(inputs)
         self.storages = dict(storages)
-        for buffer in plan.program.buffers:
+        for buffer in prepared.program.buffers:
             if buffer.space in (Space.SHARED, Space.LOCAL):
-                self.storages[buffer] = batch_storage(plan, buffer, batch)
-        self.parked: dict[Label, tuple[Lanes, list[Column]]] = {}
+                self.storages[buffer] = batch_storage(prepared, buffer, batch)
+        self.parked: dict[Label, tuple[ActiveLanes, list[Column]]] = {}
 
-    def block(self, block: Block, lanes: Lanes) -> None:
-        values, last_uses = self.values, self.plan.last_uses
+    def block(self, block: Block, lanes: ActiveLanes) -> None:
+        values, last_uses = self.values, self.prepared.last_uses
         for statement in block:
             args = [values[arg] for arg in statement.args]
             if isinstance(statement, Inst):
                 self.define(statement.results, self.inst(statement, lanes, args))
             elif isinstance(statement, Access):
-                visit = Visit(self.plan, self.clock, statement, lanes, args)
-                self.define(statement.results, visit.perform(self.storages[statement.buffer]))
+                execution = AccessExecution(self.prepared, self.clock, statement, lanes, args)
+                self.define(statement.results, execution.perform(self.storages[statement.buffer]))
             elif isinstance(statement, Jump):
                 self.jump(statement.label, lanes, args)
             else:
@@ -105,17 +107,17 @@ class _Interpreter:
     def define(self, values: Sequence[Value], columns: Sequence[Column]) -> None:
         self.values.update(zip(values, columns, strict=True))
 
-    def jump(self, label: Label, lanes: Lanes, args: list[Column]) -> None:
+    def jump(self, label: Label, lanes: ActiveLanes, args: list[Column]) -> None:
         if label in self.parked:
             earlier, others = self.parked[label]
             args = [
                 arg if arg is other else np.where(lanes.mask, arg, other)
                 for arg, other in zip(args, others, strict=True)
             ]
-            lanes = Lanes(lanes.mask | earlier.mask)
+            lanes = ActiveLanes(lanes.mask | earlier.mask)
         self.parked[label] = lanes, args
 
-    def collect(self, label: Label, entered: Lanes) -> Lanes | None:
+    def collect(self, label: Label, entered: ActiveLanes) -> ActiveLanes | None:
         """The lanes that have jumped to `label`, whose values this defines."""
         if label not in self.parked:
             return None
@@ -123,7 +125,9 @@ class _Interpreter:
         self.define(label.values, columns)
         return entered if lanes.count == entered.count else lanes
 
-    def construct(self, construct: If | Loop | Scope, lanes: Lanes, args: list[Column]) -> None:
+    def construct(
+        self, construct: If | Loop | Scope, lanes: ActiveLanes, args: list[Column]
+    ) -> None:
         match construct:
             case If(then=then, orelse=orelse):
                 for block, side in zip((then, orelse), lanes.split(args[0]), strict=True):
@@ -134,7 +138,7 @@ class _Interpreter:
             case Loop():
                 self.loop(construct, lanes, args)
 
-    def loop(self, loop: Loop, lanes: Lanes, args: list[Column]) -> None:
+    def loop(self, loop: Loop, lanes: ActiveLanes, args: list[Column]) -> None:
         span = args[: len(loop.span)]
         self.jump(loop.head, lanes, args[len(span) :])
         trips = _trip_count(*span) if span else None
@@ -151,7 +155,7 @@ class _Interpreter:
             lanes = running
             self.block(loop.body, lanes)
 
-    def inst(self, inst: Inst, lanes: Lanes, args: list[Column]) -> list[Column]:
+    def inst(self, inst: Inst, lanes: ActiveLanes, args: list[Column]) -> list[Column]:
         op, batch = inst.op, self.batch
         if op in OPERATIONS:
             return [OPERATIONS[op](*args)]
@@ -164,8 +168,8 @@ class _Interpreter:
         self.effect(inst, lanes, args)
         return []
 
-    def effect(self, inst: Inst, lanes: Lanes, args: list[Column]) -> None:
-        program = self.plan.program
+    def effect(self, inst: Inst, lanes: ActiveLanes, args: list[Column]) -> None:
+        program = self.prepared.program
         match inst.op:
             case Op.SYNC_CUBE:
                 self.check_barrier(inst, lanes)
@@ -180,7 +184,7 @@ class _Interpreter:
                 rows = ([arg[lane % arg.size] for arg in args] for lane in lanes.numbers)
                 print("".join(map(site.format, rows)), end="")
 
-    def check_barrier(self, barrier: Inst, lanes: Lanes) -> None:
+    def check_barrier(self, barrier: Inst, lanes: ActiveLanes) -> None:
         """The compiler has proved this already. Checking again tests that proof."""
         batch = self.batch
         if lanes.count == batch.everyone.count:
@@ -190,7 +194,7 @@ class _Interpreter:
         if missing.size:
             unit = batch.grid.describe(batch.first_lane + int(missing[0]))
             message = f"{unit} does not reach this barrier, and others of its cube do"
-            raise SanitizerError(message, barrier.location, self.plan.program.name)
+            raise SanitizerError(message, barrier.location, self.prepared.program.name)
 
 
 def _trip_count(start: Column, stop: Column, step: Column) -> Column:

@@ -56,14 +56,14 @@ class Batch:
         self.cube: Column = np.repeat(np.arange(cubes), grid.cube_lanes)
         """Each lane's cube, counted from the batch's first."""
         self.unit: Column = np.tile(np.arange(grid.cube_lanes), cubes)
-        self.everyone = Lanes(self.unit < grid.units)
+        self.everyone = ActiveLanes(self.unit < grid.units)
 
     def by_plane(self, column: Column) -> Column:
         """`column` with one row for each plane."""
         return np.broadcast_to(column, self.size).reshape(-1, self.grid.plane_lanes)
 
 
-class Lanes:
+class ActiveLanes:
     """The lanes of a batch that are active. It is false if none is."""
 
     def __init__(self, mask: Column) -> None:
@@ -77,14 +77,14 @@ class Lanes:
     def numbers(self) -> Column:
         return np.flatnonzero(self.mask)
 
-    def split(self, condition: Column) -> tuple[Lanes | None, Lanes | None]:
+    def split(self, condition: Column) -> tuple[ActiveLanes | None, ActiveLanes | None]:
         """The lanes where `condition` holds, and the others; `None` for no lanes."""
         if condition.size == 1:
             return (self, None) if condition[0] else (None, self)
-        taken = Lanes(self.mask & condition)
+        taken = ActiveLanes(self.mask & condition)
         if taken.count == self.count:
             return self, None
-        return (taken, Lanes(self.mask ^ taken.mask)) if taken else (None, self)
+        return (taken, ActiveLanes(self.mask ^ taken.mask)) if taken else (None, self)
 
     def pack(self, column: Column) -> Column:
         """The items of the active lanes. A shared item stays single."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.backends.sim.lanes import Batch, Column, Lanes
+from cubelet.backends.sim.lanes import ActiveLanes, Batch, Column
 from cubelet.ir import Access
 
 _MOST_LANE_BITS = 40  # No launch lives to see a lane beyond this.
@@ -37,11 +37,11 @@ class Clock:
         """`[i, k]`: until when the accesses of lane `k` of its plane are ordered before lane `i`.
         It is `None` until only a part of some plane reaches a `sync_plane`."""
 
-    def sync_cube(self, lanes: Lanes) -> None:
+    def sync_cube(self, lanes: ActiveLanes) -> None:
         self._time += 1
         self._cube_synced[lanes.mask[:: self.batch.grid.cube_lanes]] = self._time
 
-    def sync_plane(self, lanes: Lanes) -> None:
+    def sync_plane(self, lanes: ActiveLanes) -> None:
         self._time += 1
         active = self.batch.by_plane(lanes.mask)
         whole = (active == self.batch.by_plane(self.batch.everyone.mask)).all(axis=1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.backends.sim.lanes import Batch, Column, Lanes
+from cubelet.backends.sim.lanes import ActiveLanes, Batch, Column
 from cubelet.backends.sim.undefined import poison
 from cubelet.ir import Form, Op
 
@@ -36,7 +36,7 @@ _SOURCE_LANES: dict[Op, Callable[[Column, Column], Any]] = {
 }
 
 
-def plane_operation(op: Op, batch: Batch, lanes: Lanes, args: list[Column]) -> list[Column]:
+def plane_operation(op: Op, batch: Batch, lanes: ActiveLanes, args: list[Column]) -> list[Column]:
     active = batch.by_plane(lanes.mask)
     rows = [batch.by_plane(arg) for arg in args]
     if op.form is Form.ELECT:

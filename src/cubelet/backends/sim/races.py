@@ -71,7 +71,7 @@ class Shadow:
             for use in uses
         }
 
-    def visit(
+    def record(
         self, use: Use, cells: Column, lanes: Column, stamps: Column, clock: Clock
     ) -> Race | None:
         """Record accesses that happen together, one for each item, unless one of them races."""

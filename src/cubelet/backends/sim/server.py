@@ -9,7 +9,7 @@ import numpy as np
 
 from cubelet.backends.sim.interpreter import run
 from cubelet.backends.sim.lanes import Grid
-from cubelet.backends.sim.plan import Plan
+from cubelet.backends.sim.prepared import PreparedProgram
 from cubelet.backends.sim.undefined import Allocation
 from cubelet.ir import TargetProperties
 from cubelet.runtime.contract.compiler import (
@@ -47,7 +47,7 @@ class SimServer(HostServer):
     def __init__(self, target: TargetProperties) -> None:
         self.compiler = SimCompiler(target)
         plane_dim = target.plane_dim_min
-        # It claims several processors, so that routines split their work as they would on a GPU.
+        # It reports several processors, so that routines split their work as they would on a GPU.
         self.properties = DeviceProperties(
             processors=8, plane_dim_min=plane_dim, plane_dim_max=plane_dim, uses_host_memory=True
         )
@@ -71,13 +71,15 @@ class SimServer(HostServer):
         if memory.handle in self._allocations:
             self._allocations[memory.handle].written[offset : offset + data.size] = 1
 
-    def load(self, compiled: CompiledKernel, definition: KernelDefinition | None) -> Plan:
+    def load(
+        self, compiled: CompiledKernel, definition: KernelDefinition | None
+    ) -> PreparedProgram:
         assert definition is not None, "SimCompiler refuses hand-written source"
-        return Plan(program_of(definition))
+        return PreparedProgram(program_of(definition))
 
     def launch(
         self,
-        module: Plan,
+        module: PreparedProgram,
         cube_count: tuple[int, int, int],
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],

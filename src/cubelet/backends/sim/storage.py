@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cubelet.backends.sim.lanes import Batch, Column, Grid
-from cubelet.backends.sim.plan import Plan
+from cubelet.backends.sim.prepared import PreparedProgram
 from cubelet.backends.sim.races import Shadow
 from cubelet.backends.sim.undefined import Allocation
 from cubelet.ir import Buffer, Space
@@ -62,25 +62,28 @@ def _ones(written: Column) -> int:
     return 0x0101_0101_0101_0101 >> (64 - 8 * written.itemsize)
 
 
-def batch_storage(plan: Plan, buffer: Buffer, batch: Batch) -> Storage:
+def batch_storage(prepared: PreparedProgram, buffer: Buffer, batch: Batch) -> Storage:
     """Fresh shared or local memory for one batch."""
     shared = buffer.space is Space.SHARED
     size = buffer.length * (batch.cubes if shared else batch.size)
     origin = buffer.length * (batch.cube if shared else np.arange(batch.size))
     data, written = np.empty(size, buffer.type.dtype), np.zeros(size, np.uint8)
-    shadow = plan.shadow([buffer], size, batch.grid) if shared else None
+    shadow = prepared.shadow([buffer], size, batch.grid) if shared else None
     return Storage(data, range(buffer.length), origin, written, shadow=shadow)
 
 
 def launch_storage(
-    plan: Plan, grid: Grid, views: Sequence[BufferView], allocations: Mapping[int, Allocation]
+    prepared: PreparedProgram,
+    grid: Grid,
+    views: Sequence[BufferView],
+    allocations: Mapping[int, Allocation],
 ) -> dict[Buffer, Storage]:
     """The buffers that last through a launch: arguments and constant tables."""
     storages = {
         table: Storage(np.array(table.data, table.type.dtype), range(len(table.data)), _single(0))
-        for table in plan.program.buffers_in(Space.CONSTANT)
+        for table in prepared.program.buffers_in(Space.CONSTANT)
     }
-    arguments = plan.program.arguments
+    arguments = prepared.program.arguments
     for buffer, view in zip(arguments, views, strict=True):
         storages[buffer] = _argument(view, allocations.get(view.memory.handle))
 
@@ -89,7 +92,7 @@ def launch_storage(
     spans = {b: range(starts[b], starts[b] + storages[b].data.nbytes) for b in arguments}
     for span, group in _overlapping(spans):
         cell = math.gcd(*(n for b in group for n in (b.type.itemsize, starts[b] - span.start)))
-        shadow = plan.shadow(group, len(span) // cell, grid)
+        shadow = prepared.shadow(group, len(span) // cell, grid)
         for buffer in group:
             storage = storages[buffer]
             storage.shadow = shadow

@@ -68,7 +68,7 @@ class Adapter:
         return f"{card}; {driver}; wgpu-py {wgpu.__version__}"
 
     def usable_limits(self, limits: dict[str, int]) -> dict[str, int]:
-        """A device's limits, less what wgpu claims and cannot give."""
+        """A device's limits, lowered where wgpu reports more than it can give."""
         if not self.is_metal:
             return limits
         name = "max-storage-buffers-per-shader-stage"

@@ -17,8 +17,8 @@ def plane_barriers(program: Program) -> list[Inst]:
 
 def widen_plane_barriers(program: Program) -> Program:
     if barriers := plane_barriers(program):
-        missing = Uniformity(program).missing
+        divergent = Uniformity(program).divergent
         for barrier in barriers:
-            if barrier not in missing:
+            if barrier not in divergent:
                 barrier.op = Op.SYNC_CUBE
     return program

@@ -24,7 +24,7 @@ class Slot(NamedTuple):
     writable: bool
 
 
-class Window(NamedTuple):
+class BufferWindow(NamedTuple):
     """A range of bytes in a buffer."""
 
     buffer: Any
@@ -39,7 +39,7 @@ def separate_slots(written: Sequence[bool]) -> tuple[Slot, ...]:
 
 def bind(
     views: Sequence[BufferView], written: Sequence[bool], alignment: int
-) -> tuple[tuple[Slot, ...], list[Window]]:
+) -> tuple[tuple[Slot, ...], list[BufferWindow]]:
     """Each argument's slot, and each binding's window, which starts on an `alignment`."""
     changed = {view.memory.handle for view, writes in zip(views, written, strict=True) if writes}
     extents = [_extent(view) for view in views]
@@ -52,7 +52,7 @@ def bind(
             if together and overlap and buffer in changed:
                 merged = groups[k]
                 groups = [groups[j] if group == merged else group for group in groups]
-    windows: list[Window] = []
+    windows: list[BufferWindow] = []
     bindings = {}
     for group in dict.fromkeys(groups):
         starts, stops = zip(
@@ -61,7 +61,7 @@ def bind(
         start = min(starts) // alignment * alignment
         size = max(-(-(max(stops) - start) // WORD), 1) * WORD
         bindings[group] = len(windows)
-        windows.append(Window(views[group].memory.handle, start, size))
+        windows.append(BufferWindow(views[group].memory.handle, start, size))
     slots = (Slot(bindings[group], views[group].memory.handle in changed) for group in groups)
     return tuple(slots), windows
 

@@ -10,7 +10,7 @@ from cubelet.backends.c_family.tables import rows
 from cubelet.backends.wgpu import planes, scalars
 from cubelet.backends.wgpu.features import Features
 from cubelet.backends.wgpu.operations import APPROXIMATIONS, OPERATIONS, UNFUSED
-from cubelet.backends.wgpu.storage import Storage
+from cubelet.backends.wgpu.storage import WgslArray
 from cubelet.dtypes import DType, u32
 from cubelet.ir import Access, Buffer, Const, Inst, Op, Program, Value
 
@@ -40,7 +40,7 @@ class WgslPrinter(Printer):
     leavable = ("switch 0 { default {", "} }")
 
     def __init__(
-        self, program: Program, features: Features, storage: Mapping[Buffer, Storage]
+        self, program: Program, features: Features, storage: Mapping[Buffer, WgslArray]
     ) -> None:
         super().__init__(program)
         self.operations = _WITH_SUBGROUPS if features.subgroups else _WITHOUT_SUBGROUPS
@@ -79,7 +79,7 @@ class WgslPrinter(Printer):
         )
 
     def operation(self, inst: Inst) -> Sequence[str]:
-        if _meets_constant_evaluator(inst):
+        if _would_be_refused_as_constant(inst):
             hidden = Value(inst.args[-1].type)
             self.bind([hidden], [self.name(inst.args[-1])])
             inst = replace(inst, args=[*inst.args[:-1], hidden])
@@ -96,7 +96,7 @@ class WgslPrinter(Printer):
         return [f"{ballot}.{component}" for component in "xyzw"]
 
 
-def _meets_constant_evaluator(inst: Inst) -> bool:
+def _would_be_refused_as_constant(inst: Inst) -> bool:
     """WGSL refuses a constant that overflows or divides by zero; naga, also a 64-bit count."""
     if not inst.args or not isinstance(last := inst.args[-1], Const):
         return False

@@ -30,7 +30,7 @@ class Features:
     atomic64: bool = False
     atomic_float: bool = False
     llvmpipe: bool = False
-    """The driver is Mesa's software one, whose faults need working around."""
+    """The driver is Mesa's software one, whose bugs need working around."""
 
     @classmethod
     def among(cls, available: Set[str], llvmpipe: bool = False) -> Features:

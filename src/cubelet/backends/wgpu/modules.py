@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from cubelet.backends.wgpu.bindings import Slot, Window, bind, separate_slots
+from cubelet.backends.wgpu.bindings import BufferWindow, Slot, bind, separate_slots
 from cubelet.backends.wgpu.compiler import WgslCompiler
 from cubelet.backends.wgpu.info import HEADER, InfoLayout
 from cubelet.backends.wgpu.shader import ENTRY
-from cubelet.backends.wgpu.stream import Pipeline
+from cubelet.backends.wgpu.stream import Pipeline, Shader
 from cubelet.dtypes import ELEMENT_TYPES, u32
 from cubelet.errors import LaunchError
 from cubelet.runtime.cache.task import compile_code
@@ -19,14 +18,14 @@ from cubelet.runtime.contract.compiler import CompiledKernel, KernelDefinition, 
 from cubelet.runtime.memory.layout import span_of
 from cubelet.runtime.memory.views import BufferView
 
-CreatePipeline = Callable[[str, str, str, Sequence[bool], InfoLayout, int], Pipeline]
-"""From the kernel's name and then the arguments of `Stream.create_pipeline`."""
+CreatePipeline = Callable[[str, Shader], Pipeline]
+"""The string is the kernel's name, for errors."""
 
 _TAGS = itertools.count(1)
 _TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 
 
-class Module:
+class WgpuModule:
     """A Cubelet kernel, with a pipeline for each way in which its arguments have shared buffers."""
 
     def __init__(
@@ -66,15 +65,17 @@ class Module:
     def _pipeline(self, compiled: CompiledKernel, slots: Sequence[Slot]) -> Pipeline:
         writable = [*dict(slots).values(), True]
         name, units = self.program.name, self.program.units
-        return self._create(name, compiled.source, ENTRY, writable, self._info, units)
+        return self._create(name, Shader(compiled.source, ENTRY, writable, self._info, units))
 
-    def prepare(self, arrays: Sequence[BufferView]) -> tuple[Pipeline, list[Window], list[int]]:
+    def prepare(
+        self, arrays: Sequence[BufferView]
+    ) -> tuple[Pipeline, list[BufferWindow], list[int]]:
         """The pipeline, the arrays' windows, and where in its window each array starts."""
         # Whole buffers let every view of them use one bind group.
         windows, starts, largest = [], [], self._largest_window
         for view in arrays:
             memory = view.memory
-            window = Window(memory.handle, 0, memory.size)
+            window = BufferWindow(memory.handle, 0, memory.size)
             if memory.size > largest or window in windows:
                 return self._prepare_parts(arrays)
             windows.append(window)
@@ -83,7 +84,7 @@ class Module:
 
     def _prepare_parts(
         self, arrays: Sequence[BufferView]
-    ) -> tuple[Pipeline, list[Window], list[int]]:
+    ) -> tuple[Pipeline, list[BufferWindow], list[int]]:
         largest = self._largest_window
         slots, windows = bind(arrays, self._written, self._alignment)
         for buffer, slot in zip(self.program.arguments, slots, strict=True):
@@ -109,15 +110,16 @@ class SourceModule:
     def __init__(
         self, compiled: CompiledKernel, limits: dict[str, int], create: CreatePipeline
     ) -> None:
-        facts: Any = compiled.metadata
-        self.name: str = facts["entry"]
+        metadata = compiled.metadata
+        self.name: str = metadata["entry"]
         self._alignment = limits["min-storage-buffer-offset-alignment"]
-        self._written: list[bool] = facts["written"]
-        info = InfoLayout([_TYPES[name] for name in facts["scalars"]])
-        units = math.prod(facts["cube_dim"])
-        self.pipeline = create(self.name, compiled.source, self.name, self._written, info, units)
+        self._written: list[bool] = metadata["written"]
+        info = InfoLayout([_TYPES[name] for name in metadata["scalars"]])
+        units = math.prod(metadata["cube_dim"])
+        shader = Shader(compiled.source, self.name, self._written, info, units)
+        self.pipeline = create(self.name, shader)
 
-    def windows(self, arrays: Sequence[BufferView]) -> list[Window]:
+    def windows(self, arrays: Sequence[BufferView]) -> list[BufferWindow]:
         changed = [v.memory.handle for v, w in zip(arrays, self._written, strict=True) if w]
         windows = []
         for number, (view, written) in enumerate(zip(arrays, self._written, strict=True)):
@@ -129,7 +131,7 @@ class SourceModule:
             elif changed.count(view.memory.handle) > written:
                 problem = "shares its buffer with another that is written; pass a copy"
             else:
-                windows.append(Window(view.memory.handle, view.offset, size + -size % 4))
+                windows.append(BufferWindow(view.memory.handle, view.offset, size + -size % 4))
                 continue
             raise LaunchError(f"kernel {self.name!r}: the array at binding {number} {problem}")
         return windows

@@ -13,14 +13,14 @@ import wgpu
 
 from cubelet.backends.wgpu import faults
 from cubelet.backends.wgpu.adapters import TIMESTAMPS, Adapter
-from cubelet.backends.wgpu.bindings import Window
-from cubelet.backends.wgpu.chores import Chores, fold
+from cubelet.backends.wgpu.bindings import BufferWindow
 from cubelet.backends.wgpu.compiler import WgslCompiler
 from cubelet.backends.wgpu.features import MAX_GROUPS
-from cubelet.backends.wgpu.modules import Module, SourceModule
-from cubelet.backends.wgpu.records import Admit, FaultRecord
-from cubelet.backends.wgpu.shader import SURE_UNITS
-from cubelet.backends.wgpu.stream import Pipeline, Stream, Usage
+from cubelet.backends.wgpu.internal_shaders import InternalShaders, fold
+from cubelet.backends.wgpu.modules import SourceModule, WgpuModule
+from cubelet.backends.wgpu.records import CountCheck, FaultRecord
+from cubelet.backends.wgpu.shader import GUARANTEED_UNITS
+from cubelet.backends.wgpu.stream import Pipeline, Shader, Stream, Usage
 from cubelet.backends.wgpu.timing import Timer, Timestamps
 from cubelet.dtypes import i32
 from cubelet.errors import DeviceError, KernelCompileError, LaunchError, OutOfMemoryError
@@ -33,7 +33,7 @@ _COPY_BYTES = 32 << 20
 """Reads and writes go in pieces of this size, which bounds the staging memory."""
 
 
-class _Exclusive:
+class _DeviceLock:
     """Holds the device's lock, and raises wgpu-py's errors as Cubelet's."""
 
     def __init__(self) -> None:
@@ -60,16 +60,16 @@ class WgpuServer(ComputeServer):
     compiler: WgslCompiler
 
     def __init__(self, adapter: Adapter) -> None:
-        self._exclusive = _Exclusive()
+        self._lock = _DeviceLock()
         enabled = adapter.wanted_features()
         self.compiler = WgslCompiler(adapter.shader_features(enabled))
         self.properties = adapter.properties(self.compiler.features)
-        with self._exclusive:
+        with self._lock:
             self._device = adapter.native.request_device_sync(required_features=sorted(enabled))
             self._stream = Stream(self._device)
         self._limits = adapter.usable_limits(self._device.limits)
         self._may_skip_dispatches = adapter.is_metal
-        self._chores = Chores(self._stream)
+        self._internal_shaders = InternalShaders(self._stream)
         self._records: dict[threading.Thread, FaultRecord] = {}
         self._caller = _Caller()
         self._has_timestamps = TIMESTAMPS in enabled
@@ -77,32 +77,34 @@ class WgpuServer(ComputeServer):
     def allocate(self, size: int) -> Memory:
         if size > (limit := self._device.limits["max-buffer-size"]):
             raise OutOfMemoryError(f"cannot allocate {size:,} bytes: wgpu allows {limit:,} here")
-        with self._exclusive:
+        with self._lock:
             return Memory(self._device.create_buffer(size=size, usage=_ARRAY_USAGE), size)
 
     def free(self, memory: Memory) -> None:
-        with self._exclusive:
+        with self._lock:
             self._stream.destroy(memory.handle)
 
     def read(self, memory: Memory, offset: int, into: np.ndarray[Any, Any]) -> None:
-        with self._exclusive:
+        with self._lock:
             for first in range(0, into.size, _COPY_BYTES):
                 self._finish((memory.handle, offset + first, into[first : first + _COPY_BYTES]))
 
     def write(self, memory: Memory, offset: int, data: np.ndarray[Any, Any]) -> None:
         head = min(-offset % 4, data.size)
         tail = head + (data.size - head) // 4 * 4
-        with self._exclusive:
+        with self._lock:
             for first in range(head, tail, _COPY_BYTES):
                 piece = data[first : min(first + _COPY_BYTES, tail)]
                 self._stream.write(memory.handle, offset + first, piece)
             for first, piece in ((0, data[:head]), (tail, data[tail:])):
                 if piece.size:
-                    self._chores.write_part_of_word(memory.handle, offset + first, piece.tobytes())
+                    self._internal_shaders.write_part_of_word(
+                        memory.handle, offset + first, piece.tobytes()
+                    )
             self._stream.submit_if_full()
 
     def sync(self) -> None:
-        with self._exclusive:
+        with self._lock:
             self._finish()
 
     def _finish(self, *reads: tuple[Any, int, np.ndarray[Any, Any]]) -> None:
@@ -119,12 +121,12 @@ class WgpuServer(ComputeServer):
         used = [record for record in mine.values() if record.launched]
         self._stream.read(*reads, *((r.window.buffer, 0, r.words.view(np.uint8)) for r in used))
         for thread, record in mine.items():
-            # A record that holds a fault is spent, and the thread's next launch makes another.
+            # A record that holds a fault is not reused: the thread's next launch makes another.
             if thread is not me or record.words[faults.CLAIMED]:
                 del self._records[thread]
             record.raise_fault(self.properties.max_loop_iterations)
 
-    def _record_for(self, module: Module, arrays: Sequence[BufferView]) -> FaultRecord:
+    def _record_for(self, module: WgpuModule, arrays: Sequence[BufferView]) -> FaultRecord:
         thread = threading.current_thread()
         record = self._records.get(thread)
         if record is None:
@@ -137,29 +139,27 @@ class WgpuServer(ComputeServer):
 
     def load(
         self, compiled: CompiledKernel, definition: KernelDefinition | None
-    ) -> Module | SourceModule:
+    ) -> WgpuModule | SourceModule:
         if definition is None:
             return SourceModule(compiled, self._limits, self._create_pipeline)
-        return Module(compiled, definition, self.compiler, self._limits, self._create_generated)
+        return WgpuModule(compiled, definition, self.compiler, self._limits, self._create_generated)
 
-    def _create_generated(
-        self, kernel: str, source: str, entry: str, writable: Sequence[bool], *rest: Any
-    ) -> Pipeline:
-        pipeline = self._create_pipeline(kernel, source, entry, writable, *rest)
-        if self._may_skip_dispatches and pipeline.units > SURE_UNITS:
-            with self._exclusive:
-                runs = self._chores.probe(pipeline, writable)
+    def _create_generated(self, kernel: str, shader: Shader) -> Pipeline:
+        pipeline = self._create_pipeline(kernel, shader)
+        if self._may_skip_dispatches and pipeline.units > GUARANTEED_UNITS:
+            with self._lock:
+                runs = self._internal_shaders.probe(pipeline, shader.writable)
             if not runs:
                 raise LaunchError(
                     f"kernel {kernel!r} has too many registers in use for this GPU to run a cube "
-                    f"of {pipeline.units} units; give it a cube of {SURE_UNITS} or fewer"
+                    f"of {pipeline.units} units; give it a cube of {GUARANTEED_UNITS} or fewer"
                 )
         return pipeline
 
-    def _create_pipeline(self, kernel: str, *description: Any) -> Pipeline:
-        with self._exclusive:
+    def _create_pipeline(self, kernel: str, shader: Shader) -> Pipeline:
+        with self._lock:
             try:
-                return self._stream.create_pipeline(*description)
+                return self._stream.create_pipeline(shader)
             except wgpu.GPUValidationError as error:
                 if "is lost" in str(error):
                     raise
@@ -167,7 +167,7 @@ class WgpuServer(ComputeServer):
 
     def launch(
         self,
-        module: Module | SourceModule,
+        module: WgpuModule | SourceModule,
         cube_count: tuple[int, int, int],
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
@@ -180,33 +180,33 @@ class WgpuServer(ComputeServer):
                     f"but hand-written WGSL can have {MAX_GROUPS} (max_cube_count)"
                 )
             pipeline, windows = module.pipeline, module.windows(arrays)
-            with self._exclusive:
+            with self._lock:
                 info = stream.stage_info(pipeline.info, list(scalars))
                 self._dispatch(pipeline, windows, info, cube_count)
             return
         pipeline, windows, starts = module.prepare(arrays)
-        with self._exclusive:
+        with self._lock:
             windows.append(self._record_for(module, arrays).window)
             info = stream.stage_info(pipeline.info, [*cube_count, module.tag, 0, *starts, *scalars])
             self._dispatch(pipeline, windows, info, fold(cube_count))
 
     def launch_indirect(
         self,
-        module: Module | SourceModule,
+        module: WgpuModule | SourceModule,
         cube_count: BufferView,
         arrays: Sequence[BufferView],
         scalars: Sequence[bool | int | float],
-        admit: Admit,
+        admit: CountCheck,
     ) -> None:
         if isinstance(module, SourceModule):
             super().launch_indirect(module, cube_count, arrays, scalars, admit)
             return
         stream = self._stream
         pipeline, windows, starts = module.prepare(arrays)
-        with self._exclusive:
+        with self._lock:
             record = self._record_for(module, arrays)
-            record.admits[module.tag] = admit
-            groups, count = self._chores.plan_grid(
+            record.count_checks[module.tag] = admit
+            groups, count = self._internal_shaders.check_grid(
                 cube_count, i32.max // pipeline.units, record.window, module.tag
             )
             info = stream.stage_info(pipeline.info, [0, 0, 0, module.tag, 0, *starts, *scalars])
@@ -216,9 +216,9 @@ class WgpuServer(ComputeServer):
     def _dispatch(
         self,
         pipeline: Pipeline,
-        windows: list[Window],
+        windows: list[BufferWindow],
         info: int,
-        groups: tuple[int, int, int] | Window,
+        groups: tuple[int, int, int] | BufferWindow,
     ) -> None:
         stream, timer = self._stream, self._caller.timer
         if timer is not None:
@@ -233,7 +233,7 @@ class WgpuServer(ComputeServer):
         return Timestamps(self._stream)
 
     def timed(self, launch: Callable[[], None]) -> Callable[[], float]:
-        with self._exclusive:
+        with self._lock:
             timer = self._timestamps.timer() if self._has_timestamps else None
         if timer is None:
             return super().timed(launch)
@@ -244,7 +244,7 @@ class WgpuServer(ComputeServer):
             self._caller.timer = None
 
         def seconds() -> float:
-            with self._exclusive:
+            with self._lock:
                 return self._timestamps.seconds(timer)
 
         return seconds

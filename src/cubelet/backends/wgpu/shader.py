@@ -18,12 +18,12 @@ from cubelet.backends.wgpu.dialect import WgslPrinter
 from cubelet.backends.wgpu.features import Features
 from cubelet.backends.wgpu.info import HEADER
 from cubelet.backends.wgpu.scalars import from_bits
-from cubelet.backends.wgpu.storage import Storage
+from cubelet.backends.wgpu.storage import WgslArray
 from cubelet.ir import WRITES, Access, Buffer, Op, Program, Space, walk
 from cubelet.passes.uniformity import is_barrier
 
 ENTRY = "main"
-SURE_UNITS = 256
+GUARANTEED_UNITS = 256
 """Any pipeline can run a cube of this size. Metal may silently skip a larger one, so such a shader
 sets its fault record's flag when it is given no cubes, to show that it ran."""
 
@@ -56,7 +56,7 @@ def print_shader(program: Program, features: Features, slots: Sequence[Slot]) ->
     slot_of = dict(zip(arrays, slots, strict=True))
     slot_of[record] = Slot(len({slot.binding for slot in slots}), writable=True)
     accesses = [s for s in program.statements() if isinstance(s, Access)]
-    storage, declarations = _plan_storage(program, features, slot_of, accesses)
+    storage, declarations = _declare_arrays(program, features, slot_of, accesses)
 
     printer = WgslPrinter(program, features, storage)
     fields = [f"{name}: u32" for name in (*HEADER, *(f"start{k}" for k in range(len(arrays))))]
@@ -65,7 +65,7 @@ def print_shader(program: Program, features: Features, slots: Sequence[Slot]) ->
         name, dtype = printer.name(parameter.value), parameter.value.type
         word = f"u{max(dtype.bits, 32)}"
         fields.append(f"{name}: {word}")
-        body += f"  let {name} = {from_bits(_hidden(f'info.{name}', word, features), dtype)};\n"
+        body += f"  let {name} = {from_bits(_opaque(f'info.{name}', word, features), dtype)};\n"
     body += printer.body()
 
     polled = any(access.buffer is record for access in accesses)
@@ -94,9 +94,9 @@ def print_shader(program: Program, features: Features, slots: Sequence[Slot]) ->
     )
 
 
-def _plan_storage(
+def _declare_arrays(
     program: Program, features: Features, slot_of: dict[Buffer, Slot], accesses: list[Access]
-) -> tuple[dict[Buffer, Storage], list[str]]:
+) -> tuple[dict[Buffer, WgslArray], list[str]]:
     names = {
         buffer: f"array{slot_of[buffer].binding}" if buffer in slot_of else f"memory{k}"
         for k, buffer in enumerate(program.buffers)
@@ -110,7 +110,7 @@ def _plan_storage(
         for buffer, name in names.items():
             if ops[name] & WRITES and buffer.type.bits <= features.target.atomic_bits:
                 ops[name].add(Op.ATOMIC_LOAD)
-    storage = {b: Storage.plan(name, b, ops[name], features) for b, name in names.items()}
+    storage = {b: WgslArray.of(name, b, ops[name], features) for b, name in names.items()}
     # Metal allows 31 workgroup variables, and each inlined collective brings an array.
     pools: dict[str, tuple[str, int]] = {}
     for buffer in program.buffers_in(Space.SHARED):
@@ -169,7 +169,7 @@ def _publish(reported: int) -> str:
 """
 
 
-def _hidden(text: str, word: str, features: Features) -> str:
+def _opaque(text: str, word: str, features: Features) -> str:
     """llvmpipe searches, in exponential time, for conditions that depend on uniforms alone."""
     return f"({text} ^ {word}(zero))" if features.llvmpipe else text
 
@@ -181,6 +181,7 @@ def _entry_point(program: Program, features: Features, code: str, steps: str) ->
     parameters = ", ".join(f"@builtin({of}) my_{name}: {t}" for name, (of, t) in given.items())
     variables = "".join(f"var<private> {name}: {t};\n" for name, (_, t) in given.items())
     answer = f"if (count.x == 0u) {{ atomicStore(&record[{faults.FLAG}], 1u); }} "
+    answer *= program.units > GUARANTEED_UNITS
     return f"""{variables}var<private> cube: u32;
 var<private> count: vec3<u32>;
 var<private> zero: u32;
@@ -188,8 +189,8 @@ var<private> zero: u32;
 fn {ENTRY}({parameters}) {{
   {" ".join(f"{name} = my_{name};" for name in given)}
   zero = info.zero & groups.x;
-  count = {_hidden("vec3(info.count_x, info.count_y, info.count_z)", "vec3", features)};
+  count = {_opaque("vec3(info.count_x, info.count_y, info.count_z)", "vec3", features)};
   cube = group.x + groups.x * (group.y + groups.y * group.z);
-  if (cube >= count.x * count.y * count.z) {{ {answer * (program.units > SURE_UNITS)}return; }}
+  if (cube >= count.x * count.y * count.z) {{ {answer}return; }}
 {steps}}}
 """

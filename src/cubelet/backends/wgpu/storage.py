@@ -35,7 +35,7 @@ _NATIVE_ON_FLOATS = frozenset({Op.ATOMIC_ADD, Op.ATOMIC_LOAD, Op.ATOMIC_STORE})
 
 
 @dataclass(frozen=True)
-class Storage:
+class WgslArray:
     """One WGSL array. Arguments that overlap share one, and so do shared arrays of one type."""
 
     name: str
@@ -49,7 +49,7 @@ class Storage:
     """The element at which this buffer starts, in a WGSL array that holds several."""
 
     @classmethod
-    def plan(cls, name: str, buffer: Buffer, ops: Set[Op], features: Features) -> Storage:
+    def of(cls, name: str, buffer: Buffer, ops: Set[Op], features: Features) -> WgslArray:
         """The simplest array that allows `ops`."""
         dtype, atomics = buffer.type, ops & ATOMICS
         if buffer.space in (Space.LOCAL, Space.CONSTANT):

@@ -10,7 +10,7 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native._ffi import lib
 
-from cubelet.backends.wgpu.bindings import Window
+from cubelet.backends.wgpu.bindings import BufferWindow
 from cubelet.backends.wgpu.info import InfoLayout
 
 Usage = wgpu.BufferUsage
@@ -24,6 +24,19 @@ SUBMITS_AHEAD = 8
 STAGING_BYTES = 1 << 16
 """Shorter reads share one staging buffer."""
 CACHED_BIND_GROUPS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Shader:
+    """WGSL that binds storage buffers from 0 on, and then its info block."""
+
+    source: str
+    entry: str
+    writable: Sequence[bool]
+    """For each storage buffer."""
+    info: InfoLayout
+    units: int
+    """In a workgroup."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +66,9 @@ class Stream:
         self._pipeline: Pipeline | None = None
         self._info_used = self._dispatches = self._units = self._submits = 0
 
-    def create_pipeline(
-        self, source: str, entry: str, writable: Sequence[bool], info: InfoLayout, units: int
-    ) -> Pipeline:
-        """For a shader that binds storage buffers from 0 on, and then its info block."""
-        device, key = self.device, (tuple(writable), info.size)
+    def create_pipeline(self, shader: Shader) -> Pipeline:
+        device, writable, info = self.device, shader.writable, shader.info
+        key = tuple(writable), info.size
         if key not in self._layouts:
             kinds: list[dict[str, Any]] = [
                 *({"type": "storage" if writes else "read-only-storage"} for writes in writable),
@@ -69,11 +80,12 @@ class Stream:
                     for k, kind in enumerate(kinds)
                 ]
             )
+        module = device.create_shader_module(code=shader.source)
         native = device.create_compute_pipeline(
             layout=device.create_pipeline_layout(bind_group_layouts=[self._layouts[key]]),
-            compute={"module": device.create_shader_module(code=source), "entry_point": entry},
+            compute={"module": module, "entry_point": shader.entry},
         )
-        return Pipeline(native, self._layouts[key], info, units)
+        return Pipeline(native, self._layouts[key], info, shader.units)
 
     def stage_info(self, info: InfoLayout, numbers: list[Any]) -> int:
         """Where in `info_buffer` the next dispatch finds these numbers."""
@@ -87,9 +99,9 @@ class Stream:
     def dispatch(
         self,
         pipeline: Pipeline,
-        windows: Sequence[Window],
+        windows: Sequence[BufferWindow],
         info_offset: int,
-        groups: tuple[int, int, int] | Window,
+        groups: tuple[int, int, int] | BufferWindow,
     ) -> None:
         """`groups` is the size of the grid, or else the window in which the device finds it."""
         key = (pipeline.layout, *windows)
@@ -100,7 +112,7 @@ class Stream:
             lib.wgpuComputePassEncoderSetPipeline(encoder, pipeline.native._internal)
             self._pipeline = pipeline
         lib.wgpuComputePassEncoderSetBindGroup(encoder, 0, bind_group._internal, 1, (info_offset,))
-        if isinstance(groups, Window):
+        if isinstance(groups, BufferWindow):
             self._pass.dispatch_workgroups_indirect(groups.buffer, groups.start)
         else:
             x, y, z = groups
@@ -115,7 +127,7 @@ class Stream:
     def _create_bind_group(self, pipeline: Pipeline, key: tuple[Any, ...]) -> Any:
         if len(self._bind_groups) >= CACHED_BIND_GROUPS:
             self._bind_groups.clear()
-        windows = [*key[1:], Window(self.info_buffer, 0, pipeline.info.size)]
+        windows = [*key[1:], BufferWindow(self.info_buffer, 0, pipeline.info.size)]
         self._bind_groups[key] = self.device.create_bind_group(
             layout=pipeline.layout,
             entries=[
@@ -142,7 +154,7 @@ class Stream:
         """Of timestamps. wgpu-py has no method for it."""
         return float(lib.wgpuQueueGetTimestampPeriod(self._queue._internal)) * 1e-9
 
-    def copy(self, source: Window, buffer: Any, start: int) -> None:
+    def copy(self, source: BufferWindow, buffer: Any, start: int) -> None:
         self.commands().copy_buffer_to_buffer(
             source.buffer, source.start, buffer, start, source.size
         )
@@ -180,7 +192,7 @@ class Stream:
         parts = parts or ((self.info_buffer, 0, np.empty(4, np.uint8)),)
         size, places = 0, []
         for buffer, start, into in parts:
-            words = Window(buffer, start // 4 * 4, -(-(start % 4 + into.size) // 4) * 4)
+            words = BufferWindow(buffer, start // 4 * 4, -(-(start % 4 + into.size) // 4) * 4)
             places.append((words, size, size + start % 4))
             size += words.size
         staging = self._staging if size <= STAGING_BYTES else self._create_staging(size)

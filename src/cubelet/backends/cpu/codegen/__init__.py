@@ -13,7 +13,7 @@ from cubelet.backends.cpu.codegen.text import Assembler
 from cubelet.backends.cpu.mapping import Mapping
 from cubelet.backends.cpu.passes.assumptions import RowEnd
 from cubelet.backends.cpu.passes.coalescing import Pair, coalesce_accesses
-from cubelet.backends.cpu.passes.example import Example, length
+from cubelet.backends.cpu.passes.example import ExampleValues, length
 from cubelet.backends.cpu.passes.local_layout import interleave_local_memory
 from cubelet.backends.cpu.passes.partition import partition_loops
 from cubelet.backends.cpu.passes.plan import plan_program
@@ -39,22 +39,22 @@ from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.divisions import recombine_divisions
 from cubelet.passes.forall import lay_over_cubes
 from cubelet.passes.lanes import LANES, Lanes
-from cubelet.passes.pipeline import finish, lower, run_passes, use_ranges
+from cubelet.passes.pipeline import lower, run_late_passes, run_passes, use_ranges
 from cubelet.passes.ranges import MAX_UNITS, Ranges, largest_extent
 from cubelet.passes.selects import CHEAP
 from cubelet.passes.simplify import simplify
 
 
 def generate(
-    settled: Program, target: TargetProperties, features: CpuFeatures, mapping: Mapping
+    optimized: Program, target: TargetProperties, features: CpuFeatures, mapping: Mapping
 ) -> GeneratedModule:
-    """`settled` has been through `pipeline.settle`, and is left as it is."""
-    is_native, width = NativeOperations(features, settled.fastmath), mapping.lanes
-    first_slot = abi.FIRST_ARRAY_SLOT + len(settled.arguments)
-    slots = {p.value: slot for slot, p in enumerate(settled.parameters, first_slot)}
+    """`optimized` has been through `run_early_passes`, and is left as it is."""
+    is_native, width = NativeOperations(features, optimized.fastmath), mapping.lanes
+    first_slot = abi.FIRST_ARRAY_SLOT + len(optimized.arguments)
+    slots = {p.value: slot for slot, p in enumerate(optimized.parameters, first_slot)}
     general, target = target, replace(target, plane_dim_min=width, plane_dim_max=width)
-    program, steps, row_end = _lay_out(copy_program(settled), target, mapping)
-    known = Example(program, dict(zip(steps or (), (0, MAX_UNITS), strict=False)))
+    program, steps, row_end = _lay_out(copy_program(optimized), target, mapping)
+    known = ExampleValues(program, dict(zip(steps or (), (0, MAX_UNITS), strict=False)))
     ranges = Ranges(program, target)
     lanes = Lanes(program, ranges, width)
     program = run_passes(
@@ -73,19 +73,19 @@ def generate(
     asm = Assembler()
     scratch_bytes = emit_kernel(Plane(program, target, features, mapping, asm), slots, steps)
     if has_plan := bool(steps or apart):
-        plan, added = plan_program(settled, mapping, apart)
-        plan = finish(plan, general, is_native)
+        plan, added = plan_program(optimized, mapping, apart)
+        plan = run_late_passes(plan, general, is_native)
         emit_plan(Plane(plan, target, features, Mapping(1), asm), slots | added)
-    cost = _cost(settled.root.body, 100 if mapping.locked else 12)
+    cost = _cost(optimized.root.body, 100 if mapping.locked else 12)
     if cost is not None:
-        cost = cost * 1000 * max(width, 4) // LANES * (1 if steps else -(-settled.units // width))
+        cost = cost * 1000 * max(width, 4) // LANES * (1 if steps else -(-optimized.units // width))
     return GeneratedModule(llvm.SCALAR * (width == 1) + asm.module(), scratch_bytes, cost, has_plan)
 
 
 def _lay_out(
     program: Program, target: TargetProperties, mapping: Mapping
 ) -> tuple[Program, tuple[Value, Value] | None, RowEnd | None]:
-    """One plane plays every unit. Also gives the range of steps, and the guard of a row's end."""
+    """Add the loops over planes. Also gives the range of steps, and the guard of a row's end."""
     width, steps, row_end = mapping.lanes, None, None
     if mapping.axis is None:
         program = lay_over_cubes(program)

@@ -12,7 +12,7 @@ from cubelet.backends.cpu.codegen.plane import Affine, LaneBits, Plane, Represen
 from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant
 from cubelet.dtypes import DType, bf16, f16, f32, i16, i32
 from cubelet.ir import Const, Inst, Op, Value
-from cubelet.passes.intervals import Interval, contains, whole
+from cubelet.passes.intervals import Interval, contains, full_range
 
 # For each operation: the instruction for signed integers, for unsigned ones and bools, for floats.
 _BINARY = {
@@ -143,7 +143,7 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> LlvmValue:
     if op in (Op.CAST, Op.RAW_CAST, Op.BITCAST):
         if varying and op is Op.CAST and to.is_integer:
             lanes = (i16, i32) if args[0].bits <= 16 and not dtype.is_float else (i32,)
-            fitting = (t for t in lanes if contains(whole(t), plane.ranges.of(result)))
+            fitting = (t for t in lanes if contains(full_range(t), plane.ranges.of(result)))
             to = next((t for t in fitting if t.bits < to.bits), to)
         return _convert(asm, op, dtype, to, args[0])
     if op in (Op.QUOT, Op.REM):
@@ -222,7 +222,7 @@ def _can_narrow(plane: Plane, inst: Inst, intervals: list[Interval], narrow: DTy
         return False
     if op in (Op.RAW_SHL, Op.RAW_SHR) and not contains((0, narrow.bits - 1), intervals[1]):
         return False
-    integer, room = result.type.is_integer, whole(narrow)
+    integer, room = result.type.is_integer, full_range(narrow)
     if integer and result.type.bits > narrow.bits and not contains(room, plane.ranges.of(result)):
         return False
     fits = all(contains(room, interval) for interval in intervals)

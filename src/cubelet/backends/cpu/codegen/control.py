@@ -115,7 +115,7 @@ class Control:
         asm.start(end.block)
         if not completes:
             return asm.jump(self.idle)
-        if self.lanes.is_lossy(construct):
+        if self.lanes.has_divergent_exit(construct):
             bits = end.arrived()
             asm.go_on_if(asm.compare("ne", bits, 0), self.idle)
             plane.mask = _narrowed(entry, bits, irregular == self.irregular_branches)

@@ -77,14 +77,16 @@ def _require(plane: Plane, passed: LlvmValue, site: int, columns: Sequence[Value
     number = asm.freeze(constant("i64", site + 1))
     if SITE_SHIFT in plane.pointers:
         number = asm.binary("add", number, asm.load(plane.pointers[SITE_SHIFT], "i64"))
-    columns = [_passed(plane, value) if isinstance(value, Const) else value for value in columns]
+    columns = [
+        _as_parameter(plane, value) if isinstance(value, Const) else value for value in columns
+    ]
     call_cold(asm, lambda: _record(plane, number, columns))
     asm.emit("ret void")
     asm.start(good)
 
 
-def _passed(plane: Plane, number: Const) -> Value:
-    """A value in its place, so that faults which differ only in it share their code."""
+def _as_parameter(plane: Plane, number: Const) -> Value:
+    """Hide a constant in a value, so that faults which differ only in it share their code."""
     value = Value(number.type)
     plane.forms[value] = plane.asm.freeze(plane.scalar(number))
     return value

@@ -17,17 +17,17 @@ from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant, co
 from cubelet.backends.cpu.mapping import Mapping
 from cubelet.dtypes import DType, f32, f64, i32
 from cubelet.ir import Buffer, Const, Op, Program, TargetProperties, Value, bits_of
-from cubelet.passes.intervals import Interval, contains, whole
+from cubelet.passes.intervals import Interval, contains, full_range
 from cubelet.passes.lanes import FLAT, Lanes, Pattern
 from cubelet.passes.ranges import Ranges
 
 _WRAPPING = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul"}
-_I32 = whole(i32)
+_I32 = full_range(i32)
 
 
 @dataclass(frozen=True, slots=True)
 class Affine:
-    """The run-time parts of a `lanes.Shape`, all `i64`."""
+    """The run-time parts of a `lanes.LaneShape`, all `i64`."""
 
     base: LlvmValue
     pattern: Pattern = FLAT
@@ -133,8 +133,7 @@ class Plane:
 
     def lane_element(self, dtype: DType, interval: Interval) -> str:
         """The narrowest element that a vector of this type and range is held in."""
-        narrow = dtype.is_integer and dtype.bits == 64 and fits_i32(interval)
-        return "i32" if narrow else element_of(dtype)
+        return "i32" if lane_bits(dtype, interval) < dtype.bits else element_of(dtype)
 
     def vector(self, value: Value, element: str | None = None, depth: int = 0) -> LlvmValue:
         """Every lane of `value`; with a narrower `element`, the low bits of each."""

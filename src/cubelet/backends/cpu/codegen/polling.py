@@ -20,7 +20,8 @@ define internal void @poll(ptr %poller) noinline nounwind {_SAVES_REGISTERS} #1 
 _PERIOD = 1 << 16
 _OUTER_WEIGHT = 1 << 8
 """An iteration of a loop that holds loops counts as this many."""
-_FEW_TRIPS, _SECONDS_OF_TRIPS = 16, 1 << 32
+_MOST_OUTER_TRIPS, _MOST_INNER_TRIPS = 16, 1 << 32
+"""A loop with fewer iterations needs no poll."""
 
 
 def _weight(plane: Plane, loop: Loop) -> int:
@@ -29,7 +30,7 @@ def _weight(plane: Plane, loop: Loop) -> int:
     is_outer = any(isinstance(statement, Loop) for statement in inside)
     if loop.counter is not None:
         low, high = plane.ranges.of(loop.counter)
-        if high - low < (_FEW_TRIPS if is_outer else _SECONDS_OF_TRIPS):
+        if high - low < (_MOST_OUTER_TRIPS if is_outer else _MOST_INNER_TRIPS):
             return 0
         if not is_outer and any(isinstance(s, Access) and s.op is not Op.CHECK for s in inside):
             return 0  # It most likely goes through an array.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from cubelet.backends.cpu.codegen.plane import lane_bits
-from cubelet.backends.cpu.passes.example import Example, length
+from cubelet.backends.cpu.passes.example import ExampleValues, length
 from cubelet.backends.cpu.passes.tiles import row_walks, tile_size
 from cubelet.ir import (
     WRITES,
@@ -25,7 +25,7 @@ from cubelet.ir import (
 )
 from cubelet.passes.addresses import Addresses
 from cubelet.passes.invariants import Invariants
-from cubelet.passes.lanes import FLAT, VARYING, Lanes, Shape
+from cubelet.passes.lanes import FLAT, VARYING, Lanes, LaneShape
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.selects import CHEAP
 
@@ -45,15 +45,17 @@ class AxisLanes(Lanes):
         self._axis = axis
         super().__init__(program, ranges)
 
-    def _given(self, program: Program) -> dict[Value, Shape]:
+    def _given(self, program: Program) -> dict[Value, LaneShape]:
         if program.forall is None or self._axis is None:
-            return dict.fromkeys(program.forall.values if program.forall else (), Shape(self.iota))
+            return dict.fromkeys(
+                program.forall.values if program.forall else (), LaneShape(self.iota)
+            )
         index = program.forall.index
         is_last = self._axis == len(index) - 1
-        position = Shape(self.iota) if is_last else Shape(FLAT, (self.iota,))
-        return {program.forall.position: position, index[self._axis]: Shape(self.iota)}
+        position = LaneShape(self.iota) if is_last else LaneShape(FLAT, (self.iota,))
+        return {program.forall.position: position, index[self._axis]: LaneShape(self.iota)}
 
-    def _integer(self, inst: Inst, shapes: list[Shape]) -> Shape | None:
+    def _integer(self, inst: Inst, shapes: list[LaneShape]) -> LaneShape | None:
         found = super()._integer(inst, shapes)
         wraps = inst.op is Op.MOD and not isinstance(inst.args[1], Const)
         if found is None and (wraps or inst.op in (Op.MIN, Op.MAX)) and VARYING not in shapes:
@@ -85,7 +87,9 @@ class BodySummary:
 class BodySummaries(dict[Loop | None, BodySummary]):
     """The summary of each loop, made on demand. That of the kernel's own body is under `None`."""
 
-    def __init__(self, program: Program, ranges: Ranges, lanes: Lanes, example: Example) -> None:
+    def __init__(
+        self, program: Program, ranges: Ranges, lanes: Lanes, example: ExampleValues
+    ) -> None:
         self.program, self.ranges, self.lanes, self.example = program, ranges, lanes, example
         self.addresses = Addresses(program)
 

@@ -17,7 +17,7 @@ from cubelet.backends.cpu.mapping.bodies import (
     leaves_early,
     partial_sums,
 )
-from cubelet.backends.cpu.passes.example import Example, length
+from cubelet.backends.cpu.passes.example import ExampleValues, length
 from cubelet.backends.cpu.passes.tiles import is_scattered
 from cubelet.errors import Location
 from cubelet.ir import (
@@ -60,7 +60,7 @@ class CycleModel:
         program: Program,
         ranges: Ranges,
         features: CpuFeatures,
-        example: Example,
+        example: ExampleValues,
         axis: int | None,
     ) -> None:
         self.program, self.features, self.example = program, features, example
@@ -83,7 +83,9 @@ class CycleModel:
         total = 0.0
         for statement in block:
             match statement:
-                case Inst(results=[result]) if body.invariants and body.invariants.holds(result):
+                case Inst(results=[result]) if body.invariants and body.invariants.is_invariant(
+                    result
+                ):
                     pass
                 case Inst() if statement.args:
                     total += self._inst(statement)

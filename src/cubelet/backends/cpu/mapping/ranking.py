@@ -9,7 +9,7 @@ from cubelet.backends.cpu import scatter
 from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.mapping import SMALL_LAUNCH_UNITS, Mapping
 from cubelet.backends.cpu.mapping.cycles import CycleModel
-from cubelet.backends.cpu.passes.example import Example
+from cubelet.backends.cpu.passes.example import ExampleValues
 from cubelet.backends.cpu.passes.steps import Rows
 from cubelet.errors import Location
 from cubelet.ir import Builder, Form, Inst, Op, Program, Space, TargetProperties
@@ -52,12 +52,12 @@ def rank_mappings(
     is_typical: bool,
     every_axis: bool = False,
 ) -> MappingRanking:
-    """`program` is settled. With `is_typical`, a small example stands for a large launch."""
+    """Needs `run_early_passes`. With `is_typical`, a small example stands for a large launch."""
     widths, notes = _widths(program)
     if len(widths) == 1 and program.forall is None and not scatter.can_unlock(program):
         return MappingRanking([Estimate(Mapping(widths[0]), 0, 0)], notes)
     shape = program.forall.shape if program.forall else ()
-    example = Example(program)
+    example = ExampleValues(program)
     if is_small := is_typical and math.prod(example.of(n) or 0 for n in shape) < SMALL_LAUNCH_UNITS:
         example.forget(program.forall.index if program.forall else ())
     ranges = Ranges(program, target)
@@ -99,7 +99,7 @@ def _ignores_cubes(program: Program) -> bool:
     )
 
 
-def _layout(program: Program, example: Example, axis: int | None) -> tuple[int, int]:
+def _layout(program: Program, example: ExampleValues, axis: int | None) -> tuple[int, int]:
     """How many rows, or cubes, the launch has, and how many units are in each."""
     if axis is None:
         return program.example_cubes or _TYPICAL_CUBES, program.units

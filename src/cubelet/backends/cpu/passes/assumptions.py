@@ -1,4 +1,4 @@
-"""Choose what a loop's steady iterations take for granted, and solve for where that holds.
+"""Choose what a loop's steady iterations assume, and solve for where that holds.
 
 A condition is a polynomial that must not be negative. One that is linear in the counter bounds the
 steady iterations. Any other is tested once, for all of them.
@@ -12,15 +12,16 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import NamedTuple
 
-from cubelet.backends.cpu.passes.example import Example, length
+from cubelet.backends.cpu.passes.example import ExampleValues, length
 from cubelet.backends.cpu.passes.loop_bounds import REMAINDERS, LoopBounds, Unbounded
 from cubelet.dtypes import bool_
 from cubelet.ir import Access, Builder, Inst, Loop, Op, Statement, Value, const
+from cubelet.passes.bounds_checks import drop_check
 from cubelet.passes.lanes import Lanes, divisor_of
 from cubelet.passes.polynomials import Polynomial
 from cubelet.passes.ranges import Ranges
 
-_FEWEST_TO_JUDGE = 4
+_FEWEST_IN_EXAMPLE = 4
 """An example with fewer iterations says nothing of which of them are usual."""
 _ORDERS = {Op.LT: (1, 1), Op.LE: (1, 0), Op.GT: (-1, 1), Op.GE: (-1, 0)}
 """`a OP b` is `sign * (b - a) - gap >= 0`."""
@@ -57,7 +58,7 @@ class Assumptions:
         loop: Loop,
         ranges: Ranges,
         lanes: Lanes,
-        example: Example,
+        example: ExampleValues,
         row_end: RowEnd | None,
     ) -> None:
         """`b` emits before the loop. `row_end` is given if the loop is over a `forall`'s steps."""
@@ -71,7 +72,7 @@ class Assumptions:
         size = 0 if counts is None else length(counts)
         self.samples = [counts[size // 4], counts[(size - 1) * 3 // 4]] if counts else []
         """The counter's quartiles in the example."""
-        self.can_judge = size >= _FEWEST_TO_JUDGE
+        self.has_long_example = size >= _FEWEST_IN_EXAMPLE
         self.solved = _Conditions()
         """Linear in the counter, or free of it."""
         self.has_first_edge = False
@@ -121,22 +122,19 @@ class Assumptions:
         if self.may_hold(linear, any(map(self.bounds.is_guess, conditions))):
             always = access in self.loop.body
             for condition in linear:
-                self.take(condition, is_edge=not always)
+                self.assume(condition, is_edge=not always)
             self.drop(access, weight)
 
     def drop(self, access: Access, weight: int) -> None:
-        def change() -> None:
-            access.args, access.rank, access.site = [access.offset, *access.operands], 0, -1
-
-        self.changes.append(change)
+        self.changes.append(partial(drop_check, access))
         self.gain += weight * access.rank
 
     def may_hold(self, conditions: list[Polynomial], is_guess: bool) -> bool:
         """Loose bounds, or an access that is never made, could leave no iteration steady."""
-        verdicts = [self.verdict(condition) for condition in conditions]
+        outcomes = [self.holds_in_example(condition) for condition in conditions]
         if is_guess:
-            return all(verdicts)
-        return not (self.can_judge and False in verdicts)
+            return all(outcomes)
+        return not (self.has_long_example and False in outcomes)
 
     def decide(self, inst: Inst) -> bool:
         """Assume the usual outcome of a comparison, a clamp or a remainder, if there is one."""
@@ -163,10 +161,10 @@ class Assumptions:
             linear = [self.linear(condition) for condition in conditions]
             if is_row_end or all(map(self.is_usual, conditions, linear)):
                 for condition in linear:
-                    self.take(condition, is_edge=True)
+                    self.assume(condition, is_edge=True)
                 if outcome.type.is_integer:
                     self.bounds.known[result] = a if outcome is left else b
-                self.changes.append(partial(_become, inst, outcome))
+                self.changes.append(partial(_replace_result, inst, outcome))
                 return True
         return False
 
@@ -195,7 +193,7 @@ class Assumptions:
             total += term
         return total
 
-    def verdict(self, linear: Polynomial) -> bool | None:
+    def holds_in_example(self, linear: Polynomial) -> bool | None:
         """Whether it holds in most iterations of the example, if that can be told."""
         samples = self.samples if self.slope(linear) else [0]
         values = [value for count in samples if (value := self.at(linear, count)) is not None]
@@ -211,8 +209,8 @@ class Assumptions:
     def is_usual(self, condition: Polynomial, linear: Polynomial) -> bool:
         if self.bounds.interval(linear)[0] >= 0:
             return True
-        if self.can_judge and (verdict := self.verdict(linear)) is not None:
-            return verdict
+        if self.has_long_example and (holds := self.holds_in_example(linear)) is not None:
+            return holds
         # Otherwise take the loop to be long, and its counter to lie between constants and extents.
         own = self.bounds.variables[self.bounds.counter]
         variables = [self.bounds.variables[n] for n in condition.variables]
@@ -225,7 +223,7 @@ class Assumptions:
         are_extents = self.bounds.interval(terms)[0] == 0 and bool(terms)
         return self.slope(linear) < 0 and are_extents
 
-    def take(self, linear: Polynomial, is_edge: bool) -> None:
+    def assume(self, linear: Polynomial, is_edge: bool) -> None:
         if self.bounds.interval(linear)[0] < 0:
             self.solved.add(linear)
             self.has_first_edge |= is_edge and self.fails_at_first(linear)
@@ -275,6 +273,6 @@ def _is_on_integers(inst: Inst) -> bool:
     )
 
 
-def _become(inst: Inst, value: Value) -> None:
+def _replace_result(inst: Inst, value: Value) -> None:
     """`simplify` removes the operation."""
     inst.op, inst.args = Op.OR if value.type.is_bool else Op.ADD, [value, const(value.type, 0)]

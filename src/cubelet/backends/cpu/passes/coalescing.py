@@ -60,12 +60,8 @@ class _Group:
 
 class _Coalescer:
     def __init__(self, program: Program, ranges: Ranges, lanes: Lanes, overlapping: bool) -> None:
-        self.program, self.ranges, self.lanes, self.overlapping = (
-            program,
-            ranges,
-            lanes,
-            overlapping,
-        )
+        self.program, self.ranges, self.lanes = program, ranges, lanes
+        self.overlapping = overlapping
         self.addresses = Addresses(program)
         self.apart: set[Pair] = set()
 

@@ -13,7 +13,7 @@ from cubelet.passes.intervals import evaluate
 _DEEPEST = 40
 
 
-class Example:
+class ExampleValues:
     def __init__(self, program: Program, others: Mapping[Value, int] | None = None) -> None:
         """A counter or an index is taken half-way along its range."""
         given = zip(program.parameters, program.example, strict=False)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cubelet.ir import Builder, Const, Inst, Loop, Op, Value, walk
-from cubelet.passes.intervals import Interval, contains, evaluate, whole
+from cubelet.passes.intervals import Interval, contains, evaluate, full_range
 from cubelet.passes.invariants import Invariants
 from cubelet.passes.lanes import Lanes, divisor_of, factor_of
 from cubelet.passes.polynomials import Polynomial
@@ -25,7 +25,6 @@ _MOST_TERMS = 16
 _DEEPEST = 60
 _LARGE = 1 << 40
 """A leaf that could make a sum overflow is tested to be no larger than this."""
-QUOTIENTS = (Op.QUOT, Op.RAW_SHR)
 REMAINDERS = (Op.MOD, Op.REM, Op.AND)
 
 
@@ -139,7 +138,7 @@ class LoopBounds:
             op, operands = Op.RAW_SHR, (operands[0], Polynomial.number(divisor.bit_length() - 1))
         values = [self.emit(operand) for operand in operands]
         found = evaluate(op, values[0].type, [self.interval(operand) for operand in operands])
-        return self.leaf(self.b.op(op, *values), found or whole(values[0].type))
+        return self.leaf(self.b.op(op, *values), found or full_range(values[0].type))
 
     def emit(self, polynomial: Polynomial) -> Value:
         b = self.b
@@ -176,7 +175,7 @@ class LoopBounds:
         return Polynomial({(len(self.variables) - 1,): 1})
 
     def _fitting(self, polynomial: Polynomial) -> Polynomial:
-        room, b = whole(self.b.program.index_type), self.b
+        room, b = full_range(self.b.program.index_type), self.b
         if contains(room, self.interval(polynomial)):
             return polynomial
         for variable in map(self.variables.__getitem__, polynomial.variables):
@@ -223,7 +222,7 @@ class LoopBounds:
         if inst and inst.op is Op.UNIT_POS_PLANE:
             return self._within((0, self.lanes.width - 1))
         exact = value.type is self.b.program.index_type or value in self.ranges.exact
-        is_leaf = self.invariants.holds(value) and self.lanes.is_uniform(value)
+        is_leaf = self.invariants.is_invariant(value) and self.lanes.is_uniform(value)
         try:
             if inst and exact and (found := self._operation(inst, depth, is_leaf)) is not None:
                 return found
@@ -250,7 +249,9 @@ class LoopBounds:
         if not any(arg.type.is_float for arg in inst.args):
             args = [self._hoisted_interval(arg) for arg in inst.args]
             found = args[0] if inst.op is Op.CAST else evaluate(inst.op, inst.args[0].type, args)
-        return found if found and contains(whole(value.type), found) else whole(value.type)
+        return (
+            found if found and contains(full_range(value.type), found) else full_range(value.type)
+        )
 
     def _operation(self, inst: Inst, depth: int, is_leaf: bool) -> Polynomial | None:
         op, args = inst.op, inst.args

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cubelet.backends.cpu.passes.assumptions import Assumptions, RowEnd
-from cubelet.backends.cpu.passes.example import Example
+from cubelet.backends.cpu.passes.example import ExampleValues
 from cubelet.backends.cpu.passes.loop_bounds import Unbounded
 from cubelet.backends.cpu.passes.speculation import early_conversions, speculate
 from cubelet.ir import Block, Builder, Inst, Label, Loop, Op, Program, Statement, Value, blocks_of
@@ -32,12 +32,12 @@ _STATEMENTS_PER_GAIN = 20
 
 
 def partition_loops(
-    program: Program, ranges: Ranges, lanes: Lanes, example: Example, row_end: RowEnd | None
+    program: Program, ranges: Ranges, lanes: Lanes, example: ExampleValues, row_end: RowEnd | None
 ) -> Program:
     """`row_end` is that of a `forall`'s steps."""
 
     def partition(loop: Loop) -> Block:
-        statements, b = list(_weighed(loop.body)), Builder(program, [])
+        statements, b = list(_with_weights(loop.body)), Builder(program, [])
         if len(statements) > _LONGEST_COPIED or not all(map(lanes.is_uniform, loop.span)):
             return [loop]
         b.location = loop.location
@@ -81,11 +81,11 @@ def _is_over_rows(loop: Loop) -> bool:
     return loop.is_layout and any(isinstance(s, Loop) and s.is_layout for s in loop.body)
 
 
-def _weighed(block: Block, weight: int = 1) -> Iterator[tuple[Statement, int]]:
+def _with_weights(block: Block, weight: int = 1) -> Iterator[tuple[Statement, int]]:
     for statement in block:
         yield statement, weight
         for inner in blocks_of(statement):
-            yield from _weighed(inner, weight * (_TRIPS if isinstance(statement, Loop) else 1))
+            yield from _with_weights(inner, weight * (_TRIPS if isinstance(statement, Loop) else 1))
 
 
 def _split(

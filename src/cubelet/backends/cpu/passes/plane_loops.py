@@ -1,4 +1,4 @@
-"""Turn a cube into one plane that plays the part of each of the cube's planes in turn.
+"""Split a kernel at its barriers, so that one vector of lanes runs each of a cube's planes in turn.
 
 Barriers, and the control flow around them, stay at the level of the cube. Each stretch between
 them, a *segment*, becomes a loop over planes. A value that a later segment needs is computed again
@@ -41,6 +41,7 @@ from cubelet.ir import (
     walk,
 )
 from cubelet.ir.rewrite import Copier
+from cubelet.passes.forall import go_on_if
 from cubelet.passes.lanes import Lanes
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.simplify import simplify
@@ -69,14 +70,14 @@ class _Splitter:
         self.program, self.target, self.width = program, target, width
         self.builder = Builder(program)
         self.planes = -(-program.units // self.width)
-        self.whole: set[Statement] = set()
+        self.cube_level: set[Statement] = set()
         """The statements that the cube runs as one."""
-        self.reached_in_part: set[Label] = set()
-        self.home: dict[Value, _Segment] = {}
+        self.divergent_labels: set[Label] = set()
+        self.defining_segment: dict[Value, _Segment] = {}
         self.slots: dict[Value, Buffer] = {}
         self.labels: dict[Label, Label] = {program.root.end: program.root.end}
         """What each label at the level of the cube becomes."""
-        self.goal: Buffer | None = None
+        self.destination: Buffer | None = None
         """For each unit, the label of the cube's that it last jumped to."""
         self.locals: dict[Buffer, Buffer] = {}
 
@@ -90,8 +91,11 @@ class _Splitter:
                 length = buffer.length * self.planes
                 self.locals[buffer] = dataclasses.replace(buffer, length=length)
             program.buffers = [self.locals.get(buffer, buffer) for buffer in program.buffers]
-            if any(isinstance(s, If | Scope) and self.uniformity.is_lossy(s) for s in self.whole):
-                self.goal = self.slot(program.index_type, per_lane=True)
+            if any(
+                isinstance(s, If | Scope) and self.uniformity.has_divergent_exit(s)
+                for s in self.cube_level
+            ):
+                self.destination = self.slot(program.index_type, per_lane=True)
         program.root.body = self.block(program.root.body, program.root.end)
         return program
 
@@ -104,15 +108,15 @@ class _Splitter:
         for statement in block:
             reach = -1 if is_barrier(statement) or isinstance(statement, Product) else depth
             if isinstance(statement, Jump):
-                if statement in self.uniformity.missing:
-                    self.reached_in_part.add(statement.label)
+                if statement in self.uniformity.divergent:
+                    self.divergent_labels.add(statement.label)
                 else:
                     reach = around.get(statement.label, 0)
             elif isinstance(statement, Construct):
                 inner = around | dict.fromkeys(labels_of(statement), depth)
                 reach = min([self.classify(side, inner) for side in blocks_of(statement)])
             if reach < depth:
-                self.whole.add(statement)
+                self.cube_level.add(statement)
             outermost = min(outermost, reach)
         return outermost
 
@@ -122,7 +126,7 @@ class _Splitter:
         pending: Block = []
         arriving: Label | None = None
         for statement in block:
-            if statement not in self.whole:
+            if statement not in self.cube_level:
                 pending.append(statement)
                 continue
             if isinstance(statement, Jump):
@@ -130,11 +134,11 @@ class _Splitter:
                 return [*out, Jump(self.labels[statement.label], args, statement.location)]
             if isinstance(statement, Construct):
                 self.construct(out, pending, statement)
-                arriving = statement.end if self.uniformity.is_lossy(statement) else None
+                arriving = statement.end if self.uniformity.has_divergent_exit(statement) else None
             elif pending:
                 self.segment(out, pending)
             if isinstance(statement, Product):
-                args = self.for_the_cube(out, statement.args)
+                args = self.at_cube_level(out, statement.args)
                 out.append(dataclasses.replace(statement, args=args))
             pending = []
         if pending:
@@ -147,13 +151,13 @@ class _Splitter:
         end = self.labels[old.end]
         if isinstance(old, Loop):
             inits = self.jump_together(out, pending, old.head, old.inits)
-            args = [*self.for_the_cube(out, old.span), *inits]
+            args = [*self.at_cube_level(out, old.span), *inits]
             body = self.block(old.body, old.head)
             out.append(Loop(args, old.counter, body, self.labels[old.head], end, old.location))
             return
         if pending:
             self.segment(out, pending)
-        condition = self.for_the_cube(out, old.args)
+        condition = self.at_cube_level(out, old.args)
         sides = [self.block(side, old.end) for side in blocks_of(old)]
         new = If(condition, sides[0], sides[1], end) if condition else Scope(sides[0], end)
         new.location = old.location
@@ -164,7 +168,7 @@ class _Splitter:
         same = self.uniformity.of
         columns = list(zip(*(label.values for label in labels), strict=True))
         # A value that stays must not be computed again from a slot that the jump has just changed.
-        together = self.reached_in_part.isdisjoint(labels) and all(
+        together = self.divergent_labels.isdisjoint(labels) and all(
             same(values[0]) == same(values[-1]) for values in columns
         )
         for values in columns:
@@ -184,13 +188,13 @@ class _Splitter:
     ) -> list[Value]:
         """Run `pending`, fill the label's slots, and give the rest of its values."""
         pairs = list(zip(label.values, args, strict=True))
-        if self.goal or any(value in self.slots for value, _ in pairs):
+        if self.destination or any(value in self.slots for value, _ in pairs):
             self.segment(out, [*pending, Jump(label, args)])
         elif pending:
             self.segment(out, pending)
-        return self.for_the_cube(out, [arg for value, arg in pairs if value not in self.slots])
+        return self.at_cube_level(out, [arg for value, arg in pairs if value not in self.slots])
 
-    def for_the_cube(self, out: Block, values: Sequence[Value]) -> list[Value]:
+    def at_cube_level(self, out: Block, values: Sequence[Value]) -> list[Value]:
         first = _Segment(out, self.builder.index(0), self.builder.index(0))
         return [self.fetch(first, value) for value in values]
 
@@ -210,10 +214,10 @@ class _Splitter:
             b.block, done, plane = loop.body, loop.head, loop.counter or plane
         unit = b.op(Op.ADD, b.op(Op.MUL, plane, b.index(self.width)), b.op(Op.UNIT_POS_PLANE))
         if self.program.units % self.width:
-            self.go_on_if(b.op(Op.LT, unit, b.index(self.program.units)), done)
-        if arriving and self.goal:
-            (goal,) = b.access(Op.LOAD, self.goal, plane)
-            self.go_on_if(b.op(Op.EQ, goal, self.number_of(arriving)), done)
+            go_on_if(b, b.op(Op.LT, unit, b.index(self.program.units)), done)
+        if arriving and self.destination:
+            (destination,) = b.access(Op.LOAD, self.destination, plane)
+            go_on_if(b, b.op(Op.EQ, destination, self.number_of(arriving)), done)
 
         segment = _Segment(b.block, plane, unit)
         for statement in walk(statements):
@@ -223,11 +227,7 @@ class _Splitter:
         if completes:
             if not isinstance(statements[-1], Jump):
                 segment.body.append(Jump(done, []))
-            self.home.update((v, segment) for s in statements for v in results_of(s))
-
-    def go_on_if(self, condition: Value, otherwise: Label) -> None:
-        guard = self.builder.branch(condition)
-        guard.then, guard.orelse = [Jump(guard.end, [])], [Jump(otherwise, [])]
+            self.defining_segment.update((v, segment) for s in statements for v in results_of(s))
 
     def number_of(self, label: Label) -> Value:
         return self.builder.index(list(self.labels).index(label))
@@ -251,9 +251,9 @@ class _Splitter:
                 for value, arg in zip(statement.label.values, statement.args, strict=True):
                     if value in self.slots:
                         b.access(Op.STORE, self.slots[value], segment.plane, operands=[arg])
-                if self.goal:
-                    goal = self.number_of(statement.label)
-                    b.access(Op.STORE, self.goal, segment.plane, operands=[goal])
+                if self.destination:
+                    destination = self.number_of(statement.label)
+                    b.access(Op.STORE, self.destination, segment.plane, operands=[destination])
                 statement.label, statement.args = done, []
             if not is_barrier(statement):
                 out.append(statement)
@@ -261,7 +261,7 @@ class _Splitter:
 
     def fetch(self, segment: _Segment, value: Value, depth: int = 0) -> Value:
         """Make a value from another segment available at the end of this one's body."""
-        if value in segment.known or not (value in self.home or value in self.slots):
+        if value in segment.known or not (value in self.defining_segment or value in self.slots):
             return segment.known.get(value, value)
         b, inst = self.builder, value.source
         if inst and inst.op.pure and depth < _LONGEST_RECOMPUTED_CHAIN and self.is_cheap(inst):
@@ -271,11 +271,11 @@ class _Splitter:
             segment.known[value] = own.get(inst.op) or b.op(inst.op, *args, to=value.type)
             return segment.known[value]
         if value not in self.slots:
-            home = self.home[value]
+            source = self.defining_segment[value]
             self.slots[value] = self.slot(value.type, not self.lanes.is_uniform(value))
             b.block = []
-            b.access(Op.STORE, self.slots[value], home.plane, operands=[home.known[value]])
-            home.body[-1:-1] = b.block
+            b.access(Op.STORE, self.slots[value], source.plane, operands=[source.known[value]])
+            source.body[-1:-1] = b.block
         b.block = segment.body
         (segment.known[value],) = b.access(Op.LOAD, self.slots[value], segment.plane)
         return segment.known[value]

@@ -2,7 +2,7 @@
 
 LLVM's time grows faster than a function's length, and a processor gains nothing from hundreds of
 unrolled accesses. Constants that differ between repeats are computed from the counter, or read
-from a table. It runs after `settle`, and so changes no rounding.
+from a table. It runs after `run_early_passes`, and so changes no rounding.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ SITE_SHIFT = Buffer("site shift", i64, Space.SHARED, 1)
 
 def reroll(program: Program) -> Program:
     if sum(isinstance(s, Access) for s in program.statements()) >= _FEWEST_ACCESSES:
-        _Roller(program).block(program.root.body)
+        _Reroller(program).block(program.root.body)
         if SITE_SHIFT in program.buffers:
             b = Builder(program, [])
             _shift_sites(b, b.index(0))
@@ -102,7 +102,7 @@ class _Run:
                 yield item.type if isinstance(item, Const) else item
 
 
-class _Roller:
+class _Reroller:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.kinds: dict[Hashable, int] = {}

@@ -1,4 +1,4 @@
-"""Take the floats that a plane converts to 64-bit integers to be small, and test that they are.
+"""Speculate that the floats which a plane converts to 64-bit integers are small.
 
 The integers then stay in 32-bit lanes, and the conversions need not saturate. A plane that fails
 the test has written nothing yet, so the general loop runs it from its start.
@@ -29,11 +29,11 @@ from cubelet.ir import (
 from cubelet.passes.lanes import Lanes
 
 _SMALL = 2.0**30
-"""It leaves room to add to them."""
+"""Below this an integer fits 32 bits, with room to add to it."""
 
 
 def early_conversions(block: Block, is_whole_unit: bool) -> Iterator[Inst]:
-    """Those that come before any effect. In a whole unit, writing local memory is none."""
+    """The conversions before any effect. A unit that starts again may rewrite its local memory."""
 
     def has_effect(statement: Statement) -> bool:
         if isinstance(statement, Access):
@@ -53,7 +53,7 @@ def early_conversions(block: Block, is_whole_unit: bool) -> Iterator[Inst]:
 
 
 def speculate(b: Builder, loop: Loop, conversions: set[Inst], lanes: Lanes) -> None:
-    """Make a layout loop assume that. It gets one value: the first count that it has not run."""
+    """Guard the conversions. The layout loop gets one result: the first count it has not run."""
 
     def visit(block: Block) -> None:
         statements = block[:]

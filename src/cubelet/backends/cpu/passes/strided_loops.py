@@ -36,7 +36,7 @@ def run_strided_loops_in_step(program: Program, target: TargetProperties, lanes:
     uniformity, ranges = Uniformity(program), Ranges(program, target)
 
     def rule(builder: Builder, loop: Statement) -> None:
-        if not isinstance(loop, Loop) or not loop.span or loop in uniformity.missing:
+        if not isinstance(loop, Loop) or not loop.span or loop in uniformity.divergent:
             return
         start, stop, step = loop.span
         starts, stops, steps = ranges.operands[loop][:3]

@@ -10,7 +10,7 @@ from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.codegen.plane import Plane
 from cubelet.backends.cpu.products.blocking import WORKSPACE_BYTES, Blocking
 from cubelet.backends.cpu.products.pairs import PairedBlocking
-from cubelet.backends.cpu.products.routines import Routine, View
+from cubelet.backends.cpu.products.routines import MatrixView, Routine
 from cubelet.backends.cpu.products.tiles import Tiles
 from cubelet.dtypes import bf16, f16, f32, f64, u8
 from cubelet.ir import Buffer, Product, Program, Space
@@ -43,7 +43,7 @@ def emit_product(plane: Plane, product: Product) -> None:
     views = []
     for start, dtype in zip((a, b, out), types, strict=True):
         offset, down, across = (routine.index() for _ in range(3))
-        views.append(View(start, dtype, down, across).skip(offset))
+        views.append(MatrixView(start, dtype, down, across).skip(offset))
     tiles = Tiles(product.accumulator, plane.features, plane.program.fuse)
     can_pair = plane.features.has_bf16_pairs and tiles.fuses and tiles.dtype is f32
     blocking = PairedBlocking if can_pair and types[0] is types[1] is bf16 else Blocking

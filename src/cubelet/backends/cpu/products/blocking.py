@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.products.copies import ROWS_AHEAD, copy
-from cubelet.backends.cpu.products.routines import Number, Routine, View
+from cubelet.backends.cpu.products.routines import MatrixView, Number, Routine
 from cubelet.backends.cpu.products.tiles import HEIGHT, Tiles
 
 FEW_ROWS = 2 * HEIGHT
@@ -26,7 +26,7 @@ _STRIP = 11 * BAND
 _MANY_PANELS = 8
 """Rows of `a` that meet more than these are worth a copy."""
 _NEAR_BYTES = 64 << 10
-"""A block that spans no more is as good as packed."""
+"""A block that spans at most this many bytes gains nothing from being packed."""
 
 _ROW_BYTES, _PANEL_ROW_BYTES = 2048, 256
 """The most in a row of a block of `b`, and in a row of a panel."""
@@ -50,27 +50,27 @@ class Blocking:
         row_bytes = _ROW_BYTES if tiles.features.vector_bits == 512 else _ROW_BYTES // 2
         self.block_columns = row_bytes // self.dtype.itemsize
 
-    def area(self, name: str, stride: int) -> View:
+    def area(self, name: str, stride: int) -> MatrixView:
         r, names = self.r, list(_AREAS)
         offset = sum(_AREAS[earlier] for earlier in names[: names.index(name)])
         start = r.address(self.workspace, "i8", offset)
-        return View(start, self.dtype, r.number(stride), r.number(1))
+        return MatrixView(start, self.dtype, r.number(stride), r.number(1))
 
-    def copy(self, source: View, to: View, rows: Number, columns: Number) -> None:
+    def copy(self, source: MatrixView, to: MatrixView, rows: Number, columns: Number) -> None:
         copy(self.r, source, to, rows, columns, self.tiles.lanes)
 
-    def has_our_type(self, view: View) -> bool:
+    def has_accumulator_type(self, view: MatrixView) -> bool:
         """Integers wrap, so their signs do not matter."""
         return (view.dtype.is_float, view.dtype.bits) == (self.dtype.is_float, self.dtype.bits)
 
-    def is_dense(self, view: View) -> Number:
-        return view.across.equals(1) & self.has_our_type(view)
+    def is_dense(self, view: MatrixView) -> Number:
+        return view.across.equals(1) & self.has_accumulator_type(view)
 
     def is_near(self, stride: Number, depth: Number) -> Number:
         return abs(stride) * depth.least(DEPTH) <= _NEAR_BYTES // self.dtype.itemsize
 
     def product(
-        self, views: list[View], rows: Number, columns: Number, depth: Number, adds: Number
+        self, views: list[MatrixView], rows: Number, columns: Number, depth: Number, adds: Number
     ) -> None:
         r, (a, b, out) = self.r, views
         is_near, is_direct = self.is_near(b.down, depth), self.is_dense(out)
@@ -82,7 +82,7 @@ class Blocking:
         with r.loop(rows, strip) as top, r.loop(columns, block) as left:
             m, n = strip.least(rows - top), block.least(columns - left)
             part, aside = out.at(top, left), self.area("sums", self.block_columns)
-            sums = aside.unless(is_direct, part) if self.has_our_type(out) else aside
+            sums = aside.unless(is_direct, part) if self.has_accumulator_type(out) else aside
             with r.when(~is_direct & adds):
                 self.copy(part, aside, m, n)
             with r.loop(depth.greatest(1), step) as first:
@@ -95,7 +95,7 @@ class Blocking:
 
     def block(
         self,
-        views: list[View],
+        views: list[MatrixView],
         rows: Number,
         columns: Number,
         depth: Number,
@@ -115,7 +115,9 @@ class Blocking:
                 r.store(zeros, edge.at(k, 0).start)
             self.copy(b.at(0, last), edge, depth, columns - last)
 
-        packs_a = ~((a.across.equals(1) | self.is_near(a.across, depth)) & self.has_our_type(a))
+        packs_a = ~(
+            (a.across.equals(1) | self.is_near(a.across, depth)) & self.has_accumulator_type(a)
+        )
         # Rows that lie far apart may share their sets in the first-level cache.
         is_reused = (columns > _MANY_PANELS * width) & (rows > FEW_ROWS)
         packs_a |= is_reused & ~self.is_near(a.down, r.number(BAND))
@@ -131,7 +133,7 @@ class Blocking:
                 parts = [left, right.unless(is_edge, edge), out.at(i, j)]
                 self.tile(parts, m, (columns - j).least(width), depth, adds, is_edge)
 
-    def pack(self, b: View, panels: View, depth: Number, columns: Number) -> None:
+    def pack(self, b: MatrixView, panels: MatrixView, depth: Number, columns: Number) -> None:
         """Either way round, this goes through memory in order. It leaves out a ragged panel."""
         r, width = self.r, self.width
         step = b.across.equals(1).choose(ROWS_AHEAD, DEPTH)
@@ -142,7 +144,7 @@ class Blocking:
 
     def tile(
         self,
-        views: list[View],
+        views: list[MatrixView],
         rows: Number,
         columns: Number,
         depth: Number,

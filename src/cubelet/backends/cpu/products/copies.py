@@ -5,7 +5,7 @@ from __future__ import annotations
 from cubelet.backends.cpu.codegen.plane import element_of
 from cubelet.backends.cpu.codegen.text import LlvmValue, constant, constants
 from cubelet.backends.cpu.codegen.transposes import load_rows
-from cubelet.backends.cpu.products.routines import Number, Routine, View
+from cubelet.backends.cpu.products.routines import MatrixView, Number, Routine
 from cubelet.dtypes import DType, bf16, f16, f32
 
 ROWS_AHEAD = 8
@@ -15,7 +15,7 @@ _SQUARE = 8
 
 
 def copy(
-    routine: Routine, source: View, to: View, rows: Number, columns: Number, lanes: int
+    routine: Routine, source: MatrixView, to: MatrixView, rows: Number, columns: Number, lanes: int
 ) -> None:
     """It is quickest if `to` is dense along its rows. `lanes` elements go at once."""
 
@@ -29,7 +29,13 @@ def copy(
 
 class _Copy:
     def __init__(
-        self, routine: Routine, source: View, to: View, rows: Number, columns: Number, lanes: int
+        self,
+        routine: Routine,
+        source: MatrixView,
+        to: MatrixView,
+        rows: Number,
+        columns: Number,
+        lanes: int,
     ) -> None:
         self.routine, self.source, self.to = routine, source, to
         self.rows, self.columns, self.lanes = rows, columns, lanes

@@ -12,7 +12,7 @@ from functools import partial
 from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.products.blocking import BAND, DEPTH, FEW_ROWS, Blocking
 from cubelet.backends.cpu.products.copies import ROWS_AHEAD
-from cubelet.backends.cpu.products.routines import Number, Routine, View
+from cubelet.backends.cpu.products.routines import MatrixView, Number, Routine
 from cubelet.backends.cpu.products.tiles import HEIGHT, Tiles
 from cubelet.dtypes import bf16, f32
 
@@ -36,7 +36,7 @@ class PairedBlocking(Blocking):
 
     def block(
         self,
-        views: list[View],
+        views: list[MatrixView],
         rows: Number,
         columns: Number,
         depth: Number,
@@ -75,7 +75,9 @@ class PairedBlocking(Blocking):
                 rest = [a.at(top, 0), b.at(0, done), out.at(top, done)]
                 super().block(rest, m, columns - done, depth, adds, packs_b)
 
-    def dense(self, view: View, area: str, stride: int, rows: Number, columns: Number) -> View:
+    def dense(
+        self, view: MatrixView, area: str, stride: int, rows: Number, columns: Number
+    ) -> MatrixView:
         """The view, or a copy of it whose rows are dense."""
         copy, is_needed = replace(self.area(area, stride), dtype=bf16), ~view.across.equals(1)
         with self.r.when(is_needed):
@@ -83,7 +85,13 @@ class PairedBlocking(Blocking):
         return view.unless(is_needed, copy)
 
     def pair_up(
-        self, low: View, high: View, to: View, rows: Number, columns: Number, is_safe: LlvmValue
+        self,
+        low: MatrixView,
+        high: MatrixView,
+        to: MatrixView,
+        rows: Number,
+        columns: Number,
+        is_safe: LlvmValue,
     ) -> None:
         """The rows are dense whole vectors. `is_safe` is cleared if a number is too small."""
         write = partial(_write_pair_up, self.tiles.lanes)

@@ -79,7 +79,7 @@ class Number:
 
 
 @dataclass(frozen=True)
-class View:
+class MatrixView:
     """A matrix whose sizes are known elsewhere. The strides count elements."""
 
     start: LlvmValue
@@ -92,26 +92,26 @@ class View:
         return element_of(self.dtype)
 
     @property
-    def transposed(self) -> View:
+    def transposed(self) -> MatrixView:
         return replace(self, down=self.across, across=self.down)
 
-    def skip(self, elements: Number | int) -> View:
+    def skip(self, elements: Number | int) -> MatrixView:
         routine = self.down.routine
         offset = routine.number(elements).operand
         return replace(self, start=routine.address(self.start, self.element, offset))
 
-    def at(self, row: Number | int, column: Number | int) -> View:
+    def at(self, row: Number | int, column: Number | int) -> MatrixView:
         """The part that starts at an element."""
         return self.skip(self.down * row + self.across * column)
 
-    def unless(self, condition: Number, other: View) -> View:
+    def unless(self, condition: Number, other: MatrixView) -> MatrixView:
         """`other` if the condition holds, and else this. Their types must be the same by then."""
         start = condition.routine.select(condition.operand, other.start, self.start)
         down = condition.choose(other.down, self.down)
-        return View(start, other.dtype, down, condition.choose(other.across, self.across))
+        return MatrixView(start, other.dtype, down, condition.choose(other.across, self.across))
 
 
-Argument = LlvmValue | Number | View
+Argument = LlvmValue | Number | MatrixView
 
 
 class Routine(Assembler):
@@ -139,9 +139,9 @@ class Routine(Assembler):
         """The next parameter."""
         return Number(self, self._parameter("i1"))
 
-    def view(self, dtype: DType) -> View:
+    def view(self, dtype: DType) -> MatrixView:
         """The next three parameters."""
-        return View(self.pointer(), dtype, self.index(), self.index())
+        return MatrixView(self.pointer(), dtype, self.index(), self.index())
 
     def number(self, value: Number | int) -> Number:
         if isinstance(value, Number):
@@ -165,7 +165,7 @@ class Routine(Assembler):
             callee.close()
         operands: list[LlvmValue] = []
         for argument in arguments:
-            if isinstance(argument, View):
+            if isinstance(argument, MatrixView):
                 operands += [argument.start, argument.down.operand, argument.across.operand]
             else:
                 operands.append(argument.operand if isinstance(argument, Number) else argument)

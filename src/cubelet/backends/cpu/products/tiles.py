@@ -8,7 +8,7 @@ from functools import partial
 
 from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.codegen.text import LlvmValue, constant
-from cubelet.backends.cpu.products.routines import Number, Routine, View
+from cubelet.backends.cpu.products.routines import MatrixView, Number, Routine
 from cubelet.dtypes import DType
 
 HEIGHT = 6
@@ -42,7 +42,7 @@ class Tiles:
     def multiply(
         self,
         r: Routine,
-        views: list[View],
+        views: list[MatrixView],
         rows: Number,
         vectors: Number,
         depth: Number,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cubelet.backends.wgpu import faults
-from cubelet.backends.wgpu.bindings import Window
+from cubelet.backends.wgpu.bindings import BufferWindow
 from cubelet.backends.wgpu.features import MAX_GROUPS
 from cubelet.backends.wgpu.info import InfoLayout
-from cubelet.backends.wgpu.stream import Pipeline, Stream, Usage
+from cubelet.backends.wgpu.stream import Pipeline, Shader, Stream, Usage
 from cubelet.dtypes import u32
 from cubelet.runtime.memory.views import BufferView
 
@@ -27,23 +27,23 @@ fn main() {
 """
 
 # wgpu would skip a grid that is too large in silence, and cannot fold a long one.
-_PLAN_GRID = f"""
+_CHECK_GRID = f"""
 struct Info {{ at: u32, max_cubes: u32, tag: u32 }}
-struct Plan {{ groups: vec3<u32>, count: vec3<u32> }}
+struct Grid {{ groups: vec3<u32>, count: vec3<u32> }}
 @group(0) @binding(0) var<storage, read> words: array<u32>;
-@group(0) @binding(1) var<storage, read_write> plan: Plan;
+@group(0) @binding(1) var<storage, read_write> grid: Grid;
 @group(0) @binding(2) var<storage, read_write> record: array<atomic<u32>>;
 @group(0) @binding(3) var<uniform> info: Info;
 @compute @workgroup_size(1)
 fn main() {{
   let count = vec3(words[info.at], words[info.at + 1u], words[info.at + 2u]);
-  plan = Plan(vec3(0u), count);
+  grid = Grid(vec3(0u), count);
   if (any(count == vec3(0u))) {{ return; }}
   let flat = count.y == 1u && count.z == 1u;
   let fits = flat || all(count <= vec3({MAX_GROUPS}u));
   if (fits && count.x <= info.max_cubes / count.y / count.z) {{
     let rows = (count.x - 1u) / {MAX_GROUPS}u + 1u;
-    plan.groups = select(count, vec3((count.x - 1u) / rows + 1u, rows, 1u), flat);
+    grid.groups = select(count, vec3((count.x - 1u) / rows + 1u, rows, 1u), flat);
   }} else {faults.CLAIM} {{
     atomicStore(&record[{faults.FLAG}], 1u);
     atomicStore(&record[{faults.TAG}], info.tag);
@@ -63,21 +63,21 @@ def fold(cube_count: tuple[int, int, int]) -> tuple[int, int, int]:
     return -(-cube_count[0] // rows), rows, 1
 
 
-class Chores:
+class InternalShaders:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._alignment = stream.device.limits["min-storage-buffer-offset-alignment"]
 
     @cached_property
     def _patch(self) -> Pipeline:
-        return self._stream.create_pipeline(_PATCH, "main", [True], _THREE_WORDS, 1)
+        return self._stream.create_pipeline(Shader(_PATCH, "main", [True], _THREE_WORDS, 1))
 
     @cached_property
-    def _plan_grid(self) -> tuple[Pipeline, Window]:
+    def _check_grid(self) -> tuple[Pipeline, BufferWindow]:
         stream, writable = self._stream, [False, True, True]
         usage = Usage.STORAGE | Usage.INDIRECT | Usage.COPY_SRC
-        plan = Window(stream.device.create_buffer(size=32, usage=usage), 0, 32)
-        return stream.create_pipeline(_PLAN_GRID, "main", writable, _THREE_WORDS, 1), plan
+        grid = BufferWindow(stream.device.create_buffer(size=32, usage=usage), 0, 32)
+        return stream.create_pipeline(Shader(_CHECK_GRID, "main", writable, _THREE_WORDS, 1)), grid
 
     def write_part_of_word(self, buffer: Any, start: int, data: bytes) -> None:
         """A queue writes only whole words."""
@@ -86,31 +86,31 @@ class Chores:
         mask, bits = (1 << 8 * len(data)) - 1, int.from_bytes(data, "little")
         self._run(self._patch, [window], [at, mask << shift, bits << shift])
 
-    def plan_grid(
-        self, count: BufferView, max_cubes: int, record: Window, tag: int
-    ) -> tuple[Window, Window]:
+    def check_grid(
+        self, count: BufferView, max_cubes: int, record: BufferWindow, tag: int
+    ) -> tuple[BufferWindow, BufferWindow]:
         """Check and fold a cube count on the device. Gives the dispatch's size, and the count."""
-        pipeline, plan = self._plan_grid
+        pipeline, grid = self._check_grid
         window, at = self._around(count.memory.handle, count.offset, 3)
-        self._run(pipeline, [window, plan, record], [at, max_cubes, tag])
-        return Window(plan.buffer, 0, 12), Window(plan.buffer, 16, 12)
+        self._run(pipeline, [window, grid, record], [at, max_cubes, tag])
+        return BufferWindow(grid.buffer, 0, 12), BufferWindow(grid.buffer, 16, 12)
 
     def probe(self, pipeline: Pipeline, writable: Sequence[bool]) -> bool:
         """Whether the driver runs a kernel's pipeline at all. It is given no cubes to work on."""
         stream, size, flag = self._stream, faults.RECORD_BYTES, np.empty(4, np.uint8)
         usage = Usage.STORAGE | Usage.COPY_SRC
         buffers = [stream.device.create_buffer(size=size, usage=usage) for _ in writable]
-        self._run(pipeline, [Window(b, 0, size) for b in buffers], [0] * pipeline.info.count)
+        self._run(pipeline, [BufferWindow(b, 0, size) for b in buffers], [0] * pipeline.info.count)
         stream.read((buffers[-1], 4 * faults.FLAG, flag))
         for buffer in buffers:
             stream.destroy(buffer)
         return bool(flag.any())
 
-    def _around(self, buffer: Any, start: int, words: int) -> tuple[Window, int]:
+    def _around(self, buffer: Any, start: int, words: int) -> tuple[BufferWindow, int]:
         """A window that holds the words from the byte at `start` on, and the first one's index."""
         at = start % self._alignment // 4
-        return Window(buffer, start - start % self._alignment, 4 * (at + words)), at
+        return BufferWindow(buffer, start - start % self._alignment, 4 * (at + words)), at
 
-    def _run(self, pipeline: Pipeline, windows: list[Window], numbers: list[Any]) -> None:
+    def _run(self, pipeline: Pipeline, windows: list[BufferWindow], numbers: list[Any]) -> None:
         stream = self._stream
         stream.dispatch(pipeline, windows, stream.stage_info(pipeline.info, numbers), (1, 1, 1))

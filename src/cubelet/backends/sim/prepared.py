@@ -34,7 +34,7 @@ _BATCH_ELEMENTS = 1 << 21
 """Of shared and local memory."""
 
 
-class Plan:
+class PreparedProgram:
     def __init__(self, program: Program) -> None:
         self.is_forall = program.forall is not None
         self.program = program = lay_over_cubes(lower_products(copy_program(program)))
