@@ -55,8 +55,8 @@ def test_memory_is_flat_over_100_000_launches():
 
 
 @pytest.mark.parametrize("keep", [False, True])
-def test_memory_is_bounded_over_2000_kernels(keep):
-    # To be quick, these all load one object from the disk. The next test does the compiling.
+def test_memory_is_bounded_while_2000_kernels_each_load_the_same_cached_code(keep):
+    """With `keep` the kernels stay alive, and only the limit on loaded code frees any."""
     body = """
         from cubelet.runtime.cache import loaded as memory_cache
 
@@ -81,14 +81,16 @@ def test_memory_is_bounded_over_2000_kernels(keep):
             memory_cache.CAPACITY = 64
             kept = [fresh() for _ in range(2000)]
         before, after = kernels(500), kernels(1500)
-        print(x[0], after - before)
+        info = cb.cache_info()
+        print(x[0], info.compiles + info.disk_hits, after - before)
     """
-    launches, kib = map(int, output_of(body, keep).split())
-    assert launches == 4000
+    launches, loads, kib = map(int, output_of(body, keep).split())
+    assert (launches, loads) == (4000, 2000)
     assert kib < 6 * 1500  # Keeping one kernel loaded takes over 20 KiB.
 
 
-def test_compiling_leaves_no_memory_behind():
+def test_150_distinct_kernels_leave_under_25_kib_each_once_compiled_and_dropped():
+    """Part of that is the linker's, which is replaced now and then, so the growth levels off."""
     body = """
         def kernels(numbers):
             x = np.zeros(1, np.int64)
@@ -142,6 +144,11 @@ def test_limits_are_refused_under_a_memory_cap():
         def ignore(out, nested):
             out[0] = 1
 
+        @cb.kernel
+        def branching(out):
+            if out[0] == 0: out[0] = 1
+            MORE_BRANCHES
+
         def refuses(error, words, action, *args):
             try:
                 action(*args)
@@ -165,6 +172,7 @@ def test_limits_are_refused_under_a_memory_cap():
         refuses(cb.LaunchError, "max_cube_count", ignore[(1, 1 << 31), 1], out, None)
         refuses(cb.KernelCompileError, "65536", unrolled[1, 1], out)
         refuses(cb.KernelCompileError, "64", recursive[1, 1], out)
+        refuses(cb.KernelCompileError, "64", branching[1, 1], out)
         refuses(cb.KernelCompileError, "64", ignore[1, 1], out, nested)
         refuses(cb.OutOfMemoryError, str(1 << 42), cb.empty, 1 << 40)
         refuses(cb.OutOfMemoryError, "hoard", hoard[1, 1024], out, limits.max_local_memory // 4)
@@ -173,4 +181,5 @@ def test_limits_are_refused_under_a_memory_cap():
         ignore[1, 1](out, None)
         print(out[0])
     """
-    assert output_of(body) == "1.0\n"
+    branches = f"\n{' ' * 12}".join(f"elif out[0] == {k}: out[0] = 0" for k in range(1, 70))
+    assert output_of(body.replace("MORE_BRANCHES", branches)) == "1.0\n"

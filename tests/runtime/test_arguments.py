@@ -76,7 +76,7 @@ def test_a_memory_mapped_file_is_written_in_place(tmp_path):
 
 
 @pytest.mark.core
-def test_a_scalar_of_every_type_arrives_exactly(device):
+def test_a_scalar_of_every_real_type_arrives_exactly(device):
     types = [t for t in ELEMENT_TYPES if t in device.properties.element_types]
     for extreme in ("min", "max"):
         values = tuple(t(getattr(t, extreme)) for t in types)

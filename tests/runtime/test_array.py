@@ -68,7 +68,7 @@ def test_assignment_broadcasts_and_casts_from_anything(device):
     assert_same(array, host)
 
 
-def test_every_element_type_is_filled_and_read_back(device):
+def test_every_real_type_is_filled_and_read_back(device):
     for dtype in (t for t in ELEMENT_TYPES if t in device.properties.element_types):
         array = cb.full(5, dtype.max, dtype.dtype, device=device)
         array[1:4] = 0

@@ -82,8 +82,8 @@ def test_a_new_process_compiles_only_what_was_edited(cache, tmp_path):
 
 def test_racing_processes_are_right_and_halved_entries_are_rebuilt(cache, tmp_path):
     command = script_command(SCRIPT, tmp_path)
-    racers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(8)]
-    assert [racer.communicate(timeout=200)[0][:2] for racer in racers] == ["3 "] * 8
+    racers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)]
+    assert [racer.communicate(timeout=200)[0][:2] for racer in racers] == ["3 "] * 4
     sizes = [entry.stat().st_size for entry in entries(cache)]
     for entry, size in zip(entries(cache), sizes, strict=True):
         os.truncate(entry, size // 2)

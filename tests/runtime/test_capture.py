@@ -231,7 +231,7 @@ def test_other_threads_launch_as_usual_during_the_block(device):
     assert float(x[0]) == 1
 
 
-def test_a_graph_keeps_its_code_and_memory_only_while_it_lives(device):
+def test_a_graph_outlives_its_kernel_and_keeps_its_memory_only_while_it_lives(device):
     @cb.kernel
     def double(x):
         x[cb.ABSOLUTE_POS] *= 2

@@ -62,7 +62,7 @@ def restyled(array, **changes):
 
 
 @pytest.mark.core
-def test_new_arrays_are_dispatched_and_unlike_ones_do_not(device, on):
+def test_new_arrays_are_dispatched_and_unlike_ones_are_not(device, on):
     copy = copier()
     launch = on(copy.forall(8))
     warm(launch, ones(16)[::-2], ones(8))

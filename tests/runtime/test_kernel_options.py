@@ -35,7 +35,7 @@ def test_a_bad_option_is_refused_by_name(options, error):
         cb.kernel(**options)
 
 
-def test_each_option_keys_the_disk_cache_and_survives_pickling():
+def test_each_option_shows_in_the_ir_and_survives_pickling():
     choices = [{}, {"lanes": np.int64(4)}, {"lanes": 8}, {"fastmath": True}, {"fuse": False}]
     kernels = [cb.kernel(**options)(square) for options in choices]
     texts = list(map(text, kernels))
@@ -57,7 +57,7 @@ def test_a_kernel_that_sees_its_plane_takes_no_other_width(device, look):
     assert "lanes=32" in str(cb.kernel(lanes=32)(peek)[1, 64].task(X).kernel_definition())
 
 
-def test_a_barrier_alone_allows_any_width(device):
+def test_a_barrier_alone_allows_a_narrower_width(device):
     @cb.kernel(lanes=4)
     def reverse(x):
         value = x[cb.UNIT_POS]

@@ -10,6 +10,7 @@ import pytest
 
 import cubelet as cb
 from cubelet.runtime import AddressType, ExecutionMode, KernelTask
+from cubelet.runtime.threads import thread_count, usable_cores
 from tests.support import run, run_script
 
 
@@ -102,6 +103,24 @@ def test_the_default_device_comes_from_the_environment():
 
 
 @pytest.mark.parametrize(
+    ("chosen", "ours", "openmp", "expected"),
+    [
+        (2, "3", "5", 2),
+        (None, "3", "5", 3),
+        (None, "", "5", 5),
+        (None, "", "5,2", 5),
+        (None, "", "many", None),
+        (None, "", "0", None),
+    ],
+)
+def test_the_first_limit_on_threads_that_is_set_wins(chosen, ours, openmp, expected, monkeypatch):
+    monkeypatch.setattr("cubelet.config._chosen_threads", chosen)
+    monkeypatch.setenv("CUBELET_NUM_THREADS", ours)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    assert thread_count() == (expected or usable_cores())
+
+
+@pytest.mark.parametrize(
     ("name", "message"),
     [("tpu", "the runtimes are cpu, sim"), ("cpu:1", "cpu has 1 here"), ("cpu:x", "a number goes")],
 )
@@ -184,7 +203,7 @@ def test_a_task_describes_a_launch_and_runs_nothing():
     assert "store" in str(definition)
 
 
-def test_a_task_compiles_for_any_target_mode_and_address_type():
+def test_a_task_compiles_for_a_given_target_mode_and_address_type():
     x = np.ones(9, np.float32)
     task = add.forall(9).task(x, x, x)
     compiled = task.compile("cpu")
@@ -249,11 +268,7 @@ def test_errors_pickle_with_their_messages():
     x = np.zeros(1)
     with pytest.raises(IndexError) as caught:
         add.forall(2)(x, x, x)
-    kinds = cb.KernelCompileError, cb.KernelAssertionError, cb.SanitizerError, cb.LaunchError
-    errors = [
-        caught.value,
-        *(kind("text") for kind in (*kinds, cb.DeviceError, cb.OutOfMemoryError)),
-    ]
+    errors = [caught.value, *(getattr(cb, name)("text") for name in cb.__all__ if "Error" in name)]
     for error in errors:
         twin = pickle.loads(pickle.dumps(error))
         assert isinstance(twin, cb.CubeletError)

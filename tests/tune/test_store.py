@@ -10,6 +10,7 @@ import pytest
 import cubelet as cb
 from cubelet.cli import main
 from cubelet.tune import store
+from tests.devices import open_device
 from tests.support import run_script, script_command
 from tests.tune.kernels import lose_if, scale, winner
 
@@ -117,6 +118,14 @@ def test_a_result_lapses_with_the_fingerprint(monkeypatch):
     for fingerprint, expected in (("driver 1", True), ("driver 2", True), ("driver 1", False)):
         set_fingerprint(monkeypatch, fingerprint)
         assert tunes() == expected
+
+
+def test_the_cpus_fingerprint_differs_between_targets(monkeypatch):
+    haswell = open_device("haswell")
+    monkeypatch.setenv("CUBELET_CPU_TARGET", "x86-64-v2")
+    older = cb.client("cpu", shared=False)
+    fingerprint = haswell.runtime.autotune_driver_fingerprint
+    assert fingerprint(haswell) != fingerprint(older)
 
 
 def test_nothing_is_stored_without_a_fingerprint_or_for_a_config_with_no_lasting_name(monkeypatch):

@@ -54,8 +54,8 @@ class _CaptureRecorder(Recorder):
     def reading(self, view: BufferView) -> None:
         raise CubeletError(
             "an array's value is read inside cb.capture(), where nothing has run yet.\n"
-            "Read it after run(), or keep it on the device as a 0-d array. Functions that read a "
-            "value themselves, such as nanargmax, flatnonzero and bincount, cannot be captured."
+            "Read it after run(), or keep it on the device as a 0-d array. nanargmin, nanargmax "
+            "and flatnonzero always read one. Give bincount a minlength, and reduce_by a size."
         )
 
     def tuning(self, name: str) -> None:
