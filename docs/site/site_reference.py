@@ -12,12 +12,15 @@ from collections.abc import Iterator
 from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
+from sphinx.config import Config
 from sphinx.environment import BuildEnvironment
+from sphinx.ext.napoleon import NumpyDocstring
 from sphinx.pycode import ModuleAnalyzer
 from sphinx.util import logging
 from sphinx.util.docutils import SphinxDirective
 
 import cubelet
+from cubelet.dtypes import DType
 
 PUBLIC_MODULES = ("cubelet", "cubelet.reductions", "cubelet.runtime")
 LOGGER = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ class Api(SphinxDirective):
         if len(described) > 2:
             lines += [".. autosummary::", "   :signatures: none", "", *indented(described), ""]
         for name, value in values.items():
-            lines += [*entry(name, value), ""]
+            lines += [*entry(name, value, self.config), ""]
         return self.parse_text_to_nodes("\n".join(lines))
 
 
@@ -51,15 +54,23 @@ def is_constant(value: object) -> bool:
     return not inspect.isclass(value) and not inspect.isfunction(inspect.unwrap(value))
 
 
-def entry(name: str, value: object) -> Iterator[str]:
+def entry(name: str, value: object, config: Config) -> Iterator[str]:
     if is_constant(value):
         # Autodoc would look for the docstring where the name is exported, not where it is set.
         docstrings = ModuleAnalyzer.for_module(value.__module__).find_attr_docs()
-        yield from [f".. data:: {name}", "", *indented(docstrings.get(("", name), []))]
+        lines = NumpyDocstring(docstrings.get(("", name), []), config).lines()
+        if not lines and isinstance(value, DType):
+            lines = [f"The element type that NumPy calls `{value.dtype}`."]
+        yield from [f".. data:: {name}", "", *indented(lines)]
     elif not inspect.isclass(value):
         yield f".. autofunction:: {name}"
     elif issubclass(value, Exception):
         yield from [f".. autoexception:: {name}", "   :members:", "   :show-inheritance:"]
+    elif isinstance(getattr(value, "attributes", None), tuple):
+        # A value inside a kernel lists what kernels may read. Its other members are the compiler's.
+        members = ", ".join(member for member in value.attributes if member in vars(value))
+        signature = "" if "Parameters" in inspect.getdoc(value) else "()"
+        yield from [f".. autoclass:: {name}{signature}", f"   :members: {members}"]
     else:
         yield from [f".. autoclass:: {name}", "   :members:", "   :undoc-members:"]
 
