@@ -46,8 +46,8 @@ autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_typehints = "none"
 autosummary_generate = False
+napoleon_custom_sections = [("Attributes", "params_style")]  # Its own style garbles `a, b : int`.
 napoleon_google_docstring = False
-napoleon_use_ivar = True
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 

@@ -60,7 +60,7 @@ def entry(name: str, value: object, config: Config) -> Iterator[str]:
         docstrings = ModuleAnalyzer.for_module(value.__module__).find_attr_docs()
         lines = NumpyDocstring(docstrings.get(("", name), []), config).lines()
         if not lines and isinstance(value, DType):
-            lines = [f"The element type that NumPy calls `{value.dtype}`."]
+            lines = [f"As a NumPy dtype, it is `{value.dtype}`."]
         yield from [f".. data:: {name}", "", *indented(lines)]
     elif not inspect.isclass(value):
         yield f".. autofunction:: {name}"
