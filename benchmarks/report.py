@@ -47,12 +47,14 @@ def verdicts(group: Group, results: Sequence[Result]) -> list[Verdict]:
     return list(group.summary(results)) if len(results) == len(group.rows) else []
 
 
-def _judge(result: Result, target: Target) -> tuple[str, str, str]:
-    ratio = result.speedup(target.over)
-    wanted = f"{target.speedup:.3g}x {target.over or 'the fastest'}"
-    if ratio is None:
-        return "", wanted, "not measured"
-    return f"{_figure(ratio)}x", wanted, _outcome(ratio >= target.speedup)
+def _speedup(result: Result, target: Target) -> str:
+    if (ratio := result.speedup(target.over)) is None:
+        return "not measured"
+    return f"{_figure(ratio)}x" if ratio >= target.speedup else f"**{_figure(ratio)}x, missed**"
+
+
+def _wanted(targets: Sequence[Target]) -> str:
+    return "; ".join(f"{t.speedup:.3g}x {t.over or 'the fastest peer'}" for t in targets)
 
 
 def _outcome(met: bool) -> str:
@@ -61,14 +63,16 @@ def _outcome(met: bool) -> str:
 
 def markdown(group: Group, results: Sequence[Result]) -> Iterator[str]:
     names = list(dict.fromkeys(name for result in results for name in result.seconds))
-    table = [["Workload", *names, "Speedup", "Target", "Outcome"]]
+    wanted = {_wanted(result.row.targets) for result in results}
+    shared_target = wanted.pop() if len(wanted) == 1 else ""
+    table = [["Workload", *names, "Speedup", "Target"]]
     for result in results:
         times = [duration(result.seconds[n]) if n in result.seconds else "" for n in names]
-        judged = [_judge(result, target) for target in result.row.targets]
-        if not judged and (ratio := result.speedup()) is not None:
-            judged = [(f"{_figure(ratio)}x", "", "")]
-        columns = ["; ".join(parts[k] for parts in judged) for k in range(3)]
-        table.append([result.row.title, *times, *columns])
+        speedups = [_speedup(result, target) for target in result.row.targets]
+        if not speedups and (ratio := result.speedup()) is not None:
+            speedups = [f"{_figure(ratio)}x"]
+        target = "" if shared_target else _wanted(result.row.targets)
+        table.append([result.row.title, *times, "; ".join(speedups), target])
     columns = [column for column in zip(*table, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     header, *body = zip(*columns, strict=True)
@@ -76,7 +80,8 @@ def markdown(group: Group, results: Sequence[Result]) -> Iterator[str]:
     yield from (f"## {group.title}", "")
     for cells in (header, ["-" * width for width in widths], *body):
         yield f"| {' | '.join(map(str.ljust, cells, widths))} |"
-    notes = [f"- {v.target}: {v.measured}, {_outcome(v.met)}." for v in verdicts(group, results)]
+    notes = [f"- The target for each row is {shared_target}."] if shared_target else []
+    notes += [f"- {v.target}: {v.measured}, {_outcome(v.met)}." for v in verdicts(group, results)]
     notes += [f"- {r.row.title}: {name} {why}" for r in results for name, why in r.missing.items()]
     yield from ["", *notes, ""] if notes else [""]
 
