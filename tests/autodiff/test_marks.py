@@ -82,6 +82,26 @@ def test_a_rule_that_comes_after_the_first_launch_is_used():
     assert gradients(cb.client("sim"), kernel.forall(1), [0.3], [0])[0] == 3
 
 
+@pytest.mark.parametrize("decorator", [cb.func, cb.ufunc])
+def test_a_helper_that_is_pickled_by_value_keeps_its_rule(decorator):
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    @decorator
+    def rounded(x):
+        return cb.rint(x)
+
+    def gradient(helper):
+        copy = cloudpickle.loads(cloudpickle.dumps(cloudpickle.loads(cloudpickle.dumps(helper))))
+        assert copy is not helper
+        return cb.grad(lambda x: cb.sum(cb.map(copy, x)))(cb.full(1, 2.25, device="sim")).item()
+
+    assert gradient(rounded) == 0
+    rounded.defvjp(lambda args, result, cotangent: 3 * cotangent)
+    assert gradient(rounded) == 3
+    rounded.defvjp(lambda args, result, cotangent: cotangent * rounded(*args))
+    assert gradient(rounded) == 2
+
+
 @cb.func
 def reads(table, x):
     return table[0] * x

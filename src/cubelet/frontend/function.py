@@ -130,6 +130,8 @@ class Function:
             for name, value in (self.python.__globals__ | self.scope).items()
             if name in words and _may_annotate(value)
         }
+        # The attributes of a function travel only if it is pickled by value.
+        vars(self._portable)["rule"] = self.gradient.rule
         return _restore, (self._portable, self.__qualname__, texts, scope)
 
     def __repr__(self) -> str:
@@ -198,6 +200,9 @@ def _restore(python: FunctionType, qualname: str, texts: Texts, scope: dict[str,
     if not (isinstance(found, Function) and vars(found).get("_portable") is python):
         python.__qualname__ = qualname
         found = Function(python, scope)
+        # If the rule calls this helper, unpickling sets the attribute later.
+        vars(python).setdefault("rule", None)
+        found.gradient = cast(SimpleNamespace, python)
     found._texts = texts
     return found
 

@@ -106,7 +106,7 @@ def _restore(restore: Callable[..., Function], arguments: tuple[Any, ...], optio
     if isinstance(found, Ufunc) and found._caller.options == options:
         return found
     made = Ufunc(found.python, options, found.scope)
-    made._texts = found._texts
+    made._texts, made.gradient = found._texts, found.gradient
     return made
 
 
