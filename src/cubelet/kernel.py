@@ -40,7 +40,7 @@ from cubelet.runtime.graph.dispatch import Dispatcher, guard_entry, is_watched, 
 from cubelet.runtime.graph.graph import Graph, Node
 from cubelet.runtime.memory.overlap import are_apart
 from cubelet.runtime.memory.views import BufferView
-from cubelet.runtime.trace import Integer, Op, Trace, example, greatest
+from cubelet.runtime.trace import Integer, StepOp, Trace, example, greatest
 from cubelet.specialisation import KernelOptions, Specialisation, checked_flag, checked_lanes
 
 _U32_LIMIT = AddressType.U32.limit
@@ -176,7 +176,7 @@ class Kernel:
             raise TypeError(f"kernel {self.name!r}: {error}") from None
         for name, parameter in bound.signature.parameters.items():
             if trace and name not in bound.arguments and parameter.default is not parameter.empty:
-                bound.arguments[name] = trace.fetch(Op.CONSTANT, parameter.default)
+                bound.arguments[name] = trace.fetch(StepOp.CONSTANT, parameter.default)
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 

@@ -20,7 +20,7 @@ from typing import Any
 UNBOUNDED = 1 << 256
 
 
-class Op(enum.Enum):
+class StepOp(enum.Enum):
     """What a step does, as Python. `{0}` is its first operand, and `{rest}` those after it."""
 
     ARGUMENT = "arguments[{0}]"
@@ -72,14 +72,14 @@ NAMES: dict[str, Any] = {
     "word": ctypes.c_int64.from_address,
     "half_word": ctypes.c_int32.from_address,
 }
-"""What an `Op`'s Python needs, besides the built-ins."""
-_MEANINGS: dict[Op, Any] = {
-    op: eval(f"lambda a, b=0, c=0: {op.python(*'abc')}", dict(NAMES)) for op in Op
+"""What a `StepOp`'s Python needs, besides the built-ins."""
+_MEANINGS: dict[StepOp, Any] = {
+    op: eval(f"lambda a, b=0, c=0: {op.python(*'abc')}", dict(NAMES)) for op in StepOp
 }
-_MEANINGS[Op.CALL] = operator.call
-_NEUTRAL = {Op.ADD: 0, Op.SUBTRACT: 0, Op.MULTIPLY: 1, Op.DIVIDE: 1}
-_CHOICES = {Op.LEAST, Op.GREATEST}
-_ARITHMETIC = {*_NEUTRAL, *_CHOICES, Op.REMAINDER}
+_MEANINGS[StepOp.CALL] = operator.call
+_NEUTRAL = {StepOp.ADD: 0, StepOp.SUBTRACT: 0, StepOp.MULTIPLY: 1, StepOp.DIVIDE: 1}
+_CHOICES = {StepOp.LEAST, StepOp.GREATEST}
+_ARITHMETIC = {*_NEUTRAL, *_CHOICES, StepOp.REMAINDER}
 
 
 class Trace:
@@ -91,7 +91,7 @@ class Trace:
         """By their `id`, records of symbols that stand for an object which a step has fetched."""
         self._known: dict[Any, Any] = {}
         self.arguments: list[Any] = [
-            Symbol(self, Op.ARGUMENT, (k,), value) for k, value in enumerate(arguments)
+            Symbol(self, StepOp.ARGUMENT, (k,), value) for k, value in enumerate(arguments)
         ]
 
     def __enter__(self) -> Trace:
@@ -100,11 +100,13 @@ class Trace:
     def __exit__(self, *error: object) -> None:
         vars(self).clear()
 
-    def fetch(self, op: Op, *operands: Any) -> Any:
+    def fetch(self, op: StepOp, *operands: Any) -> Any:
         """A step that gives an object."""
         return self._step(Symbol, op, operands)
 
-    def number(self, op: Op, *operands: Any, low: int = -UNBOUNDED, high: int = UNBOUNDED) -> Any:
+    def number(
+        self, op: StepOp, *operands: Any, low: int = -UNBOUNDED, high: int = UNBOUNDED
+    ) -> Any:
         """A step that gives an integer, which is sure to lie between `low` and `high`."""
         found = self._step(Integer, op, operands)
         found.low, found.high = max(found.low, low), min(found.high, high)
@@ -112,11 +114,11 @@ class Trace:
 
     def call(self, function: Any, *arguments: Any) -> Any:
         """A step that gives an object. Unlike `fetch`, it never stands for an earlier call."""
-        boxed = [self.fetch(Op.BOX, a) if type(a) is Integer else a for a in arguments]
+        boxed = [self.fetch(StepOp.BOX, a) if type(a) is Integer else a for a in arguments]
         result = example(function)(*map(example, arguments))
-        return Symbol(self, Op.CALL, (function, *boxed), result)
+        return Symbol(self, StepOp.CALL, (function, *boxed), result)
 
-    def _step(self, cls: type[Symbol], op: Op, operands: tuple[Any, ...]) -> Any:
+    def _step(self, cls: type[Symbol], op: StepOp, operands: tuple[Any, ...]) -> Any:
         key = (op, *[(a,) if type(a) is int else id(a) for a in operands])
         if key not in self._known:
             self._known[key] = cls(self, op, operands, _MEANINGS[op](*map(example, operands)))
@@ -142,31 +144,31 @@ class Symbol:
 
     __slots__ = ("example", "guarded", "op", "operands", "trace")
 
-    def __init__(self, trace: Trace, op: Op, operands: tuple[Any, ...], example: Any) -> None:
+    def __init__(self, trace: Trace, op: StepOp, operands: tuple[Any, ...], example: Any) -> None:
         self.trace, self.op, self.operands, self.example = trace, op, operands, example
         self.guarded = False
         trace.steps.append(self)
 
     def attribute(self, name: str) -> Any:
-        return self.trace.fetch(Op.ATTRIBUTE, self, name)
+        return self.trace.fetch(StepOp.ATTRIBUTE, self, name)
 
     def item(self, key: Any) -> Any:
-        return self.trace.fetch(Op.ITEM, self, key)
+        return self.trace.fetch(StepOp.ITEM, self, key)
 
     def integer(self, low: int = -UNBOUNDED) -> Any:
         """Its value, if it is an `int`, which is sure to be at least `low`."""
-        return self.trace.number(Op.UNBOX, self, low=low)
+        return self.trace.number(StepOp.UNBOX, self, low=low)
 
     def length(self) -> Any:
-        return self.trace.number(Op.LENGTH, self, low=0)
+        return self.trace.number(StepOp.LENGTH, self, low=0)
 
     def items(self) -> list[Any]:
         """Those of a sequence, whose type and length are guarded."""
-        op = Op.POSITION if self.exact_type() is tuple else Op.ITEM
+        op = StepOp.POSITION if self.exact_type() is tuple else StepOp.ITEM
         return [self.trace.fetch(op, self, k) for k in range(self.length())]
 
     def exact_type(self) -> Any:
-        return self.trace.fetch(Op.TYPE, self).fixed()
+        return self.trace.fetch(StepOp.TYPE, self).fixed()
 
     def fixed(self) -> Any:
         """The object, which must be this one in every call."""
@@ -175,7 +177,7 @@ class Symbol:
 
     def require(self, known: Any, accept: Callable[[Any], bool]) -> None:
         """Guard that it is `known`, or else that `accept` says that it will do."""
-        self.trace.number(Op.SAME, self, known, accept).confine(1, 1)
+        self.trace.number(StepOp.SAME, self, known, accept).confine(1, 1)
 
     def __bool__(self) -> bool:
         return bool(self.fixed())
@@ -194,7 +196,7 @@ class Integer(Symbol):
     __slots__ = ("high", "low")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, trace: Trace, op: Op, operands: tuple[Any, ...], example: Any) -> None:
+    def __init__(self, trace: Trace, op: StepOp, operands: tuple[Any, ...], example: Any) -> None:
         super().__init__(trace, op, operands, example)
         self.low, self.high = -UNBOUNDED, UNBOUNDED
 
@@ -210,7 +212,7 @@ class Integer(Symbol):
         self.guarded = self.guarded and (low < self.low or high > self.high)
         self.low, self.high = max(self.low, low), min(self.high, high)
         if type(found) is not tuple:
-            self.op, self.operands = Op.COPY, (found,)
+            self.op, self.operands = StepOp.COPY, (found,)
 
     def exact_type(self) -> Any:
         return int
@@ -261,28 +263,28 @@ class Integer(Symbol):
         return self != 0
 
     def __add__(self, other: Any) -> Any:
-        return _compute(Op.ADD, self, other)
+        return _compute(StepOp.ADD, self, other)
 
     def __sub__(self, other: Any) -> Any:
-        return _compute(Op.SUBTRACT, self, other)
+        return _compute(StepOp.SUBTRACT, self, other)
 
     def __rsub__(self, other: Any) -> Any:
-        return _compute(Op.SUBTRACT, other, self)
+        return _compute(StepOp.SUBTRACT, other, self)
 
     def __mul__(self, other: Any) -> Any:
-        return _compute(Op.MULTIPLY, self, other)
+        return _compute(StepOp.MULTIPLY, self, other)
 
     def __floordiv__(self, other: Any) -> Any:
-        return _compute(Op.DIVIDE, self, other)
+        return _compute(StepOp.DIVIDE, self, other)
 
     def __rfloordiv__(self, other: Any) -> Any:
-        return _compute(Op.DIVIDE, other, self)
+        return _compute(StepOp.DIVIDE, other, self)
 
     def __mod__(self, other: Any) -> Any:
-        return _compute(Op.REMAINDER, self, other)
+        return _compute(StepOp.REMAINDER, self, other)
 
     def __rmod__(self, other: Any) -> Any:
-        return _compute(Op.REMAINDER, other, self)
+        return _compute(StepOp.REMAINDER, other, self)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -301,7 +303,9 @@ class Integer(Symbol):
     def __abs__(self) -> Any:
         if self.low >= 0 or self.high <= 0:
             return self if self.low >= 0 else -self
-        return self.trace.number(Op.GREATEST, self, -self, low=0, high=max(-self.low, self.high))
+        return self.trace.number(
+            StepOp.GREATEST, self, -self, low=0, high=max(-self.low, self.high)
+        )
 
 
 def _bounds(number: Any) -> tuple[int, int]:
@@ -313,34 +317,36 @@ def _simplest(number: Any) -> Any:
     low, high = _bounds(number)
     if low == high:
         return int(low)
-    return _simplest(number.operands[0]) if number.op is Op.COPY and not number.guarded else number
+    return (
+        _simplest(number.operands[0]) if number.op is StepOp.COPY and not number.guarded else number
+    )
 
 
-def _fold(op: Op, a: Any, b: Any) -> Any:
+def _fold(op: StepOp, a: Any, b: Any) -> Any:
     """The answer if the operands' ranges show it, and otherwise the pair of its bounds."""
     meaning = _MEANINGS[op]
     if type(a) is type(b) is int:
         return meaning(a, b)
     (a_low, a_high), (b_low, b_high) = _bounds(a), _bounds(b)
-    if a is b and op is Op.SUBTRACT:
+    if a is b and op is StepOp.SUBTRACT:
         return 0
     if op in _CHOICES and (a is b or a_high <= b_low or b_high <= a_low):
-        return a if (a_high <= b_low) == (op is Op.LEAST) else b
+        return a if (a_high <= b_low) == (op is StepOp.LEAST) else b
     if b_low == b_high == _NEUTRAL.get(op):
         return a
-    if a_low == a_high == _NEUTRAL.get(op) and op in (Op.ADD, Op.MULTIPLY):
+    if a_low == a_high == _NEUTRAL.get(op) and op in (StepOp.ADD, StepOp.MULTIPLY):
         return b
     corners = [0, b_high - 1]
-    if op is not Op.REMAINDER:
+    if op is not StepOp.REMAINDER:
         corners = sorted(map(meaning, (a_low, a_low, a_high, a_high), (b_low, b_high) * 2))
     return corners[0] if corners[0] == corners[-1] else (corners[0], corners[-1])
 
 
-def _compute(op: Op, a: Any, b: Any) -> Any:
+def _compute(op: StepOp, a: Any, b: Any) -> Any:
     """A step of arithmetic. Its divisor is guarded to be positive."""
     if not (isinstance(a, (int, Integer)) and isinstance(b, (int, Integer))):
         return NotImplemented
-    if op in (Op.DIVIDE, Op.REMAINDER) and b <= 0:
+    if op in (StepOp.DIVIDE, StepOp.REMAINDER) and b <= 0:
         return _MEANINGS[op](int(a), int(b))
     a, b = _simplest(a), _simplest(b)
     if type(found := _fold(op, a, b)) is not tuple:
@@ -351,12 +357,18 @@ def _compute(op: Op, a: Any, b: Any) -> Any:
 
 def least(*numbers: int) -> int:
     """`min`, but as a step: which of them it is, is no guard."""
-    return reduce(partial(_compute, Op.LEAST), numbers) if _has_symbol(numbers) else min(numbers)
+    return (
+        reduce(partial(_compute, StepOp.LEAST), numbers) if _has_symbol(numbers) else min(numbers)
+    )
 
 
 def greatest(*numbers: int) -> int:
     """`max`, but as a step: which of them it is, is no guard."""
-    return reduce(partial(_compute, Op.GREATEST), numbers) if _has_symbol(numbers) else max(numbers)
+    return (
+        reduce(partial(_compute, StepOp.GREATEST), numbers)
+        if _has_symbol(numbers)
+        else max(numbers)
+    )
 
 
 def _has_symbol(numbers: tuple[Any, ...]) -> bool:

@@ -23,7 +23,7 @@ def emulate(monkeypatch):
         stand_in = StandInDriver(*gpus, **options)
         monkeypatch.setitem(registry._runtimes, "cuda", EmulatedRuntime(stand_in))
         monkeypatch.setattr(registry, "_shared_clients", {})
-        monkeypatch.setattr("cubelet.runtime.arguments.interop._claimants", {})
+        monkeypatch.setattr("cubelet.runtime.arguments.interop._runtime_of_type", {})
         return stand_in
 
     return start

@@ -19,7 +19,7 @@ from cubelet.kernel import Kernel, kernel
 from cubelet.language.scalar import cast, typed
 from cubelet.runtime import TargetProperties
 from cubelet.runtime.arguments.comptime import freeze
-from cubelet.runtime.cache.task import Request
+from cubelet.runtime.cache.task import ExpansionRequest
 from cubelet.runtime.contract.compiler import KernelDefinition, captures_of
 
 
@@ -91,7 +91,7 @@ def expand_for_types(
 
         scalars = tuple(dtype(0) for dtype in dtypes)
         launch = kernel_of(_inference, float_type, True, name).forall(1)
-        definition = launch.task(infer, subject, scalars, record).define(Request(target))
+        definition = launch.task(infer, subject, scalars, record).define(ExpansionRequest(target))
         assert isinstance(definition, KernelDefinition)
         found = _inferred.put(key, (summarise(*forms), captures_of(definition)))
     return found[0]

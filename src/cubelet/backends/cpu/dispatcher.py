@@ -18,18 +18,20 @@ from cubelet.dtypes import DType, f32, f64
 from cubelet.runtime.graph.dispatch import Call, Dispatcher
 from cubelet.runtime.graph.graph import Node
 from cubelet.runtime.memory.views import first_byte
-from cubelet.runtime.trace import Integer, Op, Symbol, Trace, example
+from cubelet.runtime.trace import Integer, StepOp, Symbol, Trace, example
 
 _MAX_STEPS = 2048
 """Each takes two words of the caller's stack."""
 _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 _METH_FASTCALL = 0x80
-_TAKE_OBJECTS = frozenset({Op.CONSTANT, Op.ATTRIBUTE, Op.ITEM, Op.ENTRY, Op.SAME})
+_TAKE_OBJECTS = frozenset(
+    {StepOp.CONSTANT, StepOp.ATTRIBUTE, StepOp.ITEM, StepOp.ENTRY, StepOp.SAME}
+)
 """Any other step takes a constant `int` as a number."""
 
 _NativeOp = enum.Enum("_NativeOp", "DOUBLE SINGLE RUN")
 """The steps that fill a launch's float slots, and that launch."""
-_CODES = {op: code for code, op in enumerate((*Op, *_NativeOp))}
+_CODES = {op: code for code, op in enumerate((*StepOp, *_NativeOp))}
 
 
 class _StepRecord(ctypes.Structure):
@@ -143,11 +145,11 @@ class _Encoder:
 
     def add(self, step: Symbol) -> None:
         operands: Sequence[Any] = step.operands
-        if step.op in (Op.COPY, Op.ADDRESS) and not step.guarded:
-            known = operands[0] if step.op is Op.COPY else self._object(operands[0])
+        if step.op in (StepOp.COPY, StepOp.ADDRESS) and not step.guarded:
+            known = operands[0] if step.op is StepOp.COPY else self._object(operands[0])
             self._places[id(step)] = self._place(known)
             return
-        if step.op is Op.CALL:
+        if step.op is StepOp.CALL:
             self.call(*operands)
         elif step.op in _TAKE_OBJECTS:
             self.emit(step.op, *map(self._object, operands))
@@ -160,19 +162,19 @@ class _Encoder:
         elif step.guarded:
             last.low = last.high = self._object(step.example)
 
-    def emit(self, op: Op | _NativeOp, a: Any, b: Any = 0, c: int = 0) -> None:
+    def emit(self, op: StepOp | _NativeOp, a: Any, b: Any = 0, c: int = 0) -> None:
         (a, a_plus), (b, b_plus) = self._place(a), self._place(b)
         self.steps.append(_StepRecord(_CODES[op], a, b, a_plus, b_plus, c, _LOWEST, _HIGHEST))
 
     def gather(self, values: Sequence[Any]) -> int:
         """Put values in consecutive registers, and give the first."""
         for value in values:
-            self.emit(*(value if type(value) is tuple else (Op.CONSTANT, value)))
+            self.emit(*(value if type(value) is tuple else (StepOp.CONSTANT, value)))
         return len(self.steps) + 1 - len(values)
 
     def call(self, function: Any, *arguments: Any) -> None:
         first = self.gather([self._object(argument) for argument in arguments])
-        self.emit(Op.CALL, self._object(function), first, len(arguments))
+        self.emit(StepOp.CALL, self._object(function), first, len(arguments))
 
     def _place(self, value: Any) -> tuple[int, int]:
         return self._places[id(value)] if isinstance(value, Symbol) else (0, _word(value))

@@ -16,7 +16,7 @@ from cubelet.runtime.memory import host
 from cubelet.runtime.memory.dlpack import Tensor
 from cubelet.runtime.memory.layout import span_of
 from cubelet.runtime.memory.views import BufferView, Memory
-from cubelet.runtime.trace import UNBOUNDED, Op, Symbol, example
+from cubelet.runtime.trace import UNBOUNDED, StepOp, Symbol, example
 
 
 def guard_array(array: Symbol) -> tuple[ComputeClient | None, BufferView]:
@@ -69,7 +69,7 @@ def new_numpy_memory(array: Symbol, size: int) -> Memory:
     trace = array.trace
     if host.has_known_layout():
         address = trace.number(
-            Op.WORD, trace.number(Op.ADDRESS, array), host.NumpyArray.data.offset
+            StepOp.WORD, trace.number(StepOp.ADDRESS, array), host.NumpyArray.data.offset
         )
     else:
         address = trace.call(host.address_of, array).integer()
@@ -86,30 +86,32 @@ def _with_origin(origin: Symbol, view: BufferView) -> BufferView:
 
 def _guard_numpy(array: Symbol, like: BufferView) -> BufferView | None:
     trace, fields = array.trace, host.NumpyArray
-    start = trace.number(Op.ADDRESS, array)
-    flags = trace.number(Op.HALF_WORD, start, fields.flags.offset)
+    start = trace.number(StepOp.ADDRESS, array)
+    flags = trace.number(StepOp.HALF_WORD, start, fields.flags.offset)
     if flags < 0:  # NumPy warns of a write to it.
         return None
     if (dtype := array.example.dtype) is like.dtype.dtype:
-        trace.number(Op.WORD, start, fields.dtype.offset).fixed()  # Its address is never reused.
+        trace.number(
+            StepOp.WORD, start, fields.dtype.offset
+        ).fixed()  # Its address is never reused.
     else:
         array.attribute("dtype").require(dtype, dtype.__eq__)
-    rank = int(trace.number(Op.HALF_WORD, start, fields.rank.offset))
+    rank = int(trace.number(StepOp.HALF_WORD, start, fields.rank.offset))
     shape, strides = _layout(start, fields, rank)
-    address = trace.number(Op.WORD, start, fields.data.offset)
+    address = trace.number(StepOp.WORD, start, fields.data.offset)
     strides = host.element_strides(like.dtype, address, shape, strides)
     return _view(array, like, address, shape, strides, flags // host.WRITEABLE % 2)
 
 
 def _guard_tensor(tensor: Symbol, exporter: int, like: BufferView) -> BufferView | None:
     trace = tensor.trace
-    start = trace.number(Op.EXPORT, tensor, exporter)
+    start = trace.number(StepOp.EXPORT, tensor, exporter)
     *_, rank = [
-        int(trace.number(Op.HALF_WORD, start, field.offset))
+        int(trace.number(StepOp.HALF_WORD, start, field.offset))
         for field in (Tensor.device_type, Tensor.code, Tensor.ndim)  # `code` begins the type.
     ]
     data, offset = (
-        trace.number(Op.WORD, start, f.offset) for f in (Tensor.data, Tensor.byte_offset)
+        trace.number(StepOp.WORD, start, f.offset) for f in (Tensor.data, Tensor.byte_offset)
     )
     # A tensor with no memory lies at address 0, plus its offset.
     if data < 1 << 20 or (data + offset) % like.dtype.itemsize:
@@ -123,8 +125,8 @@ def _guard_tensor(tensor: Symbol, exporter: int, like: BufferView) -> BufferView
 def _layout(record: Any, fields: Any, rank: int) -> Iterator[tuple[int, ...]]:
     """The shape and then the strides that a C struct points to."""
     for field, low in ((fields.shape, 0), (fields.strides, -UNBOUNDED)):
-        first = record.trace.number(Op.WORD, record, field.offset)
-        yield tuple([record.trace.number(Op.WORD, first, 8 * k, low=low) for k in range(rank)])
+        first = record.trace.number(StepOp.WORD, record, field.offset)
+        yield tuple([record.trace.number(StepOp.WORD, first, 8 * k, low=low) for k in range(rank)])
 
 
 def _view(

@@ -19,7 +19,7 @@ from cubelet.language.guards import MISSING
 from cubelet.language.libraries import codes_within, is_users
 from cubelet.runtime.arguments.kinds import StructArg, TupleArg, built_in_kind
 from cubelet.runtime.arguments.launch_arg import USER_KINDS, KernelBuilder, KernelLauncher
-from cubelet.runtime.trace import Op, Symbol, example, items
+from cubelet.runtime.trace import StepOp, Symbol, example, items
 
 
 class SelfArg:
@@ -37,7 +37,7 @@ class SelfArg:
         names = _ReachedNames(self._function, given)
         if isinstance(value, Symbol):
             for function in names.functions:  # New code may read other attributes.
-                value.trace.fetch(Op.ATTRIBUTE, function, "__code__").fixed()
+                value.trace.fetch(StepOp.ATTRIBUTE, function, "__code__").fixed()
         return launcher.add(value, _ObjectArg(frozenset(names.found)))
 
     def expand(self, compilation_arg: Any, builder: KernelBuilder) -> Any:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubelet.runtime.memory import dlpack
-from cubelet.runtime.trace import Op, Symbol
+from cubelet.runtime.trace import StepOp, Symbol
 
 _AS_AN_OPERATOR = "Make the function that launches an operator with cb.torch_op"
 
@@ -111,11 +111,11 @@ def exporter(tensor: Symbol) -> int | None:
         return None
     torch, trace = sys.modules["torch"], tensor.trace
     unusual = (
-        any(trace.fetch(Op.CALL, test) for test in _tracing_tests())
-        or trace.fetch(Op.CALL, torch._C._are_functorch_transforms_active)
-        or trace.fetch(Op.ENTRY, vars(torch.autograd.forward_ad), "_current_level", 0).integer()
+        any(trace.fetch(StepOp.CALL, test) for test in _tracing_tests())
+        or trace.fetch(StepOp.CALL, torch._C._are_functorch_transforms_active)
+        or trace.fetch(StepOp.ENTRY, vars(torch.autograd.forward_ad), "_current_level", 0).integer()
         >= 0
-        or (tensor.attribute("requires_grad") and trace.fetch(Op.CALL, torch.is_grad_enabled))
+        or (tensor.attribute("requires_grad") and trace.fetch(StepOp.CALL, torch.is_grad_enabled))
         or trace.call(torch.Tensor.is_neg, tensor)
     )
     return None if unusual else dlpack.exporter(torch.Tensor)

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 
 from cubelet.runtime.cache.disk import COUNTS
 from cubelet.runtime.cache.task import (
+    ExpansionRequest,
     KernelId,
     KernelTask,
-    Request,
     compile_code,
     with_array_lengths,
 )
@@ -114,7 +114,7 @@ class SpecialisationTable:
 
 def _load(client: ComputeClient, task: KernelTask, why: str) -> LoadedKernel:
     start, compiles = time.perf_counter(), COUNTS.compiles
-    code = task.define(Request(client.target))
+    code = task.define(ExpansionRequest(client.target))
     client.check_fits(task.name, code)
     if isinstance(code, KernelDefinition) and client.runtime.require_array_lengths():
         code = with_array_lengths(code)

@@ -75,7 +75,7 @@ class Definable(Protocol):
 
 
 @dataclass(frozen=True)
-class Request:
+class ExpansionRequest:
     """What a task wants of the `define()` that it is calling. `None` leaves it to the kernel."""
 
     target: TargetProperties | None = None
@@ -84,11 +84,11 @@ class Request:
 
 
 # A context variable, so that a user's `define()` can call another task's with no arguments.
-_request: ContextVar[Request] = ContextVar("request")
+_request: ContextVar[ExpansionRequest] = ContextVar("request")
 
 
-def current_request() -> Request:
-    return _request.get(Request())
+def current_request() -> ExpansionRequest:
+    return _request.get(ExpansionRequest())
 
 
 class KernelTask:
@@ -181,14 +181,14 @@ class KernelTask:
         True
         """
         compiler = find_compiler(target)
-        request = Request(
+        request = ExpansionRequest(
             compiler.target_properties,
             None if mode is None else ExecutionMode(mode),
             None if address_type is None else AddressType(address_type),
         )
         return compile_code(compiler, self.define(request), options or {})
 
-    def define(self, request: Request | None = None) -> KernelDefinition | KernelSource:
+    def define(self, request: ExpansionRequest | None = None) -> KernelDefinition | KernelSource:
         """Expand the kernel, and refuse it if a barrier is divergent."""
         token = _request.set(request or current_request())
         try:

@@ -17,7 +17,7 @@ from cubelet.language.guards import MISSING, Read
 from cubelet.runtime.contract.watchers import WATCHERS
 from cubelet.runtime.forks import SETUP_LOCK
 from cubelet.runtime.graph.graph import Graph, Node, as_object
-from cubelet.runtime.trace import NAMES, UNBOUNDED, Integer, Op, Symbol, Trace
+from cubelet.runtime.trace import NAMES, UNBOUNDED, Integer, StepOp, Symbol, Trace
 
 Dispatcher = Callable[..., Any]
 Call = tuple[Any, ...]
@@ -33,7 +33,7 @@ class DispatchesNatively(Protocol):
 
 def is_watched(trace: Trace) -> bool:
     """Whether a watcher may want to see the launches. Ask before any other step."""
-    return bool(trace.number(Op.LENGTH, WATCHERS, low=0))
+    return bool(trace.number(StepOp.LENGTH, WATCHERS, low=0))
 
 
 def make_dispatcher(trace: Trace, graph: Graph, result: Call = ()) -> Dispatcher | None:
@@ -65,7 +65,7 @@ def _make(trace: Trace, graph: Graph, result: Call) -> Dispatcher:
 
 
 def guard_entry(trace: Trace, holder: dict[Any, Any], key: Any) -> Any:
-    return trace.fetch(Op.ENTRY, holder, key, MISSING).fixed()
+    return trace.fetch(StepOp.ENTRY, holder, key, MISSING).fixed()
 
 
 def _guard_surroundings(trace: Trace, graph: Graph) -> None:
@@ -91,13 +91,13 @@ def _guard_captures(trace: Trace, captures: Captures) -> None:
     for guard in captures.guards:
         read, holder, key, value = guard
         if read is Read.ENTRY:
-            trace.fetch(Op.ENTRY, holder, key, MISSING).require(value, unchanged)
+            trace.fetch(StepOp.ENTRY, holder, key, MISSING).require(value, unchanged)
         elif read is Read.ATTRIBUTE and guard.now() is not MISSING:
-            trace.fetch(Op.ATTRIBUTE, holder, key).require(value, unchanged)
+            trace.fetch(StepOp.ATTRIBUTE, holder, key).require(value, unchanged)
         elif read is Read.ATTRIBUTE:
-            trace.fetch(Op.CALL, getattr, holder, key, MISSING).require(value, unchanged)
+            trace.fetch(StepOp.CALL, getattr, holder, key, MISSING).require(value, unchanged)
         else:
-            trace.fetch(Op.CONSTANT, None).require(MISSING, unchanged)
+            trace.fetch(StepOp.CONSTANT, None).require(MISSING, unchanged)
             return
 
 
@@ -121,7 +121,7 @@ def _in_python(trace: Trace, calls: Sequence[Sequence[Any]]) -> Dispatcher:
             lines.append(f"  if not {low}{name(step)}{high}: return None")
         elif step.guarded:
             lines.append(f"  if {name(step)} is not {name(step.example)}: return None")
-    *launches, result = [Op.CALL.python(*map(name, c)) if c else "True" for c in calls]
+    *launches, result = [StepOp.CALL.python(*map(name, c)) if c else "True" for c in calls]
     lines += [" except Exception: return None", *[f" {line}" for line in launches]]
     exec(_compile("\n".join([*lines, f" return {result}"])), namespace)
     return cast(Dispatcher, namespace.pop("dispatch"))
