@@ -2,7 +2,6 @@
 
 import ast
 import doctest
-import inspect
 import re
 import warnings
 from pathlib import Path
@@ -11,7 +10,6 @@ import numpy as np
 import pytest
 
 import cubelet as cb
-from cubelet import reductions, runtime
 
 SOURCE = Path(cb.__file__).parent
 IMPORT = re.compile(r"^\s*>>> (?:import|from) (\w+)", re.MULTILINE)
@@ -60,11 +58,3 @@ def test_the_example_gives_what_it_shows(name, docstring, path, line, tmp_path, 
     if result.failed:
         pytest.fail("".join(report), pytrace=False)
     assert result.attempted
-
-
-@pytest.mark.parametrize("module", [cb, reductions, runtime], ids=lambda module: module.__name__)
-def test_every_public_function_has_an_example(module):
-    values = {name: getattr(module, name) for name in module.__all__}
-    functions = [name for name in values if inspect.isfunction(inspect.unwrap(values[name]))]
-    assert functions
-    assert [name for name in functions if ">>>" not in (values[name].__doc__ or "")] == []

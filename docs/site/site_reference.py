@@ -22,6 +22,8 @@ from sphinx.util.docutils import SphinxDirective
 import cubelet
 from cubelet.dtypes import DType
 
+PLUMBING = ("add_nested",)
+"""Members of public classes that only the compiler calls."""
 PUBLIC_MODULES = ("cubelet", "cubelet.reductions", "cubelet.runtime")
 LOGGER = logging.getLogger(__name__)
 
@@ -73,6 +75,7 @@ def entry(name: str, value: object, config: Config) -> Iterator[str]:
         yield from [f".. autoclass:: {name}{signature}", f"   :members: {members}"]
     else:
         yield from [f".. autoclass:: {name}", "   :members:", "   :undoc-members:"]
+        yield f"   :exclude-members: {', '.join(PLUMBING)}"
 
 
 def allow_suffixes(

@@ -210,3 +210,22 @@ def test_a_jax_tracer_is_refused_with_a_way_that_works():
                 transform(call)(x)
     result = jax.ShapeDtypeStruct((), x.dtype)
     assert jax.jit(lambda x: jax.pure_callback(cb.sum, result, x))(x) == 8
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 4])
+@pytest.mark.parametrize("pending", ["conj", "neg"])
+def test_a_pending_operation_is_refused_however_warm_the_call(torch, pending, earlier_calls):
+    @cb.kernel
+    def copy(x, y):
+        y[cb.ABSOLUTE_POS] = x[cb.ABSOLUTE_POS]
+
+    x = torch.full((4,), 1 + 2j)
+    y = torch.zeros_like(x)
+    lazy = x.conj() if pending == "conj" else torch._neg_view(x)
+    for call in (lambda x: copy.forall(4)(x, y) or y[0] * 4, cb.sum):
+        for _ in range(earlier_calls):
+            assert complex(call(x)) == 4 + 8j
+        with pytest.raises(ValueError, match=f"resolve_{pending}"):
+            call(lazy)
+        resolved = lazy.resolve_conj().resolve_neg()
+        assert complex(call(resolved)) == (4 - 8j if pending == "conj" else -4 - 8j)

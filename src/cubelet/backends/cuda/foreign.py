@@ -50,8 +50,6 @@ def _borrow_tensor(tensor: Any, ordinal: int) -> BufferView:
     torch = sys.modules["torch"]
     if tensor.layout is not torch.strided:
         raise TypeError(f"a tensor with layout {tensor.layout} has no strides; pass x.to_dense()")
-    if tensor.is_conj():
-        raise ValueError("this tensor's conjugation is still pending; pass x.resolve_conj()")
     dtype, shape = _tensor_dtype(tensor.dtype), tuple(tensor.shape)
     address = tensor.data_ptr()
     if not address and 0 not in shape:

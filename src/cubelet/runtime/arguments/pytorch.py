@@ -62,6 +62,8 @@ def plain_tensor(tensor: Any) -> Any:
         )
     if tensor.is_neg():
         raise ValueError("this tensor's negation is still pending; pass x.resolve_neg()")
+    if tensor.is_conj():
+        raise ValueError("this tensor's conjugation is still pending; pass x.resolve_conj()")
     return tensor.detach() if tensor.requires_grad else tensor
 
 
@@ -117,6 +119,8 @@ def exporter(tensor: Symbol) -> int | None:
         >= 0
         or (tensor.attribute("requires_grad") and trace.fetch(StepOp.CALL, torch.is_grad_enabled))
         or trace.call(torch.Tensor.is_neg, tensor)
+        # The caller guards the element type, so real tensors are spared this call.
+        or (tensor.example.is_complex() and trace.call(torch.Tensor.is_conj, tensor))
     )
     return None if unusual else dlpack.exporter(torch.Tensor)
 
