@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from cubelet.arithmetic import Arithmetic, operators
+from cubelet.arithmetic import Arithmetic, apply_maths, operators
 from cubelet.copying import copy_view, fill_view
 from cubelet.dtypes import DType, as_dtype, resolve
 from cubelet.runtime.arguments.interop import (
@@ -40,6 +40,7 @@ class Unevaluated:
     """The base of what `cb.map` returns, which `asarray` computes."""
 
     __slots__ = ()
+    __cubelet_elementwise__ = staticmethod(apply_maths)
 
 
 class DeviceArray(Arithmetic):
@@ -296,6 +297,14 @@ class DeviceArray(Arithmetic):
 
     def __complex__(self) -> complex:
         return complex(self.item())
+
+    def __format__(self, spec: str) -> str:
+        if not spec or self.shape:
+            return super().__format__(spec)
+        if is_deferred():
+            return format(self.item(), spec)
+        with unwatched():  # Showing a value does not use it.
+            return format(self.item(), spec)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:

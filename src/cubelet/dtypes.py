@@ -186,7 +186,16 @@ def as_dtype(spec: Any) -> DType:
     if is_torch_dtype(spec):
         name = str(spec).removeprefix("torch.")
         return bf16 if name == "bfloat16" else as_dtype(name)
-    dtype = np.dtype(spec)
+    try:
+        dtype = np.dtype(spec)
+    except TypeError:
+        package = type(spec).__module__.partition(".")[0]
+        if package == "builtins":
+            raise
+        raise TypeError(
+            f"{spec!r} is a {type(spec).__name__} from {package}, and not a data type; "
+            "use NumPy's or Cubelet's, such as np.float64 or cb.f64"
+        ) from None
     found = _FROM_NUMPY.get(dtype)
     if found is not None:
         return found

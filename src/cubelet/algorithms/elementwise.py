@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -39,6 +39,18 @@ class Mapped(Unevaluated):
         raise TypeError(
             "cb.map computes nothing itself; pass it to a reduction such as cb.sum or to cb.asarray"
         )
+
+    def _refuse(self, *operands: Any) -> NoReturn:
+        raise TypeError(
+            "a cb.map has no operators and cannot be indexed; compute it with "
+            "cb.asarray(cb.map(...)), or move the arithmetic into its function"
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse
+    __matmul__ = __rmatmul__ = __neg__ = __abs__ = __getitem__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __iter__ = None  # Or `__getitem__` would make it seem iterable.
 
 
 class Inputs(NamedTuple):

@@ -43,8 +43,10 @@ def _error(message: str) -> GradientError:
 def read_by_host() -> GradientError:
     return _error(
         "This reads a value that carries a gradient, which would be lost on the host or on another "
-        "device.\nKeep it in DeviceArrays, with their operators, ufuncs and kernels. To read it as "
-        "a constant, pass it through cb.stop_gradient."
+        "device.\nKeep it in DeviceArrays, with their operators, cb.exp and the other maths "
+        "functions, reductions such as cb.sum, ufuncs and kernels. A NumPy array cannot hold it: "
+        "use cb.zeros or cb.asarray(x).copy(). To read it as a constant, as for a loop's test, "
+        "pass it through cb.stop_gradient."
     )
 
 

@@ -91,6 +91,9 @@ class Tape(Differentiator):
             raise refusals.reinterpreted(dtype, array.dtype)
         return region
 
+    def carries_gradient(self, value: Any) -> bool:
+        return self.active_region(value) is not None
+
     # Calls of algorithms
 
     def apply(self, rule: str, function: Callable[..., Any], *args: Any) -> Any:

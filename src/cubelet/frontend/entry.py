@@ -19,11 +19,13 @@ from cubelet.frontend.frame import Flow, Frame
 from cubelet.frontend.function import Function
 from cubelet.frontend.mistakes import warn_of_lost_results
 from cubelet.frontend.names import assigned_in
+from cubelet.frontend.races import warn_of_shared_updates
 from cubelet.ir import Builder, Forall, Op, TargetProperties, Value
 from cubelet.language.arguments import widen_float_arguments
 from cubelet.language.context import Expansion, current
 from cubelet.language.extents import apply_pins
 from cubelet.language.indexing import index_op, to_index
+from cubelet.language.libraries import is_users
 from cubelet.language.scalar import Scalar, typed
 
 # Helpers and blocks may each nest 64 deep, and every level takes a dozen of Python's frames.
@@ -62,6 +64,8 @@ def expand_kernel(
             frame.at(node)
             flow.builder.jump(flow.builder.program.root.end)
         expansion.aliasing.check()
+        if forall is not None and is_users(function.__module__):
+            warn_of_shared_updates(expansion)
         apply_pins()
         widen_float_arguments()
         if forall is not None:

@@ -128,9 +128,18 @@ def binary(flow: Flow, kind: type, a: Any, b: Any) -> Any:
         return run_operator(flow, getattr(operator, f"__{name}__"), a, b)
     except TypeError:
         advice = "\nUse v.dot(w), or a loop." if op is None else ""
+        if _is_flat_grid_index(flow, a) or _is_flat_grid_index(flow, b):
+            advice = "\ncb.grid_index() gives a tuple. Write `(i,) = cb.grid_index()`."
         raise KernelCompileError(
             f"`{symbol}` is not defined for {describe(a)} and {describe(b)}.{advice}"
         ) from None
+
+
+def _is_flat_grid_index(flow: Flow, value: Any) -> bool:
+    forall = flow.expansion.forall
+    if forall is None or type(value) is not tuple or not len(value) == len(forall[1]) == 1:
+        return False
+    return isinstance(value[0], Scalar) and value[0].value is forall[1][0].value
 
 
 def _methods_to_try(a: Any, b: Any, name: str) -> list[tuple[Any, Any, str]]:

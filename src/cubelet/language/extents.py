@@ -103,12 +103,17 @@ def small_shape(shape: Sequence[Extent]) -> tuple[int, ...] | None:
         return None
     if math.prod(examples) <= MOST_ELEMENTS:
         return tuple(map(pin, shape))
+    assume_size(shape, MOST_ELEMENTS + 1, math.inf)
+    return None
+
+
+def assume_size(shape: Sequence[Extent], low: float, high: float) -> None:
+    """Specialise the kernel on bounds for the size of a shape whose extents have an `example`."""
     size: Any = 1
     for extent in shape:
         size = Op.MUL, size, _formula(extent)
     if not all(isinstance(resolved(extent), int) for extent in shape):
-        _assume(size, MOST_ELEMENTS + 1, math.inf)
-    return None
+        _assume(size, low, high)
 
 
 def is_one(extent: Extent) -> bool:
@@ -119,19 +124,28 @@ def is_one(extent: Extent) -> bool:
     return found == 1 and pin(extent) == 1
 
 
-def known_integer(value: Any, role: str) -> int:
+def known_integer(value: Any, role: str, advice: str = "") -> int:
     """An integer that must be known now. It may be an argument's extent."""
     if isinstance(value, Scalar) and not isinstance(value, Constant):
         if value.dtype.is_integer and example(value.value) is not None:
             return pin(value.value)
         raise KernelCompileError(
             f"{role} must be known at compile time, but this is known only at run time.\n"
-            "Use a literal, an array's extent, or a parameter annotated cb.Comptime."
+            f"Use a literal, an argument's extent, or a parameter annotated cb.Comptime.{advice}"
         )
     known = value.known() if isinstance(value, Constant) else value
     if not (is_number(known) and hasattr(known, "__index__")):
         raise KernelCompileError(f"{role} must be an integer, but this is {describe(value)}.")
     return int(known)
+
+
+def scratch_length(value: Any) -> int:
+    """A length of an array that a unit makes for itself."""
+    advice = (
+        " For a size that is data, slice an array of the largest size, or allocate "
+        "work = cb.empty((units, largest), dtype) on the host and give each unit work[i, :n]."
+    )
+    return known_integer(value, "The shape of an array that a kernel makes", advice)
 
 
 def is_same_value(a: Extent, b: Extent, depth: int = 0) -> bool:

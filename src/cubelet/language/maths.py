@@ -1,6 +1,7 @@
 """Choices, roundings, roots and tests of numbers.
 
 Each takes scalars, vectors or arrays. Of Python's numbers it gives one, outside a kernel too.
+On the host, each is a ufunc of `DeviceArray`s.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import numpy as np
 
 from cubelet.ir import Op
 from cubelet.language.arithmetic import apply, select
+from cubelet.language.host_arrays import also_on_host
 from cubelet.language.operands import by_component
 from cubelet.language.scalar import is_literal
 
@@ -46,6 +48,7 @@ def _fma(a: float, b: float, c: float) -> float:
         return math.inf if numerator > 0 else -math.inf
 
 
+@also_on_host
 def fma(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, rounded once.
 
@@ -62,6 +65,7 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return evaluate(Op.FMA, _fma, a, b, c)
 
 
+@also_on_host
 def minimum(a: Any, b: Any) -> Any:
     """The lesser of `a` and `b`, or NaN if either is.
 
@@ -78,6 +82,7 @@ def minimum(a: Any, b: Any) -> Any:
     return _exact(Op.MIN, np.minimum, min, a, b)
 
 
+@also_on_host
 def maximum(a: Any, b: Any) -> Any:
     """The greater of `a` and `b`, or NaN if either is.
 
@@ -115,6 +120,7 @@ def clip(x: Any, low: Any, high: Any) -> Any:
     return x if high is None else minimum(x, high)
 
 
+@also_on_host
 def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` where `condition` holds, and `b` elsewhere. Unlike `if`, this evaluates both.
 
@@ -136,6 +142,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return select(condition, a, b)
 
 
+@also_on_host
 def sign(x: Any) -> Any:
     """-1, 0 or 1 in the type of `x`, or NaN.
 
@@ -152,6 +159,7 @@ def sign(x: Any) -> Any:
     return _exact(Op.SIGN, np.sign, lambda n: (n > 0) - (n < 0), x)
 
 
+@also_on_host
 def floor(x: Any) -> Any:
     """`x` rounded down, in its own type.
 
@@ -168,6 +176,7 @@ def floor(x: Any) -> Any:
     return _exact(Op.FLOOR, np.floor, int, x)
 
 
+@also_on_host
 def ceil(x: Any) -> Any:
     """`x` rounded up, in its own type.
 
@@ -184,6 +193,7 @@ def ceil(x: Any) -> Any:
     return _exact(Op.CEIL, np.ceil, int, x)
 
 
+@also_on_host
 def trunc(x: Any) -> Any:
     """`x` rounded towards zero, in its own type.
 
@@ -200,6 +210,7 @@ def trunc(x: Any) -> Any:
     return _exact(Op.TRUNC, np.trunc, int, x)
 
 
+@also_on_host
 def rint(x: Any) -> Any:
     """`x` rounded to the nearest whole number, ties to even, in its own type.
 
@@ -216,6 +227,7 @@ def rint(x: Any) -> Any:
     return _exact(Op.RINT, np.rint, int, x)
 
 
+@also_on_host
 def sqrt(x: Any) -> Any:
     """The square root of `x`.
 
@@ -232,6 +244,7 @@ def sqrt(x: Any) -> Any:
     return evaluate(Op.SQRT, np.sqrt, x)
 
 
+@also_on_host
 def rsqrt(x: Any) -> Any:
     """`1 / sqrt(x)`.
 
@@ -248,6 +261,7 @@ def rsqrt(x: Any) -> Any:
     return evaluate(Op.RSQRT, lambda v: 1 / np.sqrt(v), x)
 
 
+@also_on_host
 def cbrt(x: Any) -> Any:
     """The cube root of `x`.
 
@@ -264,6 +278,7 @@ def cbrt(x: Any) -> Any:
     return evaluate(Op.CBRT, np.cbrt, x)
 
 
+@also_on_host
 def isnan(x: Any) -> Any:
     """Whether `x` is NaN.
 
@@ -280,6 +295,7 @@ def isnan(x: Any) -> Any:
     return evaluate(Op.IS_NAN, np.isnan, x)
 
 
+@also_on_host
 def isinf(x: Any) -> Any:
     """Whether `x` is infinite.
 
@@ -296,6 +312,7 @@ def isinf(x: Any) -> Any:
     return evaluate(Op.IS_INF, np.isinf, x)
 
 
+@also_on_host
 def isfinite(x: Any) -> Any:
     """Whether `x` is neither infinite nor NaN.
 
@@ -312,6 +329,7 @@ def isfinite(x: Any) -> Any:
     return evaluate(Op.IS_FINITE, np.isfinite, x)
 
 
+@also_on_host
 def hypot(x: Any, y: Any) -> Any:
     """`sqrt(x * x + y * y)`, with no overflow on the way.
 
@@ -328,6 +346,7 @@ def hypot(x: Any, y: Any) -> Any:
     return evaluate(Op.HYPOT, np.hypot, x, y)
 
 
+@also_on_host
 def copysign(x: Any, y: Any) -> Any:
     """The magnitude of `x` with the sign of `y`.
 

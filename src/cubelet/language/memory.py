@@ -12,7 +12,9 @@ from cubelet.ir import Buffer, Op, Space
 from cubelet.language.array import Array
 from cubelet.language.context import concrete, current, emitter
 from cubelet.language.elements import SCALARS, ElementLayout, layout_of
+from cubelet.language.extents import scratch_length
 from cubelet.language.indexing import index_const
+from cubelet.language.scalar import Scalar
 from cubelet.language.vector import VectorType
 
 
@@ -63,7 +65,8 @@ def local(dtype: Any, shape: int | tuple[int, ...]) -> Any:
     dtype : dtype or Vector type
         The type of each element.
     shape : int or tuple of int
-        It must be known at compile time.
+        Each length is known at compile time, or follows from the arguments' extents, as `len(x)`
+        does. The kernel is then compiled for each value that the length takes.
 
     Returns
     -------
@@ -73,7 +76,7 @@ def local(dtype: Any, shape: int | tuple[int, ...]) -> Any:
     Raises
     ------
     KernelCompileError
-        If the shape is negative or not known at compile time.
+        If a length is negative, or is data.
     LaunchError
         If the kernel declares more than `client.properties.max_local_memory`.
 
@@ -91,7 +94,9 @@ def local(dtype: Any, shape: int | tuple[int, ...]) -> Any:
     >>> int(x[0])
     3
     """
-    return _declare(Space.LOCAL, dtype, shape)
+    lengths = shape if isinstance(shape, (tuple, list)) else [shape]
+    known = [scratch_length(n) if isinstance(n, Scalar) else n for n in lengths]
+    return _declare(Space.LOCAL, dtype, known)
 
 
 def sync_cube() -> None:

@@ -39,6 +39,7 @@ from cubelet.language.extents import (
     known_integer,
     pin,
     resolved,
+    scratch_length,
     show_shape,
     size_of,
 )
@@ -55,7 +56,7 @@ def _type(dtype: Any, default: DType | None = None) -> DType | None:
 
 def _shape(shape: Any) -> tuple[int, ...]:
     lengths = [shape] if is_number(shape) else shape
-    known = tuple(known_integer(n, "The shape of an array in registers") for n in lengths)
+    known = tuple(map(scratch_length, lengths))
     if math.prod(known) > MOST_ELEMENTS:
         raise too_large(known)
     return np.empty(known, bool).shape  # NumPy refuses a negative one.

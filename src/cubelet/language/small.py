@@ -253,7 +253,8 @@ def new_array(shape: Sequence[int], elements: Sequence[Any], dtype: DType | None
 def too_large(shape: Sequence[int]) -> KernelCompileError:
     return KernelCompileError(
         f"An array of shape {tuple(shape)} has over {MOST_ELEMENTS} elements, which is the limit "
-        "for one in registers.\nUse cb.local(dtype, shape), or an argument."
+        "for one in registers.\nUse cb.local(dtype, shape), whose contents start undefined, or "
+        "allocate one row for each unit on the host, and pass it as an argument."
     )
 
 

@@ -18,6 +18,7 @@ from cubelet.ir import Op
 from cubelet.language import maths, transcendental
 from cubelet.language.arithmetic import apply, select
 from cubelet.language.complex_numbers import is_complex
+from cubelet.language.host_arrays import also_on_host
 from cubelet.language.indexing import require
 from cubelet.language.operands import dispatch_class
 from cubelet.language.scalar import cast, common_kind, is_literal
@@ -73,6 +74,7 @@ def _gamma_of_literal(x: float) -> float:
         return math.nan if x else math.copysign(math.inf, x)
 
 
+@also_on_host
 def gamma(x: Any) -> Any:
     """The gamma function: infinite at 0, and NaN at the negative integers.
 
@@ -96,6 +98,7 @@ def _lgamma_of_literal(x: float) -> float:
         return math.inf
 
 
+@also_on_host
 def lgamma(x: Any) -> Any:
     """`log(abs(gamma(x)))`, with no overflow on the way.
 
@@ -119,6 +122,7 @@ def _fmod(a: Any, b: Any) -> Any:
     return select((floored != 0) & ((a < 0) != (b < 0)), floored - b, floored)
 
 
+@also_on_host
 def fmod(a: Any, b: Any) -> Any:
     """The remainder of `a / b` with the sign of `a`, where `%` has the sign of `b`.
 
@@ -135,6 +139,7 @@ def fmod(a: Any, b: Any) -> Any:
     return _each(_fmod, np.fmod, a, b)
 
 
+@also_on_host
 def frexp(x: Any) -> tuple[Any, Any]:
     """`m` and the `i32` `e` for which `x = m * 2**e`, with `0.5 <= abs(m) < 1`.
 
@@ -163,6 +168,7 @@ def _ldexp(x: Any, n: Any) -> Any:
     return apply(Op.LDEXP, x, n)
 
 
+@also_on_host
 def ldexp(x: Any, n: Any) -> Any:
     """`x * 2**n` for an integer `n`, with no overflow or rounding on the way.
 
@@ -181,6 +187,7 @@ def ldexp(x: Any, n: Any) -> Any:
     return _each(_ldexp, lambda v, k: np.ldexp(float(v), k), x, n)
 
 
+@also_on_host
 def modf(x: Any) -> tuple[Any, Any]:
     """The fractional and the whole part of `x`, as floats with its sign.
 
@@ -204,6 +211,7 @@ def modf(x: Any) -> tuple[Any, Any]:
     )
 
 
+@also_on_host
 def gcd(*integers: Any) -> Any:
     """The greatest common divisor of some integers. That of 0 and 0 is 0.
 
@@ -231,6 +239,7 @@ def _isqrt(n: Any) -> Any:
     return root
 
 
+@also_on_host
 def isqrt(n: Any) -> Any:
     """The square root of an integer, rounded down.
 
@@ -257,6 +266,7 @@ def _isclose(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: Any) -> Any:
     return near | (a == b) | (maths.isnan(a) & maths.isnan(b) & (equal_nan != 0))
 
 
+@also_on_host
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, as `numpy.isclose`.
 
@@ -309,6 +319,7 @@ def _nextafter(x: Any, toward: Any) -> Any:
     return cast(apply(Op.LDEXP, whole, ulp), half)
 
 
+@also_on_host
 def nextafter(x: Any, toward: Any) -> Any:
     """The next float after `x` in the direction of `toward`, in their common type.
 
@@ -332,6 +343,7 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return high + transcendental.log1p(transcendental.exp(gap))
 
 
+@also_on_host
 def logaddexp(a: Any, b: Any) -> Any:
     """`log(exp(a) + exp(b))`, with no overflow on the way.
 
@@ -354,6 +366,7 @@ def _skipping_nan(op: Op, a: Any, b: Any) -> Any:
     return apply(op, select(maths.isnan(a), b, a), select(maths.isnan(b), a, b))
 
 
+@also_on_host
 def fmin(a: Any, b: Any) -> Any:
     """The lesser of `a` and `b`. If one is NaN, it is the other.
 
@@ -370,6 +383,7 @@ def fmin(a: Any, b: Any) -> Any:
     return _each(functools.partial(_skipping_nan, Op.MIN), np.fmin, a, b)
 
 
+@also_on_host
 def fmax(a: Any, b: Any) -> Any:
     """The greater of `a` and `b`. If one is NaN, it is the other.
 
@@ -391,6 +405,7 @@ def _sinc(x: Any) -> Any:
     return select(x == 0, 1.0, transcendental.sin(angle) / angle)
 
 
+@also_on_host
 def sinc(x: Any) -> Any:
     """`sin(pi * x) / (pi * x)`, and 1 at 0.
 
@@ -407,6 +422,7 @@ def sinc(x: Any) -> Any:
     return _each(_on_floats(_sinc), np.sinc, x)
 
 
+@also_on_host
 def signbit(x: Any) -> Any:
     """Whether `x` is negative, counting -0.0.
 

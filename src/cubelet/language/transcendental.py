@@ -1,6 +1,7 @@
 """Exponentials, logarithms, and circular, hyperbolic and error functions.
 
 Each takes scalars, vectors or arrays. Of Python's numbers it gives one, outside a kernel too.
+On the host, each is a ufunc of `DeviceArray`s.
 """
 
 from __future__ import annotations
@@ -11,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from cubelet.ir import Op
+from cubelet.language.host_arrays import also_on_host
 from cubelet.language.maths import evaluate
 
 
+@also_on_host
 def exp(x: Any) -> Any:
     """`e ** x`.
 
@@ -30,6 +33,7 @@ def exp(x: Any) -> Any:
     return evaluate(Op.EXP, np.exp, x)
 
 
+@also_on_host
 def exp2(x: Any) -> Any:
     """`2 ** x`.
 
@@ -46,6 +50,7 @@ def exp2(x: Any) -> Any:
     return evaluate(Op.EXP2, np.exp2, x)
 
 
+@also_on_host
 def expm1(x: Any) -> Any:
     """`exp(x) - 1`, accurate near 0.
 
@@ -62,6 +67,7 @@ def expm1(x: Any) -> Any:
     return evaluate(Op.EXPM1, np.expm1, x)
 
 
+@also_on_host
 def log(x: Any) -> Any:
     """The natural logarithm of `x`.
 
@@ -78,6 +84,7 @@ def log(x: Any) -> Any:
     return evaluate(Op.LOG, np.log, x)
 
 
+@also_on_host
 def log2(x: Any) -> Any:
     """The logarithm of `x` to base 2.
 
@@ -94,6 +101,7 @@ def log2(x: Any) -> Any:
     return evaluate(Op.LOG2, np.log2, x)
 
 
+@also_on_host
 def log10(x: Any) -> Any:
     """The logarithm of `x` to base 10.
 
@@ -110,6 +118,7 @@ def log10(x: Any) -> Any:
     return evaluate(Op.LOG10, np.log10, x)
 
 
+@also_on_host
 def log1p(x: Any) -> Any:
     """`log(1 + x)`, accurate near 0.
 
@@ -126,6 +135,7 @@ def log1p(x: Any) -> Any:
     return evaluate(Op.LOG1P, np.log1p, x)
 
 
+@also_on_host
 def sin(x: Any) -> Any:
     """The sine of `x` radians.
 
@@ -142,6 +152,7 @@ def sin(x: Any) -> Any:
     return evaluate(Op.SIN, np.sin, x)
 
 
+@also_on_host
 def cos(x: Any) -> Any:
     """The cosine of `x` radians.
 
@@ -158,6 +169,7 @@ def cos(x: Any) -> Any:
     return evaluate(Op.COS, np.cos, x)
 
 
+@also_on_host
 def tan(x: Any) -> Any:
     """The tangent of `x` radians.
 
@@ -174,6 +186,7 @@ def tan(x: Any) -> Any:
     return evaluate(Op.TAN, np.tan, x)
 
 
+@also_on_host
 def asin(x: Any) -> Any:
     """The angle in radians whose sine is `x`.
 
@@ -190,6 +203,7 @@ def asin(x: Any) -> Any:
     return evaluate(Op.ASIN, np.arcsin, x)
 
 
+@also_on_host
 def acos(x: Any) -> Any:
     """The angle in radians whose cosine is `x`.
 
@@ -206,6 +220,7 @@ def acos(x: Any) -> Any:
     return evaluate(Op.ACOS, np.arccos, x)
 
 
+@also_on_host
 def atan(x: Any) -> Any:
     """The angle in radians whose tangent is `x`.
 
@@ -222,6 +237,7 @@ def atan(x: Any) -> Any:
     return evaluate(Op.ATAN, np.arctan, x)
 
 
+@also_on_host
 def atan2(y: Any, x: Any) -> Any:
     """The angle in radians from the x axis to the point `(x, y)`.
 
@@ -238,6 +254,7 @@ def atan2(y: Any, x: Any) -> Any:
     return evaluate(Op.ATAN2, np.arctan2, y, x)
 
 
+@also_on_host
 def sinh(x: Any) -> Any:
     """The hyperbolic sine of `x`.
 
@@ -254,6 +271,7 @@ def sinh(x: Any) -> Any:
     return evaluate(Op.SINH, np.sinh, x)
 
 
+@also_on_host
 def cosh(x: Any) -> Any:
     """The hyperbolic cosine of `x`.
 
@@ -270,6 +288,7 @@ def cosh(x: Any) -> Any:
     return evaluate(Op.COSH, np.cosh, x)
 
 
+@also_on_host
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent of `x`.
 
@@ -286,6 +305,7 @@ def tanh(x: Any) -> Any:
     return evaluate(Op.TANH, np.tanh, x)
 
 
+@also_on_host
 def asinh(x: Any) -> Any:
     """The inverse of `sinh`.
 
@@ -302,6 +322,7 @@ def asinh(x: Any) -> Any:
     return evaluate(Op.ASINH, np.arcsinh, x)
 
 
+@also_on_host
 def acosh(x: Any) -> Any:
     """The inverse of `cosh`.
 
@@ -318,6 +339,7 @@ def acosh(x: Any) -> Any:
     return evaluate(Op.ACOSH, np.arccosh, x)
 
 
+@also_on_host
 def atanh(x: Any) -> Any:
     """The inverse of `tanh`.
 
@@ -334,6 +356,7 @@ def atanh(x: Any) -> Any:
     return evaluate(Op.ATANH, np.arctanh, x)
 
 
+@also_on_host
 def erf(x: Any) -> Any:
     """The error function of `x`.
 
@@ -350,6 +373,7 @@ def erf(x: Any) -> Any:
     return evaluate(Op.ERF, math.erf, x)
 
 
+@also_on_host
 def erfc(x: Any) -> Any:
     """`1 - erf(x)`, accurate for large `x`.
 

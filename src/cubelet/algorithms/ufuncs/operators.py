@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +17,10 @@ from cubelet.algorithms.memo import Memo
 from cubelet.algorithms.promotion import result_type
 from cubelet.algorithms.ufuncs.calls import Caller
 from cubelet.algorithms.ufuncs.schedule import Options
-from cubelet.array import DeviceArray
+from cubelet.array import DeviceArray, asarray
 from cubelet.dtypes import DType, bool_, f32
 from cubelet.frontend import func
+from cubelet.frontend.calls import SUBSTITUTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,47 @@ def compute(ufunc: np.ufunc, operands: tuple[Any, ...], out: DeviceArray | None 
     number = operation.computed.type
     operands = tuple([x if isinstance(x, DeviceArray) else number(x) for x in operands])
     return caller.call(operation, operands, out, None)
+
+
+@functools.cache
+def _caller_of(function: Callable[..., Any]) -> Caller:
+    return Caller(Options(function.__name__))
+
+
+def apply_maths(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    """A maths function that kernels have, such as `cb.exp` or `np.exp`, as a ufunc."""
+    return _caller_of(function).call(function, operands, None, None)
+
+
+_OPERATORS = frozenset(
+    {np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power}
+    | {np.matmul, np.negative, np.absolute}
+)
+_COMPARISONS = frozenset(
+    {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+)
+
+
+def is_on_devices(ufunc: np.ufunc) -> bool:
+    """Whether `compute_with_numpy` can do one of NumPy's ufuncs."""
+    is_maths = id(ufunc) in SUBSTITUTES and ufunc.signature is None and ufunc not in _COMPARISONS
+    return is_maths or ufunc in _OPERATORS
+
+
+def compute_with_numpy(
+    ufunc: np.ufunc, operands: tuple[Any, ...], out: DeviceArray | None = None
+) -> Any:
+    """`ufunc` on the device of its `DeviceArray`s, to which NumPy's operands are copied."""
+    client = next(x for x in operands if isinstance(x, DeviceArray)).client
+
+    def uploaded(x: Any) -> DeviceArray:
+        dtype = x.dtype.newbyteorder("=")
+        if dtype == np.float64 and not client.target.has_f64:
+            dtype = np.float32
+        return asarray(np.array(x, dtype), device=client)
+
+    ours = tuple([uploaded(x) if isinstance(x, (np.ndarray, np.generic)) else x for x in operands])
+    return compute(ufunc, ours, out) if ufunc in _OPERATORS else apply_maths(ufunc, ours)
 
 
 _callers: Memo[Caller] = Memo(1024)

@@ -98,6 +98,10 @@ class Differentiator(Watcher):
         """Give `function(*args)`, and record the gradient that `autodiff/rules` has for it."""
         raise NotImplementedError
 
+    def carries_gradient(self, value: Any) -> bool:
+        """Whether it is a `DeviceArray` that the host may not read, lest a gradient be lost."""
+        raise NotImplementedError
+
 
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
