@@ -32,7 +32,7 @@ def refusal(function, kind=cb.CubeletError, device=None):
         lambda x: np.from_dlpack(x),
         lambda x: float(cb.sum(x)),
         lambda x: bool(x[0]),
-        lambda x: np.ones(4) * x,
+        lambda x: np.multiply(x, 2, out=np.ones(4)),
         lambda x: cb.asarray([x[0], x[1]]),
         lambda x: pickle.dumps(x),
     ],
