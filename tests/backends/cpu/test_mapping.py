@@ -221,16 +221,26 @@ def test_candidates_that_lose_cost_a_tenth_of_the_time_at_most(monkeypatch, tmp_
     assert len(set(clock.widths)) == 3 and clock.now <= 1.1 * 300
 
 
-def test_the_model_wraps_the_integers_of_its_example():
-    """Squaring an unbounded integer 32 times would take gigabytes."""
+@pytest.mark.parametrize(
+    "step", [lambda s: s * s, lambda s: max(s // 2, s - 3) + min(s, 5)], ids=["square", "extrema"]
+)
+def test_a_long_chain_that_reads_each_integer_twice_compiles(step):
+    """An analysis that followed each read, or kept each digit, would take 2**32 steps."""
 
     @cb.kernel
-    def flag(x, seed):
-        for _ in range(32):
-            seed *= seed
-        if seed > 3:
+    def flag(x, seed, varies: cb.Comptime[bool]):
+        s = seed + cb.ABSOLUTE_POS if varies else seed
+        for _ in cb.unroll(range(32)):
+            s = step(s)
+        if s > 7:
             x[cb.ABSOLUTE_POS] = 1
 
-    x = np.zeros(5000, np.int8)
-    flag.forall(x.size)(x, 3)
-    assert (x == (3 < pow(3, 2**32, 2**64) < 2**63)).all()
+    def expected(s):
+        for _ in range(32):
+            s = (step(s) + 2**63) % 2**64 - 2**63
+        return s > 7
+
+    for varies in (False, True):
+        x = np.zeros(500, np.int8)
+        flag.forall(x.size)(x, 3, varies)
+        assert x.tolist() == [expected(3 + i * varies) for i in range(x.size)]

@@ -19,11 +19,11 @@ SCRIPT = """
 
     @cb.kernel
     def visit(visits, turns):
-        for _ in range(turns):
+        for _ in range(turns):  # LLVM would turn integer additions into one product.
             cb.atomic_add(visits, cb.CUBE_POS, 1)
 
     def borrows(cubes=20_003, length=20_003, turns=2):
-        team, visits = shared_pool()._team, np.zeros(length, np.int32)
+        team, visits = shared_pool()._team, np.zeros(length, np.float32)
         team.clock = openmp._NO_CLOCK  # The team is taken to be spinning, and names its clock.
         visit[cubes, 1](visits, turns)
         assert (visits == turns).all()

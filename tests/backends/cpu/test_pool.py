@@ -231,7 +231,7 @@ def test_a_launch_too_short_for_the_pool_can_still_poll_for_signals():
             total = x[0]
             for _ in range(260):
                 for k in range(110):
-                    total = total * 3 + k
+                    total = total * 3 + cb.u64(k)
             x[0] = total
 
         @cb.kernel(lanes=1)

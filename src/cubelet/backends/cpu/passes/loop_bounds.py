@@ -22,7 +22,10 @@ from cubelet.passes.polynomials import Polynomial
 from cubelet.passes.ranges import Ranges
 
 _MOST_TERMS = 16
+_HIGHEST_DEGREE = 8
 _DEEPEST = 60
+_MOST_ENDS = 100
+"""For one bound. Each `min` has two operands to bound, so a chain of them doubles the work."""
 _LARGE = 1 << 40
 """A leaf that could make a sum overflow is tested to be no larger than this."""
 REMAINDERS = (Op.MOD, Op.REM, Op.AND)
@@ -46,6 +49,10 @@ class _Variable:
     """It is data, whose ends are only those of its type."""
 
 
+def _is_too_large(polynomial: Polynomial) -> bool:
+    return len(polynomial) > _MOST_TERMS or any(len(m) > _HIGHEST_DEGREE for m in polynomial)
+
+
 class LoopBounds:
     def __init__(self, b: Builder, loop: Loop, ranges: Ranges, lanes: Lanes) -> None:
         """`b` emits before the loop."""
@@ -55,6 +62,8 @@ class LoopBounds:
         self.loops = {s.counter: s for s in walk([loop]) if isinstance(s, Loop)}
         self.variables: list[_Variable] = []
         self.known: dict[Value, Polynomial | None] = {}
+        self._hoisted_intervals: dict[Value, Interval] = {}
+        self._ends_left: int | None = None
         self.limits: list[Value] = []
         """Conditions that the results rest on."""
         self.span = [self.number(arg) for arg in loop.span]
@@ -70,7 +79,7 @@ class LoopBounds:
             self.known[value] = None
             self.known[value] = self._expand(value, depth - 1)
         found = self.known[value]
-        if found is None or len(found) > _MOST_TERMS:
+        if found is None or _is_too_large(found):
             raise Unbounded
         return found
 
@@ -88,15 +97,24 @@ class LoopBounds:
 
     def least(self, polynomial: Polynomial, keep: bool = False) -> Polynomial:
         """A lower bound in leaves alone, or with `keep` in the loop's own counter too."""
+        if self._ends_left is None:
+            self._ends_left = _MOST_ENDS
+            try:
+                return self.least(polynomial, keep)
+            finally:
+                self._ends_left = None
         kept = self.counter if keep else None
         while moving := [n for n in polynomial.variables if self.variables[n].end and n != kept]:
             variable = self.variables[max(moving)]
             factor, rest = polynomial.split(max(moving))
             if max(moving) in factor.variables or (keep and variable.follows):
                 raise Unbounded
+            self._ends_left -= 1
+            if self._ends_left < 0:
+                raise Unbounded
             assert variable.end is not None
             polynomial = rest + factor * variable.end(self._is_negative(factor))
-            if len(polynomial) > _MOST_TERMS:
+            if _is_too_large(polynomial):
                 raise Unbounded
         return polynomial
 
@@ -245,13 +263,14 @@ class LoopBounds:
         inst = value.source
         if inst is None or not inst.args or not self.invariants.is_inside(value):
             return self.ranges.of(value)
-        found = None
-        if not any(arg.type.is_float for arg in inst.args):
-            args = [self._hoisted_interval(arg) for arg in inst.args]
-            found = args[0] if inst.op is Op.CAST else evaluate(inst.op, inst.args[0].type, args)
-        return (
-            found if found and contains(full_range(value.type), found) else full_range(value.type)
-        )
+        if value not in self._hoisted_intervals:
+            found, whole = None, full_range(value.type)
+            if not any(arg.type.is_float for arg in inst.args):
+                args = [self._hoisted_interval(arg) for arg in inst.args]
+                dtype = inst.args[0].type
+                found = args[0] if inst.op is Op.CAST else evaluate(inst.op, dtype, args)
+            self._hoisted_intervals[value] = found if found and contains(whole, found) else whole
+        return self._hoisted_intervals[value]
 
     def _operation(self, inst: Inst, depth: int, is_leaf: bool) -> Polynomial | None:
         op, args = inst.op, inst.args
