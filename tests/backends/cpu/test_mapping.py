@@ -244,3 +244,13 @@ def test_a_long_chain_that_reads_each_integer_twice_compiles(step):
         x = np.zeros(500, np.int8)
         flag.forall(x.size)(x, 3, varies)
         assert x.tolist() == [expected(3 + i * varies) for i in range(x.size)]
+
+
+def test_a_very_long_kernel_does_not_get_the_widest_plane():
+    @cb.kernel
+    def invert_twice(a):
+        a[cb.ABSOLUTE_POS] = np.linalg.inv(np.linalg.inv(a[cb.ABSOLUTE_POS]))
+
+    task = invert_twice.forall(10_000).task(np.ones((10_000, 5, 5), np.float32))
+    products = set(re.findall(r"fmul <(\d+) x float>", task.compile("cpu:haswell").source))
+    assert products and "32" not in products

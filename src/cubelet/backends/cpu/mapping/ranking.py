@@ -23,6 +23,9 @@ _CYCLES_PER_NANOSECOND = 3
 _LOCK_CYCLES, _CONTENDED_LOCK_CYCLES = 14, 60
 _STEP_CYCLES, _ROW_CYCLES = 1.5, 12
 _FIRST_LEVEL_CACHE = 32768
+_SPARE_INSTRUCTIONS = 800
+"""What a plane of several registers may add to a kernel's code. Beyond that it outgrows the
+processor's caches of instructions, and LLVM takes seconds to allocate its registers."""
 _TYPICAL_EXTENT, _TYPICAL_CUBES = 1024, 1024
 _CUBE_BIAS = 1.25
 """A kernel with cubes of its own is most likely written for planes of 32."""
@@ -123,7 +126,10 @@ def _estimates(
         ) + 4
     row += full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
     # Code for many registers at once is long, and is scheduled less well.
-    row *= 1 + 0.02 * max(0, 32 * width / cycles.features.vector_bits - 4)
+    registers = 32 * width / cycles.features.vector_bits
+    row *= 1 + 0.02 * max(0, registers - 4)
+    extra_code = (registers - 1) * sum(1 for _ in program.statements())
+    row *= 1 + max(0, extra_code / _SPARE_INSTRUCTIONS - 1) / 6
     row *= 1.3 if program.bytes_in(Space.LOCAL) * width > _FIRST_LEVEL_CACHE else 1
     row *= _CUBE_BIAS if in_cubes and width < min(LANES, length) else 1
     work = rows * row / _CYCLES_PER_NANOSECOND
