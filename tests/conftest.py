@@ -1,5 +1,6 @@
 """The `device` fixture, and the settings that every test runs under."""
 
+import gc
 import os
 import re
 import shutil
@@ -41,6 +42,12 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ.update(CUBELET_CACHE_DIR=cache, CUBELET_VERIFY_IR="1")
     os.environ.pop("CUBELET_DEVICE", None)
+
+
+def pytest_collection_finish():
+    # Compiling allocates much, and each full collection would walk every test and every library.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_generate_tests(metafunc):

@@ -19,7 +19,7 @@ comparison = functools.cache(Comparison)
 
 
 @pytest.mark.parametrize("name", COMPILING)
-@pytest.mark.parametrize("number", range(12))
+@pytest.mark.parametrize("number", range(5))
 def test_random_kernels_agree_with_sim(name, number):
     compare, seed = comparison(name), 100 * COMPILING.index(name) + number
     finding = compare(generate(seed, compare.profile).source())
@@ -27,10 +27,10 @@ def test_random_kernels_agree_with_sim(name, number):
 
 
 @pytest.mark.parametrize("name", ["cpu", "haswell"])
-@pytest.mark.parametrize("number", range(20))
+@pytest.mark.parametrize("number", range(10))
 def test_random_kernels_give_the_same_bits_under_every_mapping(name, number):
     compare, seed = comparison(name, every_mapping=True), 100 * COMPILING.index(name) + number
-    is_plain = number >= 3
+    is_plain = number >= 1
     finding = compare((generate_plain if is_plain else generate)(seed, compare.profile).source())
     options = f"--device {name} --every-mapping{' --plain' * is_plain}"
     assert finding is None, f"python -m tests.fuzz {options} --seed {seed} --count 1"

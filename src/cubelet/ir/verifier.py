@@ -125,21 +125,9 @@ class _Verifier:
         self.require(op.arity in (-1, len(args)), "wrong number of operands")
         self.require(all(value.source is inst for value in inst.results), "stale source")
         subject = args[1 if op is Op.SELECT else 0] if args else bool_
-        self.require(subject in op.types, f"not defined on {subject}")
-        index, same = self.program.index_type, [subject] * len(args)
-        expected = {
-            Form.MAP: (same, [subject]),
-            Form.TEST: (same, [bool_]),
-            Form.CONVERT: (same, results[:1]),
-            Form.SELECT: ([bool_, subject, subject], [subject]),
-            Form.POSITION: ([], [index]),
-            Form.SHUFFLE: ([subject, index], [subject]),
-            Form.BALLOT: (same, [u32] * 4),
-            Form.ELECT: ([], [bool_]),
-            Form.EFFECT: (args, []),
-            Form.MARK: (args, args[: len(results)]),
-        }
-        self.require((args, results) == expected.get(op.form), f"ill-typed: {args} -> {results}")
+        self.require(subject in op.types, "not defined on this type")
+        if (args, results) != self.signature(op, subject, args, results):
+            self.require(False, f"ill-typed: {args} -> {results}")
         if isinstance(inst, Product):
             self.require(set(inst.buffers) <= set(self.program.buffers), "an undeclared buffer")
         if op is Op.BITCAST:
@@ -147,11 +135,39 @@ class _Verifier:
         if op in (Op.ASSERT, Op.PRINT):
             self.require(0 <= inst.site < len(self.program.sites), "needs a site")
 
+    def signature(
+        self, op: Op, subject: DType, args: list[DType], results: list[DType]
+    ) -> tuple[list[DType], list[DType]] | None:
+        """The types that the operands and the results should have."""
+        index, same = self.program.index_type, [subject] * len(args)
+        match op.form:
+            case Form.MAP:
+                return same, [subject]
+            case Form.TEST:
+                return same, [bool_]
+            case Form.CONVERT:
+                return same, results[:1]
+            case Form.SELECT:
+                return [bool_, subject, subject], [subject]
+            case Form.POSITION:
+                return [], [index]
+            case Form.SHUFFLE:
+                return [subject, index], [subject]
+            case Form.BALLOT:
+                return same, [u32] * 4
+            case Form.ELECT:
+                return [], [bool_]
+            case Form.EFFECT:
+                return args, []
+            case Form.MARK:
+                return args, args[: len(results)]
+        return None
+
     def access(self, access: Access) -> None:
         op, buffer = access.op, access.buffer
         self.require(op.form is Form.ACCESS, "not a memory operation")
         self.require(buffer in self.program.buffers, "the buffer is not declared")
-        self.require(buffer.type in op.types, f"not defined on {buffer.type}")
+        self.require(buffer.type in op.types, "not defined on this type")
         self.require(op.arity in (-1, len(access.operands)), "wrong number of operands")
         self.require(set(_types(access.operands + access.results)) <= {buffer.type}, "ill-typed")
         self.indices(access.args[: 1 + 2 * access.rank])
