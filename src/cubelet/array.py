@@ -257,9 +257,9 @@ class DeviceArray(Arithmetic):
             raise ValueError("assignment destination is read-only")
         if isinstance(value, Unevaluated):
             value = asarray(value)
-        if is_deferred() and is_array(value) and not isinstance(value, np.generic):
+        if is_deferred() and is_array(value):
             locate(value)  # A graph would not see what its library writes to it later.
-        if isinstance(value, (np.ndarray, np.generic)) or not is_array(value):
+        if isinstance(value, np.ndarray) or not is_array(value):
             value = np.asanyarray(value, self.dtype.dtype)  # A masked array is refused below.
             if not value.ndim and not self.dtype.is_record:  # A record is no scalar argument.
                 return fill_view(self.client, target._view, value)

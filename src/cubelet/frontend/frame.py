@@ -24,7 +24,7 @@ from cubelet.language.annotations import Annotation
 from cubelet.language.array import Array
 from cubelet.language.context import Expansion
 from cubelet.language.elements import SCALARS, ComplexPairs
-from cubelet.language.guards import MISSING, is_atom, same
+from cubelet.language.guards import MISSING, is_atom, is_dlpack_array, same
 from cubelet.language.libraries import is_users
 from cubelet.language.memory import dense
 from cubelet.language.positions import Position
@@ -199,7 +199,7 @@ class Flow:
             return dense(
                 *captured_table(value), ComplexPairs() if value.dtype.kind == "c" else SCALARS
             )
-        if hasattr(cls, "__dlpack__"):
+        if is_dlpack_array(cls):
             raise KernelCompileError(
                 "A kernel cannot use an array that it was not given.\n"
                 "Pass it as an argument. A constant table can be a NumPy array or a tuple, and "

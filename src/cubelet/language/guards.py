@@ -127,6 +127,11 @@ def is_atom(value: Any) -> bool:
     return isinstance(value, _IMMUTABLE_TYPES) and not isinstance(value, np.void)
 
 
+def is_dlpack_array(cls: type) -> bool:
+    """NumPy 2.6 gives its scalars `__dlpack__` too, but they are numbers."""
+    return hasattr(cls, "__dlpack__") and not issubclass(cls, np.generic)
+
+
 def contents_of(container: Any) -> list[Any]:
     """What one of `COLLECTIONS`, a NumPy array or a record holds."""
     if isinstance(container, (np.ndarray, np.void)):

@@ -41,6 +41,7 @@ from cubelet.language.guards import (
     all_hold,
     contents_guard,
     is_atom,
+    is_dlpack_array,
 )
 from cubelet.language.libraries import (
     builtins_of,
@@ -266,7 +267,7 @@ def _is_opaque(value: Any, is_own: Callable[[object], bool]) -> bool:
     transparent = (type, ModuleType, tuple, functools.partial, enum.Enum, SimpleNamespace)
     if isinstance(value, (*transparent, *COLLECTIONS, np.ndarray, np.void, weakref.ref)):
         return False
-    if hasattr(cls, "__dlpack__"):
+    if is_dlpack_array(cls):
         return True
     is_code = hasattr(cls, "__get__") or (callable(value) and hasattr(value, "__name__"))
     if is_code or hasattr(cls, "acquire") or package_of(cls.__module__) == "cubelet":

@@ -100,7 +100,7 @@ class SourceLaunch:
                 raise
             written = position in kernel.writes
             arguments.append(
-                KernelArgument(f"argument {position}", dtype, _is_buffer(value), written)
+                KernelArgument(f"argument {position}", dtype, is_array(value), written)
             )
         if kernel.writes - {k for k, argument in enumerate(arguments) if argument.is_array}:
             raise TypeError(
@@ -116,12 +116,8 @@ class SourceLaunch:
         )
 
 
-def _is_buffer(value: Any) -> bool:
-    return not isinstance(value, np.generic) and is_array(value)
-
-
 def _register_value(launcher: KernelLauncher, value: Any) -> DType:
-    if _is_buffer(value):
+    if is_array(value):
         client, view = locate(value)
         if not is_contiguous(view.shape, view.strides):
             raise ValueError("hand-written source is told no strides, so pass a contiguous array")

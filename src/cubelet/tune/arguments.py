@@ -79,7 +79,7 @@ def as_array_argument(value: Any) -> ArrayArgument | None:
     if isinstance(value, Vectorized):
         client = value.client or registry.host_client()
         return ArrayArgument(value, client, value.view)
-    if isinstance(value, np.generic) or not is_array(value):
+    if not is_array(value):
         return None
     try:
         client, view, _ = import_array(value)

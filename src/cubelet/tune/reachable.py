@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cubelet.language.guards import is_dlpack_array
 from cubelet.language.libraries import is_foreign, is_users, package_of
 from cubelet.runtime.arguments import pytorch
 from cubelet.tune.holders import ObjectPart, named_globals, part_of_class, parts_of_object
@@ -146,7 +147,7 @@ def _arrays_near(holder: Any) -> list[Any]:
         parts, level = gc.get_referents(*level)[:_MOST_NEAR], []
         for part in parts:
             cls = type(part)
-            if hasattr(cls, "__dlpack__") or issubclass(cls, (memoryview, ctypes.Array)):
+            if is_dlpack_array(cls) or issubclass(cls, (memoryview, ctypes.Array)):
                 found.append(part)
             elif issubclass(cls, weakref.ref):
                 level.append((part(),))

@@ -65,7 +65,7 @@ def product(a: Any, b: Any, out: Any, dtype: Any) -> Any:
         return result
     if isinstance(out, tuple) and len(out) == 1:
         return product(a, b, out[0], dtype)
-    if out is not None and (not is_array(out) or isinstance(out, np.generic)):
+    if out is not None and not is_array(out):
         raise TypeError("return arrays must be of ArrayType")
     if isinstance(out, np.ndarray) and is_swapped_or_misaligned(out) and out.flags.writeable:
         native = np.empty(out.shape, out.dtype.newbyteorder("="))

@@ -37,11 +37,12 @@ class ImportedArray(NamedTuple):
 
 
 def is_array(value: Any) -> bool:
+    """A NumPy scalar is none, although from NumPy 2.6 it has `__dlpack__`."""
     return (
         isinstance(value, ResidentArray)
         or hasattr(value, "__dlpack__")
         or hasattr(value, "__cuda_array_interface__")
-    ) and not isinstance(value, type)
+    ) and not isinstance(value, (type, np.generic))
 
 
 def has_host_values(value: Any) -> bool:
