@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from cubelet.errors import KernelCompileError, Location
@@ -140,8 +140,10 @@ def source_of_code(code: CodeType, scope: dict[str, Any]) -> SourceFile:
         return found(file, next((c for c in candidates if _compiles_to(c, code)), []))
     lines = linecache.getlines(file, scope)
     if not lines and file.startswith("<"):
-        with suppress(OSError):  # The prompt keeps its lines by code object, and not by file.
-            lines = inspect.findsource(code)[0]
+        # The prompt keeps its lines by code object, and `inspect` looks there only for a function.
+        cells = tuple(CellType() for _ in code.co_freevars)
+        with suppress(OSError):
+            lines = inspect.findsource(FunctionType(code, scope, closure=cells))[0]
     edited = os.path.isfile(file) and os.path.getmtime(file) > _IMPORTED_AT
     if edited and not _compiles_to(lines, code):  # The module may have been reloaded.
         linecache.checkcache(file)
