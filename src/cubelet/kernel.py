@@ -360,7 +360,7 @@ class Launch:
         return kernel_id, count
 
     def _task(self, kernel_id: KernelId, launcher: KernelLauncher) -> KernelTask:
-        function, options = self._kernel.function, self._kernel._options
+        name, function, options = self._kernel.name, self._kernel.function, self._kernel._options
         widths = [view.dtype.bits for view in launcher.arrays if view.dtype.is_float]
         widest = max([launcher.float_bits, *widths])
         inferred = None if not widest else f64 if widest == 64 else f32
@@ -369,7 +369,7 @@ class Launch:
         count = () if isinstance(self._numbers, CountOnDevice) else self._numbers[:3]
         cubes = math.prod(map(example, count)) if count else 0
         return KernelTask(
-            Specialisation(function, options, kernel_id, working_float, scalars, cubes)
+            Specialisation(name, function, options, kernel_id, working_float, scalars, cubes)
         )
 
 

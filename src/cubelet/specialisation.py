@@ -44,6 +44,7 @@ class KernelOptions:
 class Specialisation:
     """A kernel with its compilation arguments: what `KernelTask` wraps."""
 
+    name: str
     function: Function
     options: KernelOptions
     id: KernelId
@@ -51,10 +52,6 @@ class Specialisation:
     example: tuple[Any, ...]
     """The scalars of the launch that asked for it, which the cost models read."""
     example_cubes: int
-
-    @property
-    def name(self) -> str:
-        return self.function.name
 
     @property
     def address_type(self) -> AddressType:

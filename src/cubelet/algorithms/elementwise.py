@@ -117,20 +117,24 @@ def flatten(x: Any) -> tuple[Formula | None, list[Any]]:
         return None, [x]
     leaves: list[Any] = []
     calls: list[tuple[Callable[..., Any], list[int]]] = []
-
-    def visit(node: Any) -> int:
-        if exact_type(node) is Mapped:
-            function, operands = attribute(node, "function"), items(attribute(node, "operands"))
-            if isinstance(function, Symbol):
-                freeze(function)
-            calls.append((example(function), [visit(operand) for operand in operands]))
-            return -len(calls)
-        leaves.append(node)
-        return len(leaves) - 1
-
-    visit(x)
+    _visit(x, leaves, calls)
     arguments = [tuple(p if p >= 0 else len(leaves) - p - 1 for p in places) for _, places in calls]
     return Formula(tuple(function for function, _ in calls), tuple(arguments)), leaves
+
+
+def _visit(node: Any, leaves: list[Any], calls: list[tuple[Callable[..., Any], list[int]]]) -> int:
+    """The node's place among `leaves`, or from -1 down among `calls`.
+
+    A closure that called itself would keep the arrays alive until the next garbage collection.
+    """
+    if exact_type(node) is not Mapped:
+        leaves.append(node)
+        return len(leaves) - 1
+    function, operands = attribute(node, "function"), items(attribute(node, "operands"))
+    if isinstance(function, Symbol):
+        freeze(function)
+    calls.append((example(function), [_visit(operand, leaves, calls) for operand in operands]))
+    return -len(calls)
 
 
 def working_float(dtypes: tuple[DType, ...], target: TargetProperties) -> DType:
