@@ -17,7 +17,7 @@ trap 'rm -rf "$scratch"' EXIT
 export PYTHONPATH="$PWD/src:$PWD${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 export CUBELET_CACHE_DIR="$scratch" XLA_PYTHON_CLIENT_PREALLOCATE=false
 workers=$(($(nproc) > 10 ? 8 : $(nproc) > 4 ? $(nproc) - 2 : 2))
-pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider)
+pytest=("$python" -m pytest -q --thorough --tb=short -p no:cacheprovider)
 only=${ONLY:+ and ($ONLY)}
 # The names of tests end in their device, as in [cuda] or [cuda-f32].
 on_device="$device"

@@ -34,20 +34,45 @@ def pytest_addoption(parser):
         choices=list(TEST_DEVICES),
         help="run every test that takes `device` on this one only (may be repeated)",
     )
+    parser.addoption(
+        "--thorough",
+        action="store_true",
+        default=os.environ.get("CI") == "true",
+        help="also run the slow tests and each device's variants, and verify the IR, as CI does",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "core: also run on the variants of each device")
+    config.addinivalue_line("markers", "slow: run only with --thorough")
     cache = tempfile.mkdtemp(prefix="cubelet-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
-    os.environ.update(CUBELET_CACHE_DIR=cache, CUBELET_VERIFY_IR="1")
+    os.environ["CUBELET_CACHE_DIR"] = cache
+    if config.getoption("thorough"):
+        os.environ["CUBELET_VERIFY_IR"] = "1"
     os.environ.pop("CUBELET_DEVICE", None)
 
 
-def pytest_collection_finish():
-    # Compiling allocates much, and each full collection would walk every test and every library.
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("thorough"):
+        return
+    asked = config.getoption("device") or ()
+    variants = [n for n, device in TEST_DEVICES.items() if device.core_only and n not in asked]
+
+    def is_slow(item):
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_variant = any(isinstance(value, str) and value in variants for value in parameters)
+        return on_variant or item.get_closest_marker("slow") is not None
+
+    config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+    items[:] = [item for item in items if not is_slow(item)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def spare_the_collector():
+    """Compiling allocates much, and each collection would walk all that earlier modules left."""
+    gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def pytest_generate_tests(metafunc):

@@ -16,18 +16,21 @@ pytestmark = pytest.mark.filterwarnings("error::cubelet.KernelWarning")
 @pytest.mark.parametrize(
     "race", everyday.RACES + best.RACES + textbook.RACES, ids=lambda race: race.name
 )
+@pytest.mark.slow
 def test_a_timed_program_is_right_at_a_tiny_size(race):
     inputs, check = race.problem(np.random.default_rng(0), *race.tiny_sizes)
     check(race.workload()(*inputs)())
 
 
 @pytest.mark.parametrize("row", ufuncs.ROWS, ids=lambda row: row.name)
+@pytest.mark.slow
 def test_a_timed_ufunc_is_right(row):
     case = row.case(np.random.default_rng(0))
     case.check(case.contenders[0].prepare()())
 
 
 @pytest.mark.parametrize("name", ["pendulums", "cloth", "gathers"])
+@pytest.mark.slow
 def test_a_timed_gradient_is_right(name):
     data = getattr(problems, name)(np.random.default_rng(0), *([20, 8] if name == "cloth" else []))
     found = getattr(in_cubelet, name)(data, True)()

@@ -101,6 +101,6 @@ def newton(rng: Generator, size: int, limit: int) -> Problem:
 
     def check(roots: Any) -> None:
         # Near the boundary, 32 and 64 bits may part ways.
-        assert np.mean(abs(roots - expected) < 1e-3) > 0.995
+        assert np.isclose(roots, expected, 0, 1e-3).mean() > 0.995
 
     return (size, limit), check

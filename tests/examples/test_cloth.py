@@ -4,6 +4,7 @@ import pytest
 from examples import cloth
 
 
+@pytest.mark.slow
 def test_it_recovers_the_stiffness_and_writes_a_png(tmp_path, capsys):
     pytest.importorskip("matplotlib")
     cloth.main([str(tmp_path / "loss.png"), "--side", "6", "--iterations", "50"])

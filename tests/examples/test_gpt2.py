@@ -52,6 +52,7 @@ def test_the_context_has_a_limit(tiny):
         list(gpt2.GPT2(str(tiny[0]), "cpu").generate([1] * 40, 9))
 
 
+@pytest.mark.slow
 def test_greedy_text_is_that_of_transformers(capsys):
     prompt = "Alan Turing theorized that computers would one day become"
     tokenizer = transformers.AutoTokenizer.from_pretrained(gpt2.MODEL)

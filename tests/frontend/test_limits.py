@@ -62,6 +62,7 @@ def kernel_with_helpers(body):
     ],
     ids=lambda text: text[:40],
 )
+@pytest.mark.slow
 def test_a_limit_is_refused_by_name(body, message):
     with pytest.raises(cb.KernelCompileError, match=message) as caught:
         expand(kernel_with_helpers(body), np.zeros(1, np.int32))

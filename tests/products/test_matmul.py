@@ -71,6 +71,7 @@ def check_random_products(device, seed, count, types):
 
 
 @pytest.mark.parametrize(("seed", "kind"), [(0, "threads"), (1, "large GPU"), (2, "narrow planes")])
+@pytest.mark.slow
 def test_random_shapes_types_and_strides_agree_with_numpy_under_the_sanitizer(seed, kind):
     check_random_products(posing_sim(kind), seed, 15, TYPES)
 

@@ -154,6 +154,7 @@ def test_the_plane_routine_is_refused_where_there_are_no_planes():
 
 @pytest.mark.parametrize("routine", ["unit", "plane", "cube", "split"])
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.slow
 def test_forced_vectors_handle_odd_lengths(device, routine, axis):
     needs(device, "has_plane_ops")
     blueprint = ReduceBlueprint(routine, axis == 0, cube_dim=128, unroll=1, vector_size=4)
@@ -194,6 +195,7 @@ def test_an_array_past_the_usual_binding_limit_is_reduced(device):
 
 
 @pytest.mark.parametrize("name", ["sum", "cumsum"])
+@pytest.mark.slow
 def test_tuning_happens_once_for_sizes_in_one_bucket(name):
     tunes = cb.cache_info().tunes
     for x in (

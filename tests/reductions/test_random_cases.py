@@ -27,10 +27,11 @@ def generator(request):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_every_operation_agrees_with_numpy(device, name, request):
     rng = generator(request)
-    strategies, size = STRATEGIES if device.properties.uses_host_memory else [None], 2500
-    if device.target.planes_run_in_turn:
-        # No routine knows an operation, so to compile less the operations take them in turn.
-        strategies, size = [None, STRATEGIES[1 + OPERATIONS.index(name) % 4]], 100_000
+    # No routine knows an operation, so to compile less the operations take them in turn.
+    strategies = [None, STRATEGIES[1 + OPERATIONS.index(name) % 4]]
+    if not device.properties.uses_host_memory:
+        strategies = [None]
+    size = 100_000 if device.target.planes_run_in_turn else 2500
     for strategy in strategies:
         check_random_case(rng, name, device, strategy, size)
 
@@ -58,6 +59,7 @@ def test_every_routine_runs_on_every_kind_of_device(device, strategy, request):
 
 @pytest.mark.parametrize("kind", ["threads", "narrow planes", "small"])
 @pytest.mark.parametrize("name", ["sum", "argmax", "cumsum", "topk"])
+@pytest.mark.slow
 def test_routines_for_other_devices_have_no_races(kind, name, request):
     rng = generator(request)
     for strategy in (None, None, "split"):

@@ -55,6 +55,7 @@ def test_memory_is_flat_over_100_000_launches():
 
 
 @pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.slow
 def test_memory_is_bounded_while_2000_kernels_each_load_the_same_cached_code(keep):
     """With `keep` the kernels stay alive, and only the limit on loaded code frees any."""
     body = """
@@ -89,6 +90,7 @@ def test_memory_is_bounded_while_2000_kernels_each_load_the_same_cached_code(kee
     assert kib < 6 * 1500  # Keeping one kernel loaded takes over 20 KiB.
 
 
+@pytest.mark.slow
 def test_150_distinct_kernels_leave_under_25_kib_each_once_compiled_and_dropped():
     """Part of that is the linker's, which is replaced now and then, so the growth levels off."""
     body = """

@@ -54,7 +54,9 @@ def test_repeated_launches_follow_a_replaced_environ(mapping, monkeypatch):
 
 def copy_of_the_package(folder):
     without = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(Path(cb.__file__).parent, folder / "cubelet", ignore=without)
+    # Wine 8 lacks the function that `copy2` calls.
+    source, copy = Path(cb.__file__).parent, shutil.copyfile
+    return shutil.copytree(source, folder / "cubelet", ignore=without, copy_function=copy)
 
 
 def test_cubelet_runs_from_a_zip_file_and_notices_a_new_one(tmp_path):

@@ -196,6 +196,7 @@ def test_a_launch_gives_the_long_ways_result_or_error(device, monkeypatch):
 
 
 @pytest.mark.parametrize("function", [cb.sum, cb.cumsum])
+@pytest.mark.slow
 def test_an_algorithm_gives_the_long_ways_result_or_error(device, function, monkeypatch):
     def call(case, source, target):
         if case["wrapper"] == "map":

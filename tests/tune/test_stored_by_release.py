@@ -21,7 +21,9 @@ EXPORTED = STORED / "version1" / "exported.json"
 def results(request):
     """Puts the sample in the cache in either way, and gives its results as plain JSON."""
     if request.param == "store":
-        shutil.copytree(STORED / "version1" / "tuning", store.directory())
+        shutil.copytree(
+            STORED / "version1" / "tuning", store.directory(), copy_function=shutil.copyfile
+        )
     else:
         assert main(["cache", "import", str(EXPORTED)]) == 0
     return json.loads(EXPORTED.read_bytes())["results"]
