@@ -1,7 +1,7 @@
 """Loads and stores: a scalar, windows of plain vectors, or a gather, as the offset allows.
 
-Inactive lanes touch no global memory. They may read shared and local memory, and write back what
-they read, since one thread owns that and it is padded.
+Inactive lanes touch only the global memory that active ones do. They may read shared and local
+memory, and write back what they read, since one thread owns that and it is padded.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from cubelet.backends.cpu.codegen import x86
 from cubelet.backends.cpu.codegen.access_order import AccessOrder
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane
-from cubelet.backends.cpu.codegen.plane import Affine, Plane, stored_element
+from cubelet.backends.cpu.codegen.plane import Affine, Fill, Plane, stored_element
 from cubelet.backends.cpu.codegen.text import LlvmValue, constant
 from cubelet.backends.cpu.codegen.transposes import load_rows, store_rows
 from cubelet.backends.cpu.codegen.windows import Window, plan_windows
@@ -216,20 +216,28 @@ class _Transfer:
             return self.gathered(offsets)
         # LLVM spells a gather that the processor lacks lane by lane. Without a mask that is fast;
         # with one it is a branch for each, and slow to compile.
+        # A partial plane is rare, so there the shorter code of a loop matters more.
+        if not self.storing and plane.mask.fill is Fill.MIXED:
+            repeated = self.repeating_an_active_lane(offsets)
+            return plane.using(plane.full, lambda: self.gathered(repeated))()
         if width > 2:
             return self.lane_by_lane(offsets)
         return plane.full_or_masked(
             lambda: self.gathered(offsets) if plane.mask.is_full else self.lane_by_lane(offsets)
         )
 
+    def repeating_an_active_lane(self, offsets: LlvmValue) -> LlvmValue:
+        """Offsets from which every lane may load, so that a load needs no mask."""
+        first = self.asm.extract(offsets, self.plane.first_lane())
+        return self.plane.blend(offsets, self.asm.splat(first, self.lanes))
+
     def transposed(self, offsets: LlvmValue) -> list[LlvmValue]:
-        """Plain accesses for each lane. An inactive lane repeats an active one's load."""
+        """Plain accesses for each lane."""
         plane, asm, width = self.plane, self.asm, self.access.width
         form = plane.affine(self.access.offset) if plane.mask.is_full else None
         if form is None:
-            first = asm.extract(offsets, plane.first_lane())
             spilled = asm.alloca(offsets.type, _CACHE_LINE)
-            asm.store(plane.blend(offsets, asm.splat(first, self.lanes)), spilled)
+            asm.store(self.repeating_an_active_lane(offsets), spilled)
             cells = [asm.address(spilled, offsets.element, lane) for lane in range(self.lanes)]
             starts = [self.at(asm.load(cell, offsets.element)) for cell in cells]
         else:

@@ -42,6 +42,8 @@ from cubelet.passes.selects import CHEAP
 _UNKNOWN_TRIPS, _MOST_CYCLES = 12, 1e30
 _SCALAR_INTEGER, _SCALAR_FLOAT = 0.2, 0.35
 _MISPREDICTION = 14
+_RAGGED_ITERATION = 20
+"""Where lanes may leave a loop, its iterations overlap little, however few the lanes are."""
 _CACHE_LINE_BITS = 512
 _MOST_STREAMS = 16
 """This many long rows can be fetched ahead at once, and stay in the first-level cache."""
@@ -207,7 +209,7 @@ class CycleModel:
         work = self._block(
             loop.body, body, min(repeats * trips, _MOST_CYCLES)
         ) * self._spill_factor(loop)
-        work += 0.5 + body.stalls + 3 * (is_ragged and width > 1)
+        work += 0.5 + body.stalls + _RAGGED_ITERATION * (is_ragged and width > 1)
         if width == 1 and body.simd_bits and trips * partial_sums(loop) >= 16:
             self.notes[loop.location, _LOOP_VECTORISED] = None
             return trips * work * body.simd_bits / min(self.features.vector_bits, 256) + 12
