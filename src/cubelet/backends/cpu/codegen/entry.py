@@ -43,7 +43,9 @@ def emit_kernel(plane: Plane, slots: Mapping[Value, int], steps: tuple[Value, Va
         plane.forms.update(zip(steps, (_FIRST, _STOP), strict=True))
         Control(plane).kernel(plane.program.root)
     asm.emit("ret void")
-    asm.finish(_SIGNATURE)
+    # Left to itself, LLVM spills vectors to a stack that is aligned to 16 bytes. One that straddles
+    # two cache lines stalls each iteration of its loop. Scalar code would miss the frame register.
+    asm.finish(_SIGNATURE + ' "stackrealign"' * (plane.width > 1))
     return scratch_bytes
 
 
