@@ -125,4 +125,4 @@ ROWS = [
     row(monte_carlo, "Monte Carlo in `f64`, 4M normal steps"),
     row(binary_search, "Binary search, 1M keys in 1M"),
 ]
-GROUPS = [Group("untuned", "Kernels that nobody tuned", ROWS, summary)]
+GROUPS = [Group("untuned", "Six kernels that suit SIMD", ROWS, summary)]

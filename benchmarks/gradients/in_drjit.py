@@ -14,6 +14,7 @@ from benchmarks.gradients.problems import (
 )
 from benchmarks.harness import MissingPeer
 from benchmarks.report import thread_count
+from benchmarks.settings import has_feature
 
 if not dr.has_backend(dr.JitBackend.LLVM):
     raise MissingPeer("Dr.Jit finds no LLVM library; set DRJIT_LIBLLVM_PATH")
@@ -49,6 +50,8 @@ def pendulums(data):
 
 
 def cloth(data):
+    if not has_feature("avx512f"):
+        raise MissingPeer("without AVX-512, LLVM takes over five minutes on its backward pass")
     start, is_free, rest = Array3f(data.start.T.copy()), Float(data.is_free), Float(data.rest)
     a, b = (UInt32(end.astype(np.uint32)) for end in data.ends.T)
 
