@@ -31,7 +31,7 @@ def root(p):
     return guess
 """
 _UNARY = """cb.sin({}); cb.cos({}); cb.tanh({}); cb.atan({}); cb.erf({}); cb.asinh({}); abs({}); -{}
-cb.exp(cb.sin({})); cb.log(1.5 + cb.cos({})); cb.sqrt(1 + {} ** 2); root(1.5 + cb.sin({}))
+cb.exp(cb.sin({})); cb.log(1.5 + cb.cos({})); cb.sqrt(1 + ({}) ** 2); root(1.5 + cb.sin({}))
 ({} + 0.37 - cb.floor({0} + 0.37)); (({} + 0.13) % 0.7); cb.stop_gradient({})"""
 _BINARY = """({} + {}); ({} - {}); ({} * {}); ({} * {}); ({} / (2 + cb.sin({}))); min({}, {})
 max({}, {}); piecewise({}, {}); cb.hypot({}, 2 + cb.cos({})); (2 + cb.sin({})) ** cb.cos({})"""
