@@ -172,7 +172,10 @@ class _Transfer:
             if self.plane.mask.is_full:
                 pieces.append(asm.load(pointer, self.element, window.piece_size, self.size))
             else:
-                pieces.append(self.masked_load("load", pointer, self.used(window, piece)))
+                # LLVM would make the unused zeros poison. If it then freezes them, as before a
+                # division, it finds no AVX2 instruction for the load, and aborts the process.
+                loaded = self.masked_load("load", pointer, self.used(window, piece))
+                pieces.append(asm.freeze(loaded))
         whole = asm.concatenate(pieces)
         return [
             asm.shuffle(whole, [window.among_pieces(place + component) for place in window.places])
