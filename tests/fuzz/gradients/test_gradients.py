@@ -6,6 +6,7 @@ from cubelet.autodiff.transform import partials
 from cubelet.ir import Op
 from tests.fuzz.gradients.__main__ import compare, main
 from tests.fuzz.gradients.duals import Kink
+from tests.fuzz.gradients.kernels import generate
 
 
 def test_random_gradients_agree_with_dual_numbers_on_sim():
@@ -24,3 +25,10 @@ def test_a_wrong_derivative_is_found(device, monkeypatch):
         for seed in range(10):
             with contextlib.suppress(Kink):
                 compare(seed, device)
+
+
+@pytest.mark.parametrize("device", ["haswell"], indirect=True)
+def test_the_remainder_of_a_masked_strided_load_does_not_abort_llvm(device):
+    """Smaller kernels with `picks[i, 3] % 7` under a mask do not show the fault."""
+    assert "picks[i, 3 % 4] % 7" in generate(9013).source
+    compare(9013, device)
