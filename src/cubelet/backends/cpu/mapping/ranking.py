@@ -27,7 +27,7 @@ _SPARE_INSTRUCTIONS = 800
 """What a plane of several registers may add to a kernel's code. Beyond that it outgrows the
 processor's caches of instructions, and LLVM takes seconds to allocate its registers."""
 _TYPICAL_EXTENT, _TYPICAL_CUBES = 1024, 1024
-_CUBE_BIAS = 1.25
+_CUBE_BIAS = 2
 """A kernel with cubes of its own is most likely written for planes of 32."""
 
 
