@@ -220,7 +220,9 @@ def growth_summary(results: Sequence[Result]) -> list[Verdict]:
     ratios = dict(zip(GROWING, times[:, 1] / times[:, 0], strict=True))
     worst = max(ratios, key=ratios.__getitem__)
     target = "At ten times the size, an element takes no longer, within 50%"
-    return [Verdict(target, f"{ratios[worst]:.2f}x at worst (`{worst}`)", ratios[worst] <= 1.5)]
+    return [
+        Verdict(target, f"{ratios[worst]:.2f}x at worst (`{worst}`)", bool(ratios[worst] <= 1.5))
+    ]
 
 
 LAYOUTS = {"": ("16M", (COUNT,)), "_rows": ("4,096 rows of 4,096", (COUNT // ROW, ROW))}
