@@ -81,6 +81,8 @@ def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames and not chosen_by_test:
         core = metafunc.definition.get_closest_marker("core") is not None
         usual = [name for name, device in TEST_DEVICES.items() if core or not device.core_only]
+        # `sim` is NumPy alone, so it shows the least about the machine that the tests run on.
+        usual = [pytest.param(n, marks=pytest.mark.slow) if n == "sim" else n for n in usual]
         metafunc.parametrize("device", metafunc.config.getoption("device") or usual, indirect=True)
 
 

@@ -73,6 +73,7 @@ def solvers(a, b):
 
 
 @pytest.mark.parametrize("n", [1, 3, 6])
+@pytest.mark.slow
 def test_solvers_pivot(device, n):
     rng = np.random.default_rng(n)
     permutations = np.array([rng.permutation(np.eye(n)) for _ in range(40)], np.float32)

@@ -32,6 +32,7 @@ def test_a_reduction_along_an_axis(device, name):
     "name", ["sum", "mean", "prod", "min", "max", "max_abs", "logsumexp", "var", "std"]
 )
 @pytest.mark.parametrize("axis", [None, (0, -1), ()])
+@pytest.mark.slow
 def test_a_reduction_of_a_view_over_several_axes(name, axis):
     if axis == () and name == "std":
         axis = 1

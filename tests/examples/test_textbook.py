@@ -8,6 +8,7 @@ from benchmarks.textbook import examples as in_numpy
 from examples import lattice_boltzmann, mpm, newton
 
 
+@pytest.mark.slow
 def test_snow_moves_as_in_numpy(device):
     start = in_numpy.strained_snow(np.random.default_rng(0), 300)
     actual, expected = mpm.advance(start, 8, 3, device), in_numpy.snow_in_numpy(start, 8, 3)

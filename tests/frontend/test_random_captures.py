@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 
 import numpy as np
+import pytest
 
 import cubelet as cb
 from tests.frontend.snippets import define
@@ -43,6 +44,7 @@ def outcome(seed, device):
     return "warned"
 
 
+@pytest.mark.slow
 def test_a_change_to_a_random_captured_structure_is_noticed():
     outcomes = Counter(outcome(seed, "sim") for seed in range(200))
     assert outcomes["right"] >= 175

@@ -57,6 +57,7 @@ def outcome(seed, device):
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.slow
 def test_random_python_gives_the_right_answer_or_an_error_with_a_line(first):
     outcomes = Counter(outcome(seed, "sim") for seed in range(first, first + 50))
     assert outcomes["right"] >= 20

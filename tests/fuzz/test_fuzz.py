@@ -36,6 +36,7 @@ def test_random_kernels_give_the_same_bits_under_every_mapping(name, number):
     assert finding is None, f"python -m tests.fuzz {options} --seed {seed} --count 1"
 
 
+@pytest.mark.slow
 def test_random_kernels_are_valid_and_free_of_races(capsys):
     assert not command.main(["--device", "sim", "--count", "20"])
     assert "20 kernels on sim" in capsys.readouterr().out

@@ -16,6 +16,7 @@ def assert_close(actual, expected, dtype=np.complex64):
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "prod", "cumsum"])
+@pytest.mark.slow
 def test_each_axis_and_any_strides(device, name):
     ours, numpys = getattr(cb, name), getattr(np, name)
     x = TURNS[:, :50] if name == "prod" else Z

@@ -18,6 +18,7 @@ def rows_of(values, copies):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["var", "nanstd"])
+@pytest.mark.slow
 def test_a_spread_that_overflows_is_infinite(device, name, dtype):
     needs(device, dtype)
     most = np.finfo(dtype).max

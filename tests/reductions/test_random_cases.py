@@ -25,6 +25,7 @@ def generator(request):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.slow
 def test_every_operation_agrees_with_numpy(device, name, request):
     rng = generator(request)
     # No routine knows an operation, so to compile less the operations take them in turn.

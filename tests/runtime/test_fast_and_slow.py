@@ -170,6 +170,7 @@ def compare(device, cases, call, without_dispatchers, monkeypatch):
     return np.mean(dispatched)
 
 
+@pytest.mark.slow
 def test_a_launch_gives_the_long_ways_result_or_error(device, monkeypatch):
     @cb.kernel
     def add_scaled(source, target):

@@ -30,6 +30,7 @@ def check_random_case(rng, device, name, size, rows, columns=None):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_every_operation_agrees_with_numpy_and_has_no_race(name, rng):
     check_random_case(rng, posing_sim("threads"), name, 3, 20)
     if name in NAMES[:5]:

@@ -57,6 +57,7 @@ def on_integers(width):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.slow
 def test_integer_operations_agree_with_python(device, dtype):
     needs(device, dtype)
     rng, width = np.random.default_rng(2), np.iinfo(dtype).bits

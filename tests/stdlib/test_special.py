@@ -104,6 +104,7 @@ def test_gamma_and_lgamma_are_within_16_ulp(dtype, fuses):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.slow
 def test_integer_functions_agree_with_python(device, dtype):
     needs(device, dtype)
     rng, info = np.random.default_rng(2), np.iinfo(dtype)

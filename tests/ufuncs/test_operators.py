@@ -31,6 +31,7 @@ def test_each_operator_broadcasts_reflects_and_updates_in_place(device, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_types_and_errors_are_numpys(name):
     function = getattr(operator, name)
     arrays = [np.array([1, 3, 100]).astype(t) for t in ("?", "i1", "u1", "u8", "f2", "f4")]

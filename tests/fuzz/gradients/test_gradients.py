@@ -9,6 +9,7 @@ from tests.fuzz.gradients.duals import Kink
 from tests.fuzz.gradients.kernels import generate
 
 
+@pytest.mark.slow
 def test_random_gradients_agree_with_dual_numbers_on_sim():
     assert not main(["--device", "sim", "--count", "30"])
 
