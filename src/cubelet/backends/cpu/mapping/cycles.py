@@ -70,6 +70,7 @@ class CycleModel:
         """The facts that influence the choice, each with its source line."""
         self.locks = 0.0
         """How many locked instructions the plane that was last estimated would run."""
+        self.statement_count = sum(1 for _ in program.statements())
         self._lanes = AxisLanes(program, ranges, axis)
         self._bodies = BodySummaries(program, ranges, self._lanes, example)
         self._places = {self._place(s) for s in program.statements() if isinstance(s, Access)}

@@ -128,7 +128,7 @@ def _estimates(
     # Code for many registers at once is long, and is scheduled less well.
     registers = 32 * width / cycles.features.vector_bits
     row *= 1 + 0.02 * max(0, registers - 4)
-    extra_code = (registers - 1) * sum(1 for _ in program.statements())
+    extra_code = (registers - 1) * cycles.statement_count
     row *= 1 + max(0, extra_code / _SPARE_INSTRUCTIONS - 1) / 6
     row *= 1.3 if program.bytes_in(Space.LOCAL) * width > _FIRST_LEVEL_CACHE else 1
     row *= _CUBE_BIAS if in_cubes and width < min(LANES, length) else 1
