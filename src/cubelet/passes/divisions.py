@@ -10,22 +10,23 @@ from cubelet.ir import Builder, Const, Inst, Op, Program, Statement, Value, cons
 from cubelet.ir.rewrite import rewrite
 
 _MOST_TERMS = 12
+_QUOTIENT_OF = {Op.MOD: Op.FLOOR_DIV, Op.REM: Op.QUOT}
 _Sum = dict[Value | None, int]
 """Each term's factor. The term None is the number 1."""
 
 
 def recombine_divisions(program: Program) -> Program:
-    quotients: dict[tuple[Value, int], Value] = {}
-    remainders: dict[Value, tuple[Value, int]] = {}
+    quotients: dict[tuple[Value, int, Op], Value] = {}
+    remainders: dict[Value, tuple[Value, int, Op]] = {}
     for inst in program.statements():
-        if isinstance(inst, Inst) and inst.op in (Op.FLOOR_DIV, Op.MOD):
+        if isinstance(inst, Inst) and (inst.op in _QUOTIENT_OF or inst.op in _QUOTIENT_OF.values()):
             dividend, divisor = inst.args
             if isinstance(divisor, Const) and divisor.type.is_integer and divisor.value:
-                if inst.op is Op.MOD:
-                    remainders[inst.results[0]] = dividend, divisor.value
+                if inst.op in _QUOTIENT_OF:
+                    remainders[inst.results[0]] = dividend, divisor.value, _QUOTIENT_OF[inst.op]
                 else:
-                    quotients[dividend, divisor.value] = inst.results[0]
-    partners = {r: quotients[pair] for r, pair in remainders.items() if pair in quotients}
+                    quotients[dividend, divisor.value, inst.op] = inst.results[0]
+    partners = {r: quotients[key] for r, key in remainders.items() if key in quotients}
     sums: dict[Value, _Sum] = {part: {part: 1} for pair in partners.items() for part in pair}
 
     def rule(b: Builder, inst: Statement) -> list[Value] | None:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from cubelet.ir import Builder, Const, Inst, Loop, Op, Value, results_of, walk
+from cubelet.ir import Builder, Const, If, Inst, Loop, Op, Value, results_of, walk
 
 _DEEPEST_INDEX = 16
 
 
 class Invariants:
-    """The values that are the same in every iteration of a loop."""
+    """The values that are the same in every iteration of a loop, or on both sides of a branch."""
 
-    def __init__(self, loop: Loop, builder: Builder) -> None:
+    def __init__(self, construct: Loop | If, builder: Builder) -> None:
         self.builder = builder
         self.depths: dict[Value, int] = {}
-        """For each value that the loop defines, how many operations inside it lead to it."""
-        varying = [*loop.head.values, *filter(None, [loop.counter])]
-        self.depths.update(dict.fromkeys(varying, _DEEPEST_INDEX))
-        for statement in walk(loop.body):
-            depth, values = _DEEPEST_INDEX, results_of(statement)
+        """For each value that it defines, how many operations inside it lead to it."""
+        for statement in walk([construct]):
+            depth = _DEEPEST_INDEX
+            values = [] if statement is construct else results_of(statement)
             if isinstance(statement, Inst) and statement.op.pure:
                 depth = 1 + max((self.depths.get(arg, 0) for arg in statement.args), default=0)
             elif isinstance(statement, Loop):

@@ -112,24 +112,34 @@ class _Promoter:
         replaced: dict[Value, Value],
     ) -> None:
         b, buffer, width = self.builder, group[0].buffer, group[0].width
-        offset = invariants.hoisted(group[0].offset)
-        tests: list[Value] = [const(bool_, True)]
-        for index, extent in group[0].bounds:
-            index, extent = invariants.hoisted(index), invariants.hoisted(extent)
-            tests += [b.op(Op.GE, index, b.index(0)), b.op(Op.LT, index, extent)]
-        inside = reduce(partial(b.op, Op.AND), tests)
         is_sum = group[0].op in _SUMS
-        element: list[Value] = [const(buffer.type, -0.0 if is_sum else 0)] * width
-        if not is_sum:
-            with _when(b, inside, element) as end:
-                b.jump(end, b.access(Op.LOAD, buffer, offset, width=width))
-            element = end.values
+        nothing: list[Value] = [const(buffer.type, -0.0)] * width
+        element = nothing if is_sum else load_if_in_bounds(group[0], invariants)
+        offset, inside = invariants.hoisted(group[0].offset), _is_in_bounds(group[0], invariants)
         rewriter = _StateRewriter(b, group, replaced)
         *element, changed = rewriter.construct(loop, [*element, const(bool_, False)])
         if rewriter.stores:
             with b.inside(after), _when(b, b.op(Op.AND, inside, changed), []) as end:
                 b.access(Op.ATOMIC_ADD if is_sum else Op.STORE, buffer, offset, operands=element)
                 b.jump(end)
+
+
+def load_if_in_bounds(access: Access, invariants: Invariants) -> list[Value]:
+    """Before a loop, the element that an access inside it reaches, or zeros if there is none."""
+    b, offset = invariants.builder, invariants.hoisted(access.offset)
+    zeros = [const(access.buffer.type, 0)] * access.width
+    with _when(b, _is_in_bounds(access, invariants), zeros) as end:
+        b.jump(end, b.access(Op.LOAD, access.buffer, offset, width=access.width))
+    return end.values
+
+
+def _is_in_bounds(access: Access, invariants: Invariants) -> Value:
+    b = invariants.builder
+    tests: list[Value] = [const(bool_, True)]
+    for index, extent in access.bounds:
+        index, extent = invariants.hoisted(index), invariants.hoisted(extent)
+        tests += [b.op(Op.GE, index, b.index(0)), b.op(Op.LT, index, extent)]
+    return reduce(partial(b.op, Op.AND), tests)
 
 
 def _latest(value: Value, replaced: dict[Value, Value]) -> Value:

@@ -34,6 +34,8 @@ _THREAD_BYTES = 128 << 10
 _MOST_THREAD_TASKS = 128
 _TILE_BYTES = 16 << 10
 """A tile of this many bytes of accumulators stays in the first-level cache."""
+_TRANSPOSED_ROWS = 8
+"""The units of a cube that each load a row. The addresses of more would outnumber the registers."""
 _CUBES_PER_PROCESSOR = 32
 """So many that the last wave of them, which leaves the device part idle, is a small share."""
 _ELEMENTS_PER_UNIT = 16
@@ -70,13 +72,15 @@ def _for_threads(problem: Problem, recipe: Recipe, routine: str | None) -> Reduc
     accumulation = recipe.accumulation
     width, length, count = problem.kept[-1], problem.reduced[-1], problem.count
     across = is_perpendicular(problem)
+    transposes = not across and accumulation.hints.unroll > 1 and _has_dense_rows(problem)
     if routine is None:
         if across:
             by_units = width >= 8 or (max(problem.reduced) < lanes and max(problem.kept) >= 8)
         else:
             # A plane spends five combines on each row; a unit spends more on each load.
             scalars = len(accumulation.form.dtypes)
-            by_units = length < (12 if scalars == 1 else 28 * scalars) and max(problem.kept) >= 8
+            gathered, transposed = (12, 64) if scalars == 1 else (28 * scalars, 112)
+            by_units = length < (transposed if transposes else gathered) and max(problem.kept) >= 8
         routine = "unit" if by_units else "plane"
     # Eight-byte lanes fill twice the registers, so half the copies hide as much latency.
     unroll = accumulation.hints.unroll
@@ -90,17 +94,20 @@ def _for_threads(problem: Problem, recipe: Recipe, routine: str | None) -> Reduc
     if (across and count > 8 and width > lanes) or (count > 16 * length and length < 8):
         tile = min(max(_TILE_BYTES // accumulation.size, 128), 4096)
         return replace(blueprint, tile=1 << (tile.bit_length() - 1))
-    dense = all(view.strides[-1] in (0, 1) for view in problem.inputs)
-    if (
-        problem.element_size < 4
-        and problem.spacing(len(problem.kept) - 1) <= LONGEST_FIXED_STRIDE * problem.element_size
-    ):
-        dense = False  # So few bytes a row are quicker to shuffle apart than to load row by row.
-    if dense and not across and length > LONGEST_FIXED_EXTENT and accumulation.hints.unroll > 1:
-        # The widest step that leaves fewer than four elements to be gathered one by one.
-        step = next(size for size in (16, 8, 4) if size <= length and length % size < 4)
-        return replace(blueprint, unroll=max(step // 8, 1), vector_size=min(step, 8))
-    return blueprint
+    if not transposes or length <= LONGEST_FIXED_EXTENT:
+        return blueprint
+    # The widest step, of up to 128 bits, that leaves fewer than four elements to be gathered.
+    steps = (16, 8, 4) if problem.element_size < 4 else (4,)
+    step = next(size for size in steps if size <= length and length % size < 4)
+    return ReduceBlueprint(routine, across, _TRANSPOSED_ROWS, max(step // 8, 1), min(step, 8))
+
+
+def _has_dense_rows(problem: Problem) -> bool:
+    """Whether each unit can load vectors from its own row, to be transposed into lanes."""
+    size, spacing = problem.element_size, problem.spacing(problem.rank_kept - 1)
+    if size < 4 and spacing <= LONGEST_FIXED_STRIDE * size:
+        return False  # So few bytes a row are quicker to shuffle apart than to load row by row.
+    return all(view.strides[-1] in (0, 1) for view in problem.inputs)
 
 
 def _for_lockstep(problem: Problem, recipe: Recipe, routine: str | None) -> ReduceBlueprint:

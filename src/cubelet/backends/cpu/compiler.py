@@ -93,6 +93,7 @@ class CpuCompiler(Compiler):
     def _optimize(self, program: Program) -> Program:
         from cubelet.backends.cpu.codegen.arithmetic import NativeOperations
         from cubelet.backends.cpu.passes.rerolling import reroll
+        from cubelet.backends.cpu.passes.sinking import sink_stores
         from cubelet.passes.dead_code import remove_dead_code
         from cubelet.passes.pipeline import run_early_passes, run_passes
 
@@ -103,7 +104,7 @@ class CpuCompiler(Compiler):
         optimized = run_early_passes(
             program, NativeOperations(self.machine.features, program.fastmath)
         )
-        return run_passes(optimized, remove_dead_code, reroll)
+        return run_passes(optimized, remove_dead_code, sink_stores, reroll)
 
     def _rank(self, optimized: Program) -> MappingRanking:
         from cubelet.backends.cpu.mapping.ranking import rank_mappings

@@ -55,7 +55,11 @@ class PackedLaunch:
 
     def spans(self, places: Sequence[int]) -> list[ByteRange]:
         """The bytes that each of these array arguments spans."""
-        return [self._span(place) for place in places]
+        return [self._spans[place] for place in places]
+
+    @cached_property
+    def _spans(self) -> list[ByteRange]:
+        return [self._span(place) for place in range(len(self.format.arguments))]
 
     def _span(self, place: int) -> ByteRange:
         buffer = self.format.arguments[place]

@@ -12,6 +12,7 @@ from cubelet.backends.cpu.codegen.plane import Plane
 from cubelet.backends.cpu.codegen.text import Assembler
 from cubelet.backends.cpu.mapping import Mapping
 from cubelet.backends.cpu.passes.assumptions import RowEnd
+from cubelet.backends.cpu.passes.channels import unroll_channels
 from cubelet.backends.cpu.passes.coalescing import Pair, coalesce_accesses
 from cubelet.backends.cpu.passes.example import ExampleValues, length
 from cubelet.backends.cpu.passes.local_layout import interleave_local_memory
@@ -41,7 +42,7 @@ from cubelet.passes.forall import lay_over_cubes
 from cubelet.passes.lanes import LANES, Lanes
 from cubelet.passes.pipeline import lower, run_late_passes, run_passes, use_ranges
 from cubelet.passes.ranges import MAX_UNITS, Ranges, largest_extent
-from cubelet.passes.selects import CHEAP
+from cubelet.passes.selects import CHEAP, convert_branches_to_selects
 from cubelet.passes.simplify import simplify
 
 
@@ -49,6 +50,7 @@ def generate(
     optimized: Program, target: TargetProperties, features: CpuFeatures, mapping: Mapping
 ) -> GeneratedModule:
     """`optimized` has been through `run_early_passes`, and is left as it is."""
+    optimized = unroll_channels(optimized, mapping.axis)
     is_native, width = NativeOperations(features, optimized.fastmath), mapping.lanes
     first_slot = abi.FIRST_ARRAY_SLOT + len(optimized.arguments)
     slots = {p.value: slot for slot, p in enumerate(optimized.parameters, first_slot)}
@@ -61,7 +63,9 @@ def generate(
         program,
         lambda program: partition_loops(program, ranges, lanes, known, row_end),
         simplify,
+        recombine_divisions,  # A clamp may have stood between a quotient and its remainder.
         remove_dead_code,
+        convert_branches_to_selects,  # A check may have been all that kept a branch.
     )
     apart = _move_tiles(program, target, mapping) if width > 1 else set()
     program = run_passes(
@@ -78,7 +82,8 @@ def generate(
         emit_plan(Plane(plan, target, features, Mapping(1), asm), slots | added)
     cost = _cost(optimized.root.body, 100 if mapping.locked else 12)
     if cost is not None:
-        cost = cost * 1000 * max(width, 4) // LANES * (1 if steps else -(-optimized.units // width))
+        units = LANES if mapping.whole_rows else width if steps else optimized.units
+        cost = cost * 1000 * max(width, 4) // LANES * -(-units // width)
     return GeneratedModule(llvm.SCALAR * (width == 1) + asm.module(), scratch_bytes, cost, has_plan)
 
 
@@ -93,8 +98,7 @@ def _lay_out(
         steps = Value(program.index_type), Value(program.index_type)
         limits = 0, largest_extent(program) + 1
         program.parameters = [*program.parameters, *(Parameter("step", v, limits) for v in steps)]
-        guard = loop_over_steps(program, width, mapping.axis, *steps)
-        row_end = RowEnd(guard, mapping.short_rows)
+        row_end = loop_over_steps(program, mapping, *steps)
     program = use_ranges(run_passes(program, simplify, recombine_divisions), target)
     if steps:
         return run_passes(program, simplify, remove_dead_code), steps, row_end
@@ -111,7 +115,7 @@ def _lay_out(
 def _move_tiles(program: Program, target: TargetProperties, mapping: Mapping) -> set[Pair]:
     ranges = Ranges(program, target)
     lanes = Lanes(program, ranges, mapping.lanes)
-    if unroll_row_walks(program, lanes):
+    if unroll_row_walks(program, lanes, ExampleValues(program)):
         ranges = Ranges(run_passes(program, simplify), target)
         lanes = Lanes(program, ranges, mapping.lanes)
     apart = coalesce_accesses(program, ranges, lanes, mapping.overlapping)

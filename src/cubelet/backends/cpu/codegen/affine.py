@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cubelet.backends.cpu.codegen.division import divide_integers
 from cubelet.backends.cpu.codegen.plane import Affine, LaneBits, Plane, Representation, element_of
 from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant
 from cubelet.ir import Inst, Op
@@ -53,10 +54,10 @@ def evaluate(plane: Plane, inst: Inst) -> Representation:
 def _divide(asm: Assembler, inst: Inst, base: LlvmValue) -> LlvmValue:
     divisor = divisor_of(inst)
     assert divisor is not None
-    remainder = inst.op in (Op.REM, Op.AND)
     if divisor.bit_count() > 1:
-        return asm.binary("srem" if remainder else "sdiv", base, divisor)
-    if remainder:
+        fixed = divisor, divisor
+        return divide_integers(asm, inst.op, base, base.like(divisor), _FAR_FROM_WRAPPING, fixed)
+    if inst.op in (Op.REM, Op.MOD, Op.AND):
         return asm.binary("and", base, divisor - 1)
     return asm.binary("ashr", base, divisor.bit_length() - 1)
 

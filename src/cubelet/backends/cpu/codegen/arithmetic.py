@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.codegen import affine, x86
-from cubelet.backends.cpu.codegen.division import divide
+from cubelet.backends.cpu.codegen.division import DIVISIONS, divide
 from cubelet.backends.cpu.codegen.plane import Affine, LaneBits, Plane, Representation, element_of
 from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant
 from cubelet.dtypes import DType, bf16, f16, f32, i16, i32
@@ -62,7 +62,7 @@ _MODULAR = frozenset(
     {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SELECT, Op.RAW_SHL, Op.CAST}
 )
 # The result depends on the operands' values, and not on their width.
-_BY_VALUE = frozenset({*_PREDICATES, Op.MIN, Op.MAX, Op.ABS, Op.QUOT, Op.REM, Op.RAW_SHR, Op.CAST})
+_BY_VALUE = frozenset({*_PREDICATES, Op.MIN, Op.MAX, *DIVISIONS, Op.ABS, Op.RAW_SHR, Op.CAST})
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class NativeOperations:
             return operand is f32 and (rough or self.features.has_mask_registers)
         if op is Op.MUL_HI:
             return operand.bits < 64
+        if op in (Op.FLOOR_DIV, Op.MOD):
+            return operand.is_integer and operand.bits == 64
         return op in _NATIVE
 
 
@@ -129,7 +131,7 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> LlvmValue:
     intervals = plane.ranges.operands[inst]
     if varying and _is_of_short_values(plane, inst) and _can_narrow(plane, inst, intervals, i16):
         dtype = i16
-    elif (varying or op in (Op.QUOT, Op.REM)) and _can_narrow(plane, inst, intervals, i32):
+    elif (varying or op in DIVISIONS) and _can_narrow(plane, inst, intervals, i32):
         dtype = i32
     args = []
     for k, arg in enumerate(inst.args):
@@ -146,14 +148,16 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> LlvmValue:
             fitting = (t for t in lanes if contains(full_range(t), plane.ranges.of(result)))
             to = next((t for t in fitting if t.bits < to.bits), to)
         return _convert(asm, op, dtype, to, args[0])
-    if op in (Op.QUOT, Op.REM):
+    if op in DIVISIONS:
         value = divide(plane, inst, dtype, *args)
         return value if varying else asm.resize(value, element_of(to), dtype.is_signed)
+    if varying and plane.features.has_gather and (cubed := _under_cubed_rsqrt(inst)):
+        return x86.rsqrt_cubed(asm, plane.features, plane.vector(cubed))
     if inst.relaxed and (found := _relaxed(asm, op, *args)):
         return found
     if op is Op.RSQRT:
         if plane.features.has_mask_registers or inst.relaxed:
-            return x86.rsqrt(plane, *args)
+            return x86.rsqrt(asm, plane.features, *args)
         return asm.binary("fdiv", args[0].like(1), asm.intrinsic("sqrt", *args))
     if op is Op.MUL_ADD and not plane.features.has_fma:
         return asm.binary("fadd", asm.binary("fmul", *args[:2]), args[2])
@@ -180,6 +184,16 @@ def _extremum(plane: Plane, inst: Inst, a: LlvmValue, b: LlvmValue) -> LlvmValue
     return asm.convert(
         "bitcast", asm.binary("or", asm.convert("bitcast", chosen, nans.element), nans), a.element
     )
+
+
+def _under_cubed_rsqrt(inst: Inst) -> Value | None:
+    """The `x` for which `inst` is the relaxed `rsqrt(x) ** 3` of an inverse-square law."""
+    if inst.op is Op.MUL and inst.relaxed and inst.results[0].type is f32:
+        for square, root in (inst.args, inst.args[::-1]):
+            inner, first = square.source, root.source
+            if inner and first and (inner.op, first.op) == (Op.MUL, Op.RSQRT):
+                return first.args[0] if inner.args == [root, root] else None
+    return None
 
 
 def _is_a_number(value: Value) -> bool:

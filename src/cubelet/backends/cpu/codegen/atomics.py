@@ -14,7 +14,7 @@ from cubelet.backends.cpu.codegen.collectives import reduce_lanes
 from cubelet.backends.cpu.codegen.lane_loop import for_each_lane, lane_input
 from cubelet.backends.cpu.codegen.memory import emit_transfer, offsets_of
 from cubelet.backends.cpu.codegen.plane import Plane, stored_element
-from cubelet.backends.cpu.codegen.text import LlvmValue
+from cubelet.backends.cpu.codegen.text import LlvmValue, Odds
 from cubelet.ir import Access, Op, Space, Value
 
 _COMBINE = {Op[f"ATOMIC_{name}"]: Op[name] for name in "ADD SUB MIN MAX AND OR XOR".split()}  # noqa: SIM905
@@ -129,7 +129,7 @@ class _Atomic:
         after = asm.load(copy, self.word)
         text = f"cmpxchg weak {pointer}, {before}, {after} monotonic monotonic, {self.align}"
         outcome = asm.define(f"{{{self.word}, i1}}", 0, text)
-        asm.branch(asm.define("i1", 0, f"extractvalue {outcome}, 1"), done, top, likely=True)
+        asm.branch(asm.define("i1", 0, f"extractvalue {outcome}, 1"), done, top, Odds.LIKELY)
         asm.start(done)
         return results
 

@@ -128,7 +128,9 @@ def _permute(plane: Plane, values: LlvmValue, sources: LlvmValue) -> LlvmValue:
     row = asm.alloca(values.type, 64)
     asm.store(values, row)
     if plane.features.has_gather and values.bits >= 32:
-        return x86.gather(plane, row, values.element, sources, constant("i1", True, LANES))
+        return x86.gather(
+            asm, plane.features, row, values.element, sources, constant("i1", True, LANES)
+        )
 
     def fetch(source: LlvmValue) -> list[LlvmValue]:
         return [asm.load(asm.address(row, values.element, source), values.element)]

@@ -15,7 +15,7 @@ from cubelet.backends.cpu.codegen.labels import LabelState
 from cubelet.backends.cpu.codegen.plane import Fill, Mask, Plane
 from cubelet.backends.cpu.codegen.polling import PollPoints
 from cubelet.backends.cpu.codegen.statements import Statements
-from cubelet.backends.cpu.codegen.text import LlvmValue
+from cubelet.backends.cpu.codegen.text import LlvmValue, Odds
 from cubelet.ir import (
     Access,
     Block,
@@ -75,7 +75,9 @@ class Control:
                 if considered.fill is Fill.USUALLY_FULL and self.gains_from_copy(block, k):
                     return self.twice(block[k:])
             if isinstance(statement, Inst) and statement.op is Op.SPECULATE:
-                self.asm.go_on_if(holds_in_all_lanes(plane, statement.args[0]), self.abandon, True)
+                self.asm.go_on_if(
+                    holds_in_all_lanes(plane, statement.args[0]), self.abandon, Odds.LIKELY
+                )
             elif isinstance(statement, (Inst, Access)):
                 self.statements.emit(statement)
             elif isinstance(statement, Jump):
@@ -97,10 +99,10 @@ class Control:
     def twice(self, block: Block) -> None:
         asm, mask = self.asm, self.plane.mask
         masked = asm.label("masked")
-        asm.go_on_if(self.plane.is_full(), masked, likely=True)
+        asm.go_on_if(self.plane.is_full(), masked, Odds.LIKELY)
         self.inside(block, self.plane.full, self.idle)
         asm.start(masked)
-        self.inside(block, Mask(mask.bits, Fill.PARTIAL), self.idle)
+        self.inside(block, Mask(mask.bits, Fill.PARTIAL, is_edge=True), self.idle)
 
     def construct(self, construct: Construct, completes: bool) -> None:
         plane, asm = self.plane, self.asm
@@ -132,15 +134,21 @@ class Control:
         condition = plane.bits(branch.condition)
         self.irregular_branches += not condition.regular
         taken = plane.among_active(condition.bits)
-        sides = [(branch.then, taken), (branch.orelse, asm.binary("xor", entry.bits, taken))]
+        sides = [(branch.then, taken), (branch.orelse, plane.combine("xor", entry.bits, taken))]
         if _only_ends(branch.orelse, branch):
             sides.reverse()
         for (side, bits), following in zip(sides, (otherwise, end), strict=True):
             if not _only_ends(side, branch):  # That does no harm with no lanes.
-                asm.go_on_if(asm.compare("ne", bits, 0), following)
+                odds = Odds.SELDOM if self.leaves_loop(side) else Odds.UNKNOWN
+                asm.go_on_if(asm.compare("ne", bits, 0), following, odds)
             self.inside(side, _narrowed(entry, bits, condition.regular), following)
             if following is otherwise:
                 asm.start(otherwise)
+
+    def leaves_loop(self, block: Block) -> bool:
+        """LLVM sees such a block rejoin the loop, and would give it the loop's best registers."""
+        last = block[-1]
+        return isinstance(last, Jump) and self.labels[last.label].loop_depth < self.loop_depth
 
     def loop(self, loop: Loop) -> None:
         plane, asm, mask = self.plane, self.asm, self.plane.mask
@@ -154,11 +162,11 @@ class Control:
         body = self.copyable_body(loop, counter) if masked else None
         if body is not None and any(map(self.needs_mask, body)):
             tail = asm.label("tail")
-            asm.go_on_if(plane.is_full(), tail, likely=True)
+            asm.go_on_if(plane.is_full(), tail, Odds.LIKELY)
             with plane.under(plane.full):
                 self.iterate(loop, counter, plane.full, tail if counter else None)
             asm.start(tail)
-            mask = Mask(mask.bits, Fill.PARTIAL)
+            mask = Mask(mask.bits, Fill.PARTIAL, is_edge=True)
         self.iterate(loop, counter, mask, None)
         self.edge_loops -= loop.is_edge
         self.loop_depth -= 1
@@ -220,17 +228,18 @@ class Control:
             asm.start(body)
             return mask
         staying = plane.among_active(counter.going_on().bits)
-        asm.branch(asm.compare("eq", staying, mask.bits), body, leave)
+        asm.branch(asm.compare("ne", staying, mask.bits), leave, body, Odds.SELDOM)
         asm.start(leave)
         with plane.under(Mask(asm.binary("xor", mask.bits, staying), Fill.PARTIAL)):
             end.arrive(loop.head.values, self.loop_depth)
         asm.branch(asm.compare("ne", staying, 0), body, end.block)
         asm.start(body)
-        return Mask(staying, mask.fill)
+        return Mask(staying, mask.fill, mask.is_edge)
 
 
 def _narrowed(mask: Mask, bits: LlvmValue, regular: bool) -> Mask:
-    return Mask(bits, max(mask.fill, Fill.USUALLY_FULL if regular else Fill.MIXED))
+    fill = max(mask.fill, Fill.USUALLY_FULL if regular else Fill.MIXED)
+    return Mask(bits, fill, mask.is_edge and regular)
 
 
 def _only_ends(side: Block, branch: If) -> bool:

@@ -9,7 +9,7 @@ from cubelet.backends.cpu.abi import COLUMN_SLOTS, LISTED, MOST_AXES
 from cubelet.backends.cpu.codegen.affine import step_of
 from cubelet.backends.cpu.codegen.outlining import call_cold
 from cubelet.backends.cpu.codegen.plane import Plane, fits_i32
-from cubelet.backends.cpu.codegen.text import LlvmValue, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, Odds, constant
 from cubelet.backends.cpu.passes.rerolling import SITE_SHIFT
 from cubelet.errors import KernelCompileError
 from cubelet.ir import Access, Const, Inst, Value
@@ -72,7 +72,7 @@ def _in_all_lanes(plane: Plane, bits: LlvmValue) -> LlvmValue:
 def _require(plane: Plane, passed: LlvmValue, site: int, columns: Sequence[Value]) -> None:
     asm = plane.asm
     good, bad = asm.label("checked"), asm.label("fault")
-    asm.branch(passed, good, bad, likely=True)
+    asm.branch(passed, good, bad, Odds.LIKELY)
     asm.start(bad)
     number = asm.freeze(constant("i64", site + 1))
     if SITE_SHIFT in plane.pointers:

@@ -1,7 +1,8 @@
 """Loads and stores: a scalar, windows of plain vectors, or a gather, as the offset allows.
 
-Inactive lanes touch only the global memory that active ones do. They may read shared and local
-memory, and write back what they read, since one thread owns that and it is padded.
+Inactive lanes write no global memory, and read it only within a page that an active lane reads.
+They may read shared and local memory, and write back what they read, since one thread owns that and
+it is padded.
 """
 
 from __future__ import annotations
@@ -18,7 +19,9 @@ from cubelet.ir import Access, Op, Space, Value
 
 PADDING = 1024
 """The bytes before and after the shared memory that inactive lanes may touch."""
-_CACHE_LINE = 64
+_CACHE_LINE, _SMALLEST_PAGE = 64, 4096
+_MOST_MASKED_ELEMENTS = 4
+"""On AMD, a masked store of AVX2 takes about two cycles for each."""
 _STORE_AHEAD = 2048
 _FURTHEST_PREFETCH = 16384
 
@@ -56,6 +59,8 @@ class _Transfer:
         if form and windows and (not self.storing or all(w.is_exclusive for w in windows)):
             if self.may_overrun(form) and not self.storing:
                 return plane.using(plane.full, lambda: self.windows(form, windows))()
+            if not (self.storing or plane.mask.is_full or self.is_maskable(windows)):
+                return self.within_a_page(form, windows)
             if access in order.streams and len(windows) == 1 and windows[0].is_dense:
                 # The hardware fetches ahead of loads well, but less so ahead of stores.
                 self.prefetch(self.asm.binary("add", form.base, _STORE_AHEAD // self.size))
@@ -129,16 +134,35 @@ class _Transfer:
         usual = asm.compare("eq", matching, -1)
         return asm.either(usual, plane.using(plane.full, plain), lambda: self.scattered(offsets))
 
+    def is_maskable(self, windows: list[Window]) -> bool:
+        """Whether the processor has masked instructions for them."""
+        features = self.plane.features
+        has_gaps = self.storing and not all(window.is_dense for window in windows)
+        return all(window.is_exclusive for window in windows) and (
+            features.has_mask_registers or (features.has_gather and self.size >= 4 and not has_gaps)
+        )
+
+    def within_a_page(self, form: Affine, windows: list[Window]) -> list[LlvmValue]:
+        """A load needs no mask if it stays within the page that its active lanes read."""
+        plane, asm = self.plane, self.asm
+        if len(windows) > 1 or self.access.buffer.space is not Space.GLOBAL:
+            return plane.full_or_masked(lambda: self.windows(form, windows))
+        start = asm.convert("ptrtoint", self.start_of(form, 0, windows[0].start), "i64")
+        room = _SMALLEST_PAGE - windows[0].span * self.size
+        return asm.either(
+            asm.compare("sle", asm.binary("and", start, _SMALLEST_PAGE - 1), room),
+            plane.using(plane.full, lambda: self.windows(form, windows)),
+            lambda: self.lane_by_lane(offsets_of(plane, self.access.offset)),
+        )
+
     def windows(self, form: Affine, windows: list[Window]) -> list[LlvmValue]:
         plane, features = self.plane, self.plane.features
         dense = all(window.is_dense for window in windows)
         blending = self.storing and self.may_overrun(form)
         blending &= self.access.buffer.space is Space.LOCAL or not features.has_mask_registers
-        if not (blending or (plane.mask.is_full and (dense or not self.storing))):
-            maskable = features.has_gather and self.size >= 4 and (dense or not self.storing)
-            exclusive = all(window.is_exclusive for window in windows)
-            if not (exclusive and (maskable or features.has_mask_registers)):
-                return self.scattered(offsets_of(plane, self.access.offset))
+        is_plain = plane.mask.is_full and (dense or not self.storing)
+        if not (blending or is_plain or self.is_maskable(windows)):
+            return self.scattered(offsets_of(plane, self.access.offset))
         placed = [(self.start_of(form, w.first_lane, w.start), w) for w in windows]
         if self.storing:
             for start, window in placed:
@@ -195,8 +219,31 @@ class _Transfer:
             elif blending:
                 before = asm.load(pointer, self.element, values.lanes, self.size)
                 asm.store(asm.select(self.used(window, piece), values, before), pointer, self.size)
+            elif self.plane.mask.is_edge and not self.plane.features.has_mask_registers:
+                self.store_edge(pointer, values, self.used(window, piece), [o[0] for o in owners])
             else:
                 self.masked_store("store", values, pointer, self.used(window, piece))
+
+    def store_edge(
+        self, start: LlvmValue, values: LlvmValue, used: LlvmValue, lanes: list[int]
+    ) -> None:
+        """Mask only the few elements among which a row ends. `lanes` says whose each value is."""
+        asm, size = self.asm, _MOST_MASKED_ELEMENTS
+        if values.lanes <= size:
+            return self.masked_store("store", values, start, used)
+        for first in range(0, values.lanes, size):
+            places, pointer = range(first, min(first + size, values.lanes)), self.at(first, start)
+            own = sum(1 << lane for lane in set(lanes[first : first + size]))
+            active, part = asm.binary("and", self.plane.mask.bits, own), asm.shuffle(values, places)
+            partly, done = asm.label("partly"), asm.label("stored")
+            asm.go_on_if(asm.compare("ne", active, 0), done)
+            asm.go_on_if(asm.compare("eq", active, own), partly)
+            asm.store(part, pointer, self.size)
+            asm.jump(done)
+            asm.start(partly)
+            self.masked_store("store", part, pointer, asm.shuffle(used, places))
+            asm.jump(done)
+            asm.start(done)
 
     def masked_load(self, kind: str, pointer: LlvmValue, used: LlvmValue) -> LlvmValue:
         zeros, align = constant(self.element, 0, used.lanes), constant("i32", self.size)
@@ -259,7 +306,10 @@ class _Transfer:
             and self.size >= 4
             and offsets.bits == 32
         ):
-            return [x86.gather(self.plane, base, self.element, offsets, active) for base in bases]
+            return [
+                x86.gather(self.asm, self.plane.features, base, self.element, offsets, active)
+                for base in bases
+            ]
         places = [self.at(offsets, base) for base in bases]
         if not self.storing:
             return [self.masked_load("gather", pointers, active) for pointers in places]

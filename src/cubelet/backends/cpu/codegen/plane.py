@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cubelet.backends.cpu.abi import CpuFeatures
+from cubelet.backends.cpu.codegen import x86
 from cubelet.backends.cpu.codegen.text import Assembler, LlvmValue, constant, constants
 from cubelet.backends.cpu.mapping import Mapping
 from cubelet.dtypes import DType, f32, f64, i32
@@ -61,6 +62,8 @@ class Mask:
 
     bits: LlvmValue
     fill: Fill
+    is_edge: bool = False
+    """A partial mask that comes from comparing positions, and so is the same in row after row."""
 
     @property
     def is_full(self) -> bool:
@@ -113,6 +116,8 @@ class Plane:
         self.forms: dict[Value, Representation] = {}
         self.positions: dict[Op, Representation] = {}
         self.pointers: dict[Buffer, LlvmValue] = {}
+        self.unpacked: dict[LlvmValue, Callable[[], LlvmValue]] = {}
+        """For the bits of a mask, a way to its vector that is quicker than through an integer."""
         self.checked: dict[tuple[Value, Value], None] = {}
         """The `(index, extent)` pairs that every active lane has passed already, oldest first."""
 
@@ -175,7 +180,14 @@ class Plane:
             return form
         assert isinstance(form, LlvmValue)
         if form.lanes:
-            return LaneBits(self.pack(form))
+            bits = self.asm.compared_bits.get(form.name, 0)
+            if bits >= 32 and bits * form.lanes > self.features.vector_bits == 256:
+                packed = self.asm.resize(x86.sign_bits(self.asm, form, bits), self.word)
+            else:
+                packed = self.pack(form)
+            if bits:
+                self.unpacked[packed] = lambda: form
+            return LaneBits(packed)
         return LaneBits(self.asm.resize(form, self.word), regular=True)
 
     def pack(self, truths: LlvmValue) -> LlvmValue:
@@ -186,6 +198,8 @@ class Plane:
         asm = self.asm
         if bits == self.full.bits:
             return constant("i1", True, self.width)
+        if bits in self.unpacked:
+            return self.unpacked[bits]()
         if self.features.has_mask_registers:
             return asm.convert("bitcast", bits, "i1", self.width)
         # Left to itself, LLVM would go through a vector of bytes.
@@ -199,7 +213,14 @@ class Plane:
         return self.asm.select(self.expand(self.mask.bits), active, inactive)
 
     def among_active(self, bits: LlvmValue) -> LlvmValue:
-        return bits if self.mask.is_full else self.asm.binary("and", bits, self.mask.bits)
+        return bits if self.mask.is_full else self.combine("and", bits, self.mask.bits)
+
+    def combine(self, op: str, bits: LlvmValue, others: LlvmValue) -> LlvmValue:
+        """A logical operation on two masks' bits."""
+        result = self.asm.binary(op, bits, others)
+        if all(mask in self.unpacked or mask == self.full.bits for mask in (bits, others)):
+            self.unpacked[result] = lambda: self.asm.binary(op, *map(self.expand, (bits, others)))
+        return result
 
     def first_lane(self) -> LlvmValue:
         if self.mask.is_full:
@@ -235,7 +256,7 @@ class Plane:
         worst = Fill.USUALLY_FULL if self.features.has_mask_registers else Fill.MIXED
         if mask.is_full or mask.fill > worst:
             return emit()
-        partial = Mask(mask.bits, Fill.PARTIAL)
+        partial = Mask(mask.bits, Fill.PARTIAL, mask.fill is Fill.USUALLY_FULL)
         return self.asm.either(
             self.is_full(), self.using(self.full, emit), self.using(partial, emit)
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cubelet.backends.cpu.abi import STOPPED_SLOT
 from cubelet.backends.cpu.codegen.plane import Plane
-from cubelet.backends.cpu.codegen.text import LlvmValue, constant
+from cubelet.backends.cpu.codegen.text import LlvmValue, Odds, constant
 from cubelet.ir import Access, Loop, Op, walk
 
 POLLER = LlvmValue("ptr", 0, "%poller")
@@ -52,7 +52,7 @@ class PollPoints:
         left = asm.binary("sub", asm.load(self.countdown, "i32"), self.loops[loop])
         asm.store(left, self.countdown)
         going, due, stopped = asm.label("going"), asm.label("poll"), asm.label("stopped")
-        asm.branch(asm.compare("sgt", left, 0), going, due, likely=True)
+        asm.branch(asm.compare("sgt", left, 0), going, due, Odds.LIKELY)
         asm.start(due)
         asm.store(constant("i32", _PERIOD), self.countdown)
         asm.globals["@poll"] = _POLL

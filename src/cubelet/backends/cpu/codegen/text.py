@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 _FLOATS = {"half": "f16", "float": "f32", "double": "f64"}
+
+
+class Odds(enum.Enum):
+    """How often a condition holds, to how often it fails."""
+
+    UNKNOWN = 1, 1
+    LIKELY = 2000, 1
+    SELDOM = 1, 30
 
 
 class LlvmValue(NamedTuple):
@@ -68,6 +77,8 @@ class Assembler:
         """The name of each function that `outlining.py` has made, by its text."""
         self.types: dict[str, str] = {}
         """Of each value that is not a pointer from the start."""
+        self.compared_bits: dict[str, int] = {}
+        """For a vector of bools, the width of what was compared. AVX2 holds each bool as wide."""
         self.current = "entry"
         self._numbers = itertools.count()
 
@@ -83,12 +94,18 @@ class Assembler:
 
     def binary(self, op: str, a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
         b = b if isinstance(b, LlvmValue) else a.like(b)
-        return self.define(a.element, a.lanes, f"{op} {a}, {b.name}")
+        result = self.define(a.element, a.lanes, f"{op} {a}, {b.name}")
+        if a.name in self.compared_bits:
+            self.compared_bits[result.name] = self.compared_bits[a.name]
+        return result
 
     def compare(self, predicate: str, a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
         b = b if isinstance(b, LlvmValue) else a.like(b)
         op = "fcmp" if a.is_float else "icmp"
-        return self.define("i1", a.lanes, f"{op} {predicate} {a}, {b.name}")
+        result = self.define("i1", a.lanes, f"{op} {predicate} {a}, {b.name}")
+        if a.lanes and a.element != "ptr":
+            self.compared_bits[result.name] = a.bits
+        return result
 
     def select(self, condition: LlvmValue, yes: LlvmValue, no: LlvmValue) -> LlvmValue:
         return self.define(yes.element, yes.lanes, f"select {condition}, {yes}, {no}")
@@ -208,14 +225,15 @@ class Assembler:
         self.start(label)
         return label
 
-    def branch(self, condition: LlvmValue, yes: str, no: str, likely: bool = False) -> None:
-        if likely:
-            self.globals["!0"] = '!0 = !{!"branch_weights", i32 2000, i32 1}'
-        self.emit(f"br {condition}, label %{yes}, label %{no}" + (", !prof !0" if likely else ""))
+    def branch(self, condition: LlvmValue, yes: str, no: str, odds: Odds = Odds.UNKNOWN) -> None:
+        weights = ""
+        if odds is not Odds.UNKNOWN:
+            weights = ', !prof !{{!"branch_weights", i32 {}, i32 {}}}'.format(*odds.value)
+        self.emit(f"br {condition}, label %{yes}, label %{no}{weights}")
 
-    def go_on_if(self, condition: LlvmValue, otherwise: str, likely: bool = False) -> None:
+    def go_on_if(self, condition: LlvmValue, otherwise: str, odds: Odds = Odds.UNKNOWN) -> None:
         label = self.label("on")
-        self.branch(condition, label, otherwise, likely)
+        self.branch(condition, label, otherwise, odds)
         self.start(label)
 
     def either(
@@ -227,7 +245,7 @@ class Assembler:
         """The results of `usual` if the condition holds, and else those of `other`."""
         labels = self.label("usual"), self.label("other")
         join = self.label("join")
-        self.branch(condition, *labels, likely=True)
+        self.branch(condition, *labels, Odds.LIKELY)
         sides = []
         for label, side in zip(labels, (usual, other), strict=True):
             self.start(label)

@@ -26,11 +26,14 @@ class Mapping:
     """Whether rows are so short that the steady loop should take partly filled planes too."""
     overlapping: bool = False
     """Whether the code must allow for arrays that overlap."""
+    whole_rows: bool = False
+    """Whether a step is a row and not a plane, which suits many short rows."""
 
     def __str__(self) -> str:
         text = "1 lane" if self.lanes == 1 else f"{self.lanes} lanes"
         text += "" if self.axis is None else f" along axis {self.axis}"
         text += ", for short rows" * self.short_rows
+        text += ", a row at a time" * self.whole_rows
         text += "" if self.locked else ", with no locked atomics"
         return text + ", for arrays that overlap" * self.overlapping
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from cubelet.backends.cpu.codegen.plane import lane_bits
 from cubelet.backends.cpu.passes.example import ExampleValues, length
+from cubelet.backends.cpu.passes.steps import axis_order
 from cubelet.backends.cpu.passes.tiles import row_walks, tile_size
 from cubelet.ir import (
     WRITES,
@@ -43,23 +44,41 @@ class AxisLanes(Lanes):
 
     def __init__(self, program: Program, ranges: Ranges, axis: int | None) -> None:
         self._axis = axis
+        self.has_borders = False
+        """Whether a position is clamped or wrapped, so that a row's outer planes gather."""
+        self._period = 1
+        """After how many lanes the channels repeat, if lanes follow a fixed last axis."""
         super().__init__(program, ranges)
+        if self.width % self._period:  # Each plane then has another pattern.
+            for offset in (s.offset for s in program.statements() if isinstance(s, Access)):
+                pattern = self.of(offset).pattern
+                if pattern and pattern != tuple(pattern[1] * lane for lane in self.iota):
+                    self.shapes[offset] = VARYING
 
     def _given(self, program: Program) -> dict[Value, LaneShape]:
         if program.forall is None or self._axis is None:
             return dict.fromkeys(
                 program.forall.values if program.forall else (), LaneShape(self.iota)
             )
-        index = program.forall.index
+        index, extent = program.forall.index, program.forall.shape[self._axis]
         is_last = self._axis == len(index) - 1
         position = LaneShape(self.iota) if is_last else LaneShape(FLAT, (self.iota,))
-        return {program.forall.position: position, index[self._axis]: LaneShape(self.iota)}
+        given = {program.forall.position: position, index[self._axis]: LaneShape(self.iota)}
+        *pixels, channel = axis_order(program, self._axis)[1]
+        if pixels and isinstance(extent, Const) and extent.value:
+            self._period = extent.value
+            patterns = zip(*(divmod(lane, self._period) for lane in self.iota), strict=True)
+            given.update(
+                zip((index[pixels[0]], index[channel]), map(LaneShape, patterns), strict=True)
+            )
+        return given
 
     def _integer(self, inst: Inst, shapes: list[LaneShape]) -> LaneShape | None:
         found = super()._integer(inst, shapes)
         wraps = inst.op is Op.MOD and not isinstance(inst.args[1], Const)
         if found is None and (wraps or inst.op in (Op.MIN, Op.MAX)) and VARYING not in shapes:
-            return next((shape for shape in shapes if shape.is_affine), None)
+            found = next((shape for shape in shapes if shape.is_affine), None)
+            self.has_borders |= found is not None
         return found
 
 
@@ -111,7 +130,8 @@ class BodySummaries(dict[Loop | None, BodySummary]):
         if loop.counter is not None:
             body.steps = {a: body.invariants.step_of(a.offset, loop.counter) for a in accesses}
             body.simd_bits = self._simd_bits(loop, body)
-        if (walks := row_walks(self.program, loop, self.lanes)) and tile_size(loop, walks) > 1:
+        walks = row_walks(self.program, loop, self.lanes)
+        if walks and tile_size(loop, walks, self.example) > 1:
             trips = length(self.example.counts(loop) or range(0))
             sizes = {access.buffer: trips * access.buffer.type.itemsize for access in walks}
             body.walks, body.streams = set(walks), sum(n >= _LONG_ROW_BYTES for n in sizes.values())

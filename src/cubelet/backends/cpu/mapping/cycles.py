@@ -33,8 +33,10 @@ from cubelet.ir import (
     Program,
     Scope,
     Space,
+    Statement,
     blocks_of,
     exits_of,
+    results_of,
 )
 from cubelet.passes.ranges import Ranges
 from cubelet.passes.selects import CHEAP
@@ -56,6 +58,12 @@ _SPILLS = "at 32 lanes this loop's values outnumber the registers"
 _LOOP_VECTORISED = "with one lane, this loop itself runs in SIMD"
 
 
+def _truncates(statement: Statement) -> bool:
+    """Whether it converts a float to an integer."""
+    is_cast = isinstance(statement, Inst) and statement.op is Op.CAST
+    return is_cast and statement.args[0].type.is_float and results_of(statement)[0].type.is_integer
+
+
 class CycleModel:
     def __init__(
         self,
@@ -72,6 +80,11 @@ class CycleModel:
         """How many locked instructions the plane that was last estimated would run."""
         self.statement_count = sum(1 for _ in program.statements())
         self._lanes = AxisLanes(program, ranges, axis)
+        self.has_borders = self._lanes.has_borders
+        self.suits_whole_rows = not self.has_borders and not any(
+            map(_truncates, program.statements())
+        )
+        """Only a loop over planes can treat a row's ends apart, or guess that floats are small."""
         self._bodies = BodySummaries(program, ranges, self._lanes, example)
         self._places = {self._place(s) for s in program.statements() if isinstance(s, Access)}
         self._width, self._is_edge, self._shares_lines = 1, False, False
@@ -125,7 +138,7 @@ class CycleModel:
             turns = max(self._width * bits // 256 if is_vector else 0, 1)
             return turns * (5.5 if bits == 64 else 3.5)
         count = 1 if op in CHEAP else 24 + bits // 4
-        if op is Op.RSQRT or (op is Op.CAST and inst.results[0].type.is_integer):
+        if op is Op.RSQRT or _truncates(inst):
             count = 4
         return count * (self._vector_cycles(bits) if is_vector else _SCALAR_FLOAT)
 
@@ -145,6 +158,8 @@ class CycleModel:
         bits, space = 8 * access.buffer.type.itemsize, access.buffer.space
         if self._width == 1 or (shape.is_uniform and space is not Space.LOCAL):
             cycles = (0.6 if is_write else 0.4) * access.width + 0.3 * shape.is_varying
+            if shape.scaled and body is self._bodies[None]:
+                cycles += 3  # Each unit takes another cache line.
         elif not is_scattered(self._lanes, access):
             cycles = self._windows(access, bits, abs(shape.pattern[1]) if shape.pattern else 1)
         elif access in body.walks and not self._is_edge:

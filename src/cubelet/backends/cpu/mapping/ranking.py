@@ -9,6 +9,7 @@ from cubelet.backends.cpu import scatter
 from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.mapping import SMALL_LAUNCH_UNITS, Mapping
 from cubelet.backends.cpu.mapping.cycles import CycleModel
+from cubelet.backends.cpu.passes.channels import unroll_channels
 from cubelet.backends.cpu.passes.example import ExampleValues
 from cubelet.backends.cpu.passes.steps import Rows
 from cubelet.errors import Location
@@ -21,7 +22,9 @@ from cubelet.passes.uniformity import is_barrier
 
 _CYCLES_PER_NANOSECOND = 3
 _LOCK_CYCLES, _CONTENDED_LOCK_CYCLES = 14, 60
-_STEP_CYCLES, _ROW_CYCLES = 1.5, 12
+_STEP_CYCLES, _ROW_CYCLES, _WHOLE_ROW_CYCLES = 1.5, 20.0, 5.0
+_SHORT_ROW, _MANY_ROWS = 64, 16
+"""The second is for each thread."""
 _FIRST_LEVEL_CACHE = 32768
 _SPARE_INSTRUCTIONS = 800
 """What a plane of several registers may add to a kernel's code. Beyond that it outgrows the
@@ -60,14 +63,16 @@ def rank_mappings(
     if len(widths) == 1 and program.forall is None and not scatter.can_unlock(program):
         return MappingRanking([Estimate(Mapping(widths[0]), 0, 0)], notes)
     shape = program.forall.shape if program.forall else ()
-    example = ExampleValues(program)
-    if is_small := is_typical and math.prod(example.of(n) or 0 for n in shape) < SMALL_LAUNCH_UNITS:
-        example.forget(program.forall.index if program.forall else ())
-    ranges = Ranges(program, target)
+    units = math.prod(ExampleValues(program).of(extent) or 0 for extent in shape)
+    is_small = is_typical and units < SMALL_LAUNCH_UNITS
     found: list[tuple[Estimate, CycleModel]] = []
     for axis in reversed(range(len(shape))) if _ignores_cubes(program) else [None]:
-        cycles = CycleModel(program, ranges, features, example, axis)
-        rows, length = _layout(program, example, axis)
+        mapped = unroll_channels(program, axis)
+        example = ExampleValues(mapped)
+        if is_small and mapped.forall:
+            example.forget(mapped.forall.index)
+        cycles = CycleModel(mapped, Ranges(mapped, target), features, example, axis)
+        rows, length = _layout(mapped, example, axis)
         if is_small and axis is not None:
             rows, length = _TYPICAL_EXTENT ** (len(shape) > 1), _TYPICAL_EXTENT
         for width in widths:
@@ -106,7 +111,7 @@ def _layout(program: Program, example: ExampleValues, axis: int | None) -> tuple
     """How many rows, or cubes, the launch has, and how many units are in each."""
     if axis is None:
         return program.example_cubes or _TYPICAL_CUBES, program.units
-    rows = Rows(Builder(program, []), program, 1, axis)
+    rows = Rows(Builder(program, []), program, Mapping(1, axis))
     return max(example.of(rows.count) or 0, 1), example.of(rows.length) or _TYPICAL_EXTENT
 
 
@@ -116,14 +121,17 @@ def _estimates(
     """The estimate with locked atomics, and one without locks if the kernel allows that."""
     program, width, in_cubes = cycles.program, mapping.lanes, mapping.axis is None
     full, rest = divmod(length, width)
-    steps = rows if in_cubes else rows * (full + bool(rest))
+    is_short = not in_cubes and length < _SHORT_ROW
+    if is_short and rows >= _MANY_ROWS * threads and cycles.suits_whole_rows:
+        mapping = replace(mapping, whole_rows=True)
+    elif is_short and rest and full < 2:
+        mapping = replace(mapping, short_rows=True)
+    steps = rows if in_cubes or mapping.whole_rows else rows * (full + bool(rest))
     shares_lines = min(steps, threads) > 1 and length <= 16
-    mapping = replace(mapping, short_rows=bool(rest) and full < 2 and not in_cubes)
-    row = _ROW_CYCLES + 0.0
+    row = _WHOLE_ROW_CYCLES if mapping.whole_rows else _ROW_CYCLES
     if rest and full < 64:
-        row += (1.1 if mapping.short_rows else 1.25) * cycles.of_plane(
-            width, True, shares_lines
-        ) + 4
+        checks = 1 if mapping.whole_rows else 1.1 if mapping.short_rows else 1.25
+        row += checks * cycles.of_plane(width, True, shares_lines) + 4
     row += full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
     # Code for many registers at once is long, and is scheduled less well.
     registers = 32 * width / cycles.features.vector_bits

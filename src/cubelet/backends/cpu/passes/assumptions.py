@@ -32,6 +32,8 @@ class RowEnd(NamedTuple):
     """`column < length`, which every unit tests first. It is false only at a row's end."""
     stays: bool
     """Whether the steady loop keeps it."""
+    steps: Loop
+    """The loop over steps: a row's planes, or whole rows."""
 
 
 @dataclass
@@ -234,19 +236,22 @@ class Assumptions:
         if not self.can_solve:
             return self.loop.args[0], self.loop.args[1], []
         starts, stops = self.ranges.operands[self.loop][:2]
-        first = start = bounds.leaf(self.loop.args[0], starts)
-        stop = bounds.leaf(self.loop.args[1], stops)
+        start, stop = bounds.leaf(self.loop.args[0], starts), bounds.leaf(self.loop.args[1], stops)
+        lower, upper = [], []
         for condition in self.solved:
             slope, rest = self.slope(condition), condition.split(bounds.counter)[1]
             size = Polynomial.number(abs(slope))
             if slope < 0:
-                past = rest + 1 if slope == -1 else bounds.computed(Op.FLOOR_DIV, rest, size) + 1
-                stop = bounds.computed(Op.MIN, stop, past)
+                upper.append(
+                    (rest if slope == -1 else bounds.computed(Op.FLOOR_DIV, rest, size)) + 1
+                )
             elif slope > 0 and self.has_first_edge:
-                before = rest if slope == 1 else bounds.computed(Op.FLOOR_DIV, rest, size)
-                first = bounds.computed(Op.MAX, first, -before)
+                lower.append(-(rest if slope == 1 else bounds.computed(Op.FLOOR_DIV, rest, size)))
             else:
                 tests.append(bounds.holds(rest + size * start))
+        # The loop's own ends come last, since the rest is mostly the same for every row.
+        first = reduce(partial(bounds.computed, Op.MAX), [*lower, start])
+        stop = reduce(partial(bounds.computed, Op.MIN), [*upper, stop])
         bounds.span[:2] = first, stop
         return bounds.emit(first), bounds.emit(stop), tests
 

@@ -7,7 +7,7 @@ another argument, it takes the two to be apart, and the launch has to test that.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from cubelet.ir import (
@@ -23,10 +23,12 @@ from cubelet.ir import (
     Program,
     Space,
     Statement,
+    Value,
     blocks_of,
     exits_of,
     walk,
 )
+from cubelet.ir.rewrite import substitute
 from cubelet.passes.addresses import Addresses
 from cubelet.passes.lanes import Lanes
 from cubelet.passes.ranges import Ranges
@@ -41,6 +43,7 @@ def coalesce_accesses(
     """Gives the pairs of arguments that must be apart, of which there are none if `overlapping`."""
     merger = _Coalescer(program, ranges, lanes, overlapping)
     merger.block(program.root.body)
+    substitute(program.root.body, merger.forwarded)
     return merger.apart
 
 
@@ -64,6 +67,7 @@ class _Coalescer:
         self.overlapping = overlapping
         self.addresses = Addresses(program)
         self.apart: set[Pair] = set()
+        self.forwarded: dict[Value, Value] = {}
 
     def block(self, block: Block) -> None:
         groups: list[_Group] = []
@@ -82,6 +86,7 @@ class _Coalescer:
                     growing.clear()
                 continue
             base, place = self.addresses.of(statement.offset)
+            self.forward(statement, growing.values())
             for key in [key for key, group in growing.items() if not self.passes(group, statement)]:
                 del growing[key]
             if self.is_candidate(statement) and (statement.buffer, base, place) not in stored:
@@ -103,6 +108,18 @@ class _Coalescer:
                 replaced.update({access: [] for access in run})
                 replaced[anchor] = self.merged(run, anchor)
         block[:] = [new for old in block for new in replaced.get(old, [old])]
+
+    def forward(self, load: Access, groups: Iterable[_Group]) -> None:
+        """Give a load the value that one of the groups' stores has left, as in a running sum."""
+        base, place = self.addresses.of(load.offset)
+        for group in groups if load.op is Op.LOAD and load.width == 1 else ():
+            is_same = group.is_store and (group.buffer, group.base) == (load.buffer, base)
+            if is_same and place in group.members:
+                self.apart.update((group.buffer, other) for other in group.since)
+                value = group.members[place].operands[0]
+                self.forwarded[load.results[0]] = self.forwarded.get(value, value)
+                load.op, load.results = Op.CHECK, []
+                return
 
     def is_candidate(self, access: Access) -> bool:
         if access.op not in (Op.LOAD, Op.STORE) or access.width > 1:

@@ -48,7 +48,8 @@ def partition_loops(
             steady = assumed.choose(statements)
         except Unbounded:
             return [loop]
-        conversions = set(early_conversions(loop.body, bool(row_end)) if loop.is_layout else ())
+        may_restart = loop.is_layout and not _is_over_rows(loop)
+        conversions = set(early_conversions(loop.body, bool(row_end)) if may_restart else ())
         gain = assumed.gain + sum(4 * weight for s, weight in statements if s in conversions)
         if gain * _STATEMENTS_PER_GAIN < sum(weight * _size(s) for s, weight in statements):
             return [loop]
@@ -60,8 +61,11 @@ def partition_loops(
         block.clear()
         for statement in statements:
             made = [statement]
-            if isinstance(statement, Loop) and statement.counter and not _is_over_rows(statement):
-                made = partition(statement)
+            if isinstance(statement, Loop) and statement.counter:
+                is_over_steps = (
+                    statement is row_end.steps if row_end else not _is_over_rows(statement)
+                )
+                made = partition(statement) if is_over_steps or not statement.is_layout else made
             for inner in blocks_of(statement):
                 visit(inner)
             block += made

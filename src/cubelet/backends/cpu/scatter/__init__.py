@@ -26,7 +26,7 @@ from cubelet.ir import (
 )
 from cubelet.runtime.memory.layout import span_of
 
-_COPY_NANOSECONDS, _BYTE_NANOSECONDS = 15_000, 0.12
+_COPY_NANOSECONDS, _BYTE_NANOSECONDS = 60_000, 0.12
 """The time to make one thread's copies and merge them: a fixed part, and one for each byte."""
 _MERGES = {
     **{Op[f"ATOMIC_{name}"]: Op[name] for name in ("ADD", "MIN", "MAX", "AND", "OR", "XOR")},
