@@ -90,12 +90,16 @@ class BodySummary:
     """How far each access moves in an iteration, if that is a constant."""
     walks: set[Access] = field(default_factory=set)
     """The accesses that can move in tiles."""
+    leftover: float = 0
+    """The share of the iterations that come after the last tile."""
     streams: int = 0
     """How many arrays those go through, if the rows are long."""
     recurrence: float = 0
     """The latency from one iteration's values to the next's."""
-    stalls: float = 0
-    """The part of its longest chain of operations that the processor cannot hide."""
+    latency: float = 0
+    """That of its longest chain of operations."""
+    gathers: bool = False
+    """Whether any access is at a place that depends on data."""
     live: int = 0
     live_bits: int = 0
     """The most values, and bits of one lane, that are in registers at once."""
@@ -116,12 +120,12 @@ class BodySummaries(dict[Loop | None, BodySummary]):
         statements = list(walk((loop or self.program.root).body))
         body = self[loop] = BodySummary(not any(isinstance(s, Loop) for s in statements))
         if body.is_innermost:
-            # The next iterations of a short body overlap with it.
-            body.stalls = max(0, _longest_chain(statements) - 30) / 7
+            body.latency = _longest_chain(statements)
             body.live, body.live_bits = self._register_pressure(statements, loop)
         if loop is None:
             return body
         accesses = [s for s in statements if isinstance(s, Access) and s.op is not Op.CHECK]
+        body.gathers = any(self.lanes.of(a.offset).is_varying for a in accesses)
         body.invariants = Invariants(loop, Builder(self.program, []))
         body.recurrence = max(
             _carried_chain(loop, statements),
@@ -131,9 +135,10 @@ class BodySummaries(dict[Loop | None, BodySummary]):
             body.steps = {a: body.invariants.step_of(a.offset, loop.counter) for a in accesses}
             body.simd_bits = self._simd_bits(loop, body)
         walks = row_walks(self.program, loop, self.lanes)
-        if walks and tile_size(loop, walks, self.example) > 1:
+        if walks and (size := tile_size(loop, walks, self.example)) > 1:
             trips = length(self.example.counts(loop) or range(0))
             sizes = {access.buffer: trips * access.buffer.type.itemsize for access in walks}
+            body.leftover = trips % size / max(trips, 1)
             body.walks, body.streams = set(walks), sum(n >= _LONG_ROW_BYTES for n in sizes.values())
         return body
 
@@ -160,13 +165,18 @@ class BodySummaries(dict[Loop | None, BodySummary]):
     def _simd_bits(self, loop: Loop, body: BodySummary) -> int:
         if not body.is_innermost or leaves_early(loop) or body.recurrence > 6:
             return 0
-        floats = [arg.source for arg in loop.body[-1].args if arg.type.is_float]
+        casts = (s for s in walk(loop.body) if isinstance(s, Inst) and s.op is Op.CAST)
+        if any(cast.args[0] is loop.counter and cast.results[0].type.is_float for cast in casts):
+            return 0  # AVX2 converts 64-bit integers one at a time.
+        carried = [arg for arg in loop.body[-1].args if arg.type.is_float]
+        floats = [arg.source for arg in carried]
         may_regroup = self.program.fastmath or partial_sums(loop) > 1
         if not all(may_regroup and inst and inst.op in _SUMS for inst in floats):
             return 0
         if any(step != 1 and (step != 0 or a.op in WRITES) for a, step in body.steps.items()):
             return 0
-        return max((8 * access.buffer.type.itemsize for access in body.steps), default=64)
+        sizes = [8 * access.buffer.type.itemsize for access in body.steps]
+        return max([*sizes, *(arg.type.bits for arg in carried)], default=64)
 
     def _has_memory_recurrence(self, accesses: list[Access]) -> bool:
         """Whether an iteration seems to read what the last has stored."""
@@ -223,6 +233,8 @@ def _latency(statement: Inst | Access) -> float:
         return 5
     if statement.op in DIVISIONS:
         return 14
+    if statement.op in (Op.MUL, Op.MUL_HI):
+        return 4
     if statement.op is Op.SELECT or not any(arg.type.is_float for arg in statement.args):
         return 1
     return 3.5 if statement.op in CHEAP else 50

@@ -43,11 +43,11 @@ from cubelet.passes.selects import CHEAP
 
 _UNKNOWN_TRIPS, _MOST_CYCLES = 12, 1e30
 _SCALAR_INTEGER, _SCALAR_FLOAT = 0.2, 0.35
-_MISPREDICTION = 14
+_MISPREDICTION, _HIDDEN_LATENCY = 14, 45
 _RAGGED_ITERATION = 20
 """Where lanes may leave a loop, its iterations overlap little, however few the lanes are."""
 _CACHE_LINE_BITS = 512
-_MOST_STREAMS = 16
+_MOST_STREAMS = 14
 """This many long rows can be fetched ahead at once, and stay in the first-level cache."""
 
 _GATHER = "each lane reads or writes at a place of its own"
@@ -62,6 +62,11 @@ def _truncates(statement: Statement) -> bool:
     """Whether it converts a float to an integer."""
     is_cast = isinstance(statement, Inst) and statement.op is Op.CAST
     return is_cast and statement.args[0].type.is_float and results_of(statement)[0].type.is_integer
+
+
+def _stalls(body: BodySummary) -> float:
+    """What the processor cannot hide of a body's latency. Short iterations overlap."""
+    return max(0, body.latency - _HIDDEN_LATENCY) / 2
 
 
 class CycleModel:
@@ -81,11 +86,13 @@ class CycleModel:
         self.statement_count = sum(1 for _ in program.statements())
         self._lanes = AxisLanes(program, ranges, axis)
         self.has_borders = self._lanes.has_borders
-        self.suits_whole_rows = not self.has_borders and not any(
-            map(_truncates, program.statements())
-        )
+        truncates = any(map(_truncates, program.statements()))
+        self.suits_whole_rows = not (self.has_borders or truncates)
         """Only a loop over planes can treat a row's ends apart, or guess that floats are small."""
         self._bodies = BodySummaries(program, ranges, self._lanes, example)
+        floats = (v for s in program.statements() for v in s.args if v.type.is_float)
+        self.widest_float = max((value.type.bits for value in floats), default=32)
+        self._has_other_axes = program.forall is not None and len(program.forall.shape) > 1
         self._places = {self._place(s) for s in program.statements() if isinstance(s, Access)}
         self._width, self._is_edge, self._shares_lines = 1, False, False
 
@@ -93,7 +100,9 @@ class CycleModel:
         """`is_edge` is for a partly filled plane. `shares_lines` is for false sharing."""
         self._width, self._is_edge, self._shares_lines = width, is_edge, shares_lines
         self.locks, body = 0, self._bodies[None]
-        return self._block(self.program.root.body, body, 1) * self._spill_factor(None) + body.stalls
+        return self._block(self.program.root.body, body, 1) * self._spill_factor(None) + _stalls(
+            body
+        )
 
     def _block(self, block: Block, body: BodySummary, repeats: float) -> float:
         total = 0.0
@@ -131,7 +140,7 @@ class CycleModel:
         is_vector, bits = varies and self._width > 1, max(map(self._bodies.bits, values))
         if not any(value.type.is_float for value in values):
             if op in DIVISIONS and not isinstance(inst.args[1], Const):
-                return self._width * 2.5 + 6 if is_vector else 4
+                return self._width * 1.2 + 6 if is_vector else 5
             each = self._vector_cycles(bits) if is_vector else _SCALAR_INTEGER
             return each * (4 if op in DIVISIONS else 1)
         if op in (Op.DIV, Op.SQRT):
@@ -151,14 +160,14 @@ class CycleModel:
             return 1.2
         if shape.is_uniform or shape.pattern == self._lanes.iota:
             return 4 + 3 * self._vector_cycles(dtype.bits)
-        return width * (5 if dtype.is_float else 3.5)
+        return width * (6.5 if dtype.is_float else 3.5)
 
     def _access(self, access: Access, body: BodySummary) -> float:
         shape, is_write = self._lanes.of(access.offset), access.op in WRITES
         bits, space = 8 * access.buffer.type.itemsize, access.buffer.space
         if self._width == 1 or (shape.is_uniform and space is not Space.LOCAL):
             cycles = (0.6 if is_write else 0.4) * access.width + 0.3 * shape.is_varying
-            if shape.scaled and body is self._bodies[None]:
+            if shape.scaled and body is self._bodies[None] and self._has_other_axes:
                 cycles += 3  # Each unit takes another cache line.
         elif not is_scattered(self._lanes, access):
             cycles = self._windows(access, bits, abs(shape.pattern[1]) if shape.pattern else 1)
@@ -166,6 +175,7 @@ class CycleModel:
             self.notes[access.location, _ROW_WALK] = None
             cycles = self._width * max(bits, 32) / 128 * (1.3 if is_write else 0.9)
             cycles *= max(1, self._width * body.streams / _MOST_STREAMS)
+            cycles += body.leftover * self._gather(access, bits)
         else:
             self.notes[access.location, _GATHER] = None
             cycles = self._gather(access, bits)
@@ -178,17 +188,22 @@ class CycleModel:
 
     def _windows(self, access: Access, bits: int, stride: int) -> float:
         is_write, merges = access.op in WRITES, self._has_neighbour(access)
-        if not self.features.has_mask_registers:
-            if self._is_edge and bits < 32:
+        if not (has_mask_registers := self.features.has_mask_registers):
+            if self._is_edge and bits < 32 and is_write:
                 return 2 * self._width
             if is_write and stride > 1 and not merges:
                 return 1.5 * self._width
         shuffles = 1 if stride <= 1 else 3 if merges else stride + 1
-        return shuffles * access.width * self._vector_cycles(bits) * (1.5 if is_write else 1)
+        cycles = shuffles * access.width * self._vector_cycles(bits) * (1.5 if is_write else 1)
+        is_masked = self._is_edge or access in self._lanes.divergent
+        if is_masked and access.buffer.space is Space.GLOBAL and not has_mask_registers:
+            return 2.5 * cycles + is_write * (4 + 0.3 * self._width)
+        return cycles
 
     def _gather(self, access: Access, bits: int) -> float:
         is_write = access.op in WRITES
         each = 0.55 if access.width > 1 or self._has_neighbour(access) else 1.1
+        each *= 1.3 if bits == 64 else 1
         is_native = self.features.has_mask_registers if is_write else self.features.has_gather
         cycles = 3 + self._width * access.width * each * (1.8 if is_write else 1)
         return cycles * (1 if is_native and bits >= 32 else 1.3)
@@ -216,24 +231,37 @@ class CycleModel:
         overhead, is_ragged = 2.0, bool(self._lanes.escapes.get(loop))
         if is_ragged and (counts is None or leaves_early(loop)):
             self.notes[loop.location, _RAGGED] = None
-            # Neighbours mostly agree on when to stop, and a table's rows are only so long. But
-            # ranges between loaded offsets may have any length.
-            start, stop = [self._lanes.of(arg).is_varying for arg in loop.span[:2]] or (0, 0)
-            idle = (0.4 if start else 0.12 if stop else 0.06) * math.log2(width)
+            idle = self._unevenness(loop, body) * math.log2(width)
             overhead += _MISPREDICTION * (0.5 + idle)
             trips *= 1 + idle
         work = self._block(
             loop.body, body, min(repeats * trips, _MOST_CYCLES)
         ) * self._spill_factor(loop)
-        work += 0.5 + body.stalls + _RAGGED_ITERATION * (is_ragged and width > 1)
+        work += 0.5 + _stalls(body) + _RAGGED_ITERATION * (is_ragged and width > 1)
         if width == 1 and body.simd_bits and trips * partial_sums(loop) >= 16:
             self.notes[loop.location, _LOOP_VECTORISED] = None
-            return trips * work * body.simd_bits / min(self.features.vector_bits, 256) + 12
+            lanes = min(self.features.vector_bits, 256) // body.simd_bits
+            if any(access.op in WRITES for access in body.steps):
+                return trips * work / lanes + 12
+            # It tests no arrays for overlap, and runs four vectors at a time. The rest is slower.
+            rest = 0.3 * work * (trips % (4 * lanes))
+            return trips * max(work - 0.8, work / 2) / lanes + 8 + rest
         # The processor overlaps short loops with what follows them.
         chain = body.recurrence * min(max(trips * work / 100, 0.35), 1)
         if chain > work:
             self.notes[loop.location, _RECURRENCE] = None
         return trips * max(work, chain) + overhead
+
+    def _unevenness(self, loop: Loop, body: BodySummary) -> float:
+        """How much longer a ragged loop runs each time that the lanes are doubled."""
+        own = [self._lanes.of(arg).is_varying for arg in loop.args]
+        if loop.span and own[0]:
+            return 0.4  # Ranges between loaded offsets may have any length.
+        if loop.span:
+            return 0.12 if own[1] else 0.06  # A table's rows are only so long.
+        places = (is_own and v.type.is_integer for is_own, v in zip(own, loop.args, strict=True))
+        # Neighbours mostly agree on when to stop, unless each starts at a place of its own.
+        return 0.3 if body.gathers and any(places) else 0.06
 
     def _spill_factor(self, loop: Loop | None) -> float:
         """How much slower a body runs for keeping values on the stack."""
@@ -242,4 +270,4 @@ class CycleModel:
         spilled = max(0, 1 - (self.features.registers - 2) / needed)
         if spilled > 0.3 and loop:
             self.notes[loop.location, _SPILLS] = None
-        return 1 + (0.7 if loop else 0.25) * spilled
+        return 1 + (0.7 if loop else 0.3) * spilled

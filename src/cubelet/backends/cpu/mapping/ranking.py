@@ -25,6 +25,8 @@ _LOCK_CYCLES, _CONTENDED_LOCK_CYCLES = 14, 60
 _STEP_CYCLES, _ROW_CYCLES, _WHOLE_ROW_CYCLES = 1.5, 20.0, 5.0
 _SHORT_ROW, _MANY_ROWS = 64, 16
 """The second is for each thread."""
+_BORDER_PLANES = 3
+"""What the gathers of a plane that clamps or wraps add, in planes."""
 _FIRST_LEVEL_CACHE = 32768
 _SPARE_INSTRUCTIONS = 800
 """What a plane of several registers may add to a kernel's code. Beyond that it outgrows the
@@ -128,14 +130,17 @@ def _estimates(
         mapping = replace(mapping, short_rows=True)
     steps = rows if in_cubes or mapping.whole_rows else rows * (full + bool(rest))
     shares_lines = min(steps, threads) > 1 and length <= 16
+    edge = cycles.of_plane(width, True, shares_lines) if rest or cycles.has_borders else 0
     row = _WHOLE_ROW_CYCLES if mapping.whole_rows else _ROW_CYCLES
+    if cycles.has_borders and width > 1 and not in_cubes:
+        row += min(full + bool(rest), 2) * _BORDER_PLANES * edge
     if rest and full < 64:
         checks = 1 if mapping.whole_rows else 1.1 if mapping.short_rows else 1.25
-        row += checks * cycles.of_plane(width, True, shares_lines) + 4
+        row += checks * edge + 4 + width / 2
     row += full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
     # Code for many registers at once is long, and is scheduled less well.
     registers = 32 * width / cycles.features.vector_bits
-    row *= 1 + 0.02 * max(0, registers - 4)
+    row *= 1 + 0.03 * max(0, registers * max(cycles.widest_float / 32, 1) - 4)
     extra_code = (registers - 1) * cycles.statement_count
     row *= 1 + max(0, extra_code / _SPARE_INSTRUCTIONS - 1) / 6
     row *= 1.3 if program.bytes_in(Space.LOCAL) * width > _FIRST_LEVEL_CACHE else 1
