@@ -33,7 +33,7 @@ from cubelet.errors import LocatedError
 from cubelet.ir import Site
 
 ENTRY, PLAN = "cubelet_kernel", "cubelet_plan"
-UNIT_CLASSES, ROW_CLASSES = 32, 4
+UNIT_CLASSES, ROW_CLASSES = 32, 7
 SIZE_CLASSES = UNIT_CLASSES * ROW_CLASSES
 COUNT_SLOT, PRINT_SLOT, FIRST_ARRAY_SLOT = 0, 3, 4
 STOPPED_SLOT = 1

@@ -19,6 +19,10 @@ def sign_bits(asm: Assembler, truths: LlvmValue, bits: int) -> LlvmValue:
     total = constant("i32", 0)
     for k, part in enumerate(_split(asm, signs, lanes)):
         own = asm.call(f"llvm.x86.avx.movmsk.p{letter}.256", total, part)
+        # Empty assembly hides where it came from, or LLVM would put the parts together again.
+        own = asm.define(
+            "i32", 0, f'call i32 asm "", "=r,0"({own}) nounwind willreturn memory(none)'
+        )
         total = asm.binary("or", total, asm.binary("shl", own, k * lanes))
     return total
 

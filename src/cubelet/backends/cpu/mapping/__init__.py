@@ -11,6 +11,8 @@ from cubelet.ir import Const, Loop, Program, Value
 MANY_UNITS_PER_THREAD = 256
 SMALL_LAUNCH_UNITS = 4096
 """A launch of fewer units, none of which has a loop, is quick under any mapping."""
+SHORT_ROW = 256
+"""Starting and ending a row that is shorter takes a noticeable part of its time."""
 _LONG_EXTENT = 64
 
 
@@ -78,9 +80,7 @@ def shape_bucket_of(program: Program, threads: int) -> ShapeBucket:
         if math.prod(shape) < SMALL_LAUNCH_UNITS:
             return ShapeBucket()
         each = MANY_UNITS_PER_THREAD
-    extents = (
-        tuple(min(n, _LONG_EXTENT).bit_length() for n in shape) if min(shape) < _LONG_EXTENT else ()
-    )
+    extents = tuple(min(n, SHORT_ROW).bit_length() for n in shape) if min(shape) < SHORT_ROW else ()
     return ShapeBucket(
         min(each, MANY_UNITS_PER_THREAD).bit_length(), extents if len(shape) > 1 else ()
     )

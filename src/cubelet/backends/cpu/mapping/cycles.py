@@ -84,6 +84,8 @@ class CycleModel:
         self.locks = 0.0
         """How many locked instructions the plane that was last estimated would run."""
         self.statement_count = sum(1 for _ in program.statements())
+        self.spelt_out: set[Access] = set()
+        """The gathers and scatters that the processor lacks, which take code for each lane."""
         self._lanes = AxisLanes(program, ranges, axis)
         self.has_borders = self._lanes.has_borders
         truncates = any(map(_truncates, program.statements()))
@@ -205,8 +207,10 @@ class CycleModel:
         each = 0.55 if access.width > 1 or self._has_neighbour(access) else 1.1
         each *= 1.3 if bits == 64 else 1
         is_native = self.features.has_mask_registers if is_write else self.features.has_gather
+        if not (is_native and bits >= 32):
+            self.spelt_out.add(access)
         cycles = 3 + self._width * access.width * each * (1.8 if is_write else 1)
-        return cycles * (1 if is_native and bits >= 32 else 1.3)
+        return cycles * (1.3 if access in self.spelt_out else 1)
 
     def _place(self, access: Access, step: int = 0) -> object:
         base, displacement = self._bodies.addresses.of(access.offset)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from cubelet.backends.cpu import scatter
 from cubelet.backends.cpu.abi import CpuFeatures
-from cubelet.backends.cpu.mapping import SMALL_LAUNCH_UNITS, Mapping
+from cubelet.backends.cpu.mapping import SHORT_ROW, SMALL_LAUNCH_UNITS, Mapping
 from cubelet.backends.cpu.mapping.cycles import CycleModel
 from cubelet.backends.cpu.passes.channels import unroll_channels
 from cubelet.backends.cpu.passes.example import ExampleValues
-from cubelet.backends.cpu.passes.steps import Rows
+from cubelet.backends.cpu.passes.steps import example_layout
 from cubelet.errors import Location
-from cubelet.ir import Builder, Form, Inst, Op, Program, Space, TargetProperties
+from cubelet.ir import Form, Inst, Op, Program, Space, TargetProperties
 from cubelet.ir.program import LANE_COUNTS
 from cubelet.passes.lanes import LANES
 from cubelet.passes.plane_use import first_use_of_plane
@@ -22,9 +22,11 @@ from cubelet.passes.uniformity import is_barrier
 
 _CYCLES_PER_NANOSECOND = 3
 _LOCK_CYCLES, _CONTENDED_LOCK_CYCLES = 14, 60
-_STEP_CYCLES, _ROW_CYCLES, _WHOLE_ROW_CYCLES = 1.5, 20.0, 5.0
-_SHORT_ROW, _MANY_ROWS = 64, 16
-"""The second is for each thread."""
+_STEP_CYCLES, _CUBE_CYCLES, _ROW_CYCLES, _WHOLE_ROW_CYCLES = 1.0, 12.0, 35.0, 5.0
+_MANY_ROWS = 16
+"""For each thread."""
+_WORTH_WHOLE_ROWS = 0.08
+"""The share of a row's time that it must save, since its last plane is more code to compile."""
 _BORDER_PLANES = 3
 """What the gathers of a plane that clamps or wraps add, in planes."""
 _FIRST_LEVEL_CACHE = 32768
@@ -113,8 +115,8 @@ def _layout(program: Program, example: ExampleValues, axis: int | None) -> tuple
     """How many rows, or cubes, the launch has, and how many units are in each."""
     if axis is None:
         return program.example_cubes or _TYPICAL_CUBES, program.units
-    rows = Rows(Builder(program, []), program, Mapping(1, axis))
-    return max(example.of(rows.count) or 0, 1), example.of(rows.length) or _TYPICAL_EXTENT
+    rows, length = example_layout(program, example, axis)
+    return rows or 1, length or _TYPICAL_EXTENT
 
 
 def _estimates(
@@ -123,25 +125,25 @@ def _estimates(
     """The estimate with locked atomics, and one without locks if the kernel allows that."""
     program, width, in_cubes = cycles.program, mapping.lanes, mapping.axis is None
     full, rest = divmod(length, width)
-    is_short = not in_cubes and length < _SHORT_ROW
-    if is_short and rows >= _MANY_ROWS * threads and cycles.suits_whole_rows:
-        mapping = replace(mapping, whole_rows=True)
-    elif is_short and rest and full < 2:
-        mapping = replace(mapping, short_rows=True)
-    steps = rows if in_cubes or mapping.whole_rows else rows * (full + bool(rest))
-    shares_lines = min(steps, threads) > 1 and length <= 16
+    mapping = replace(mapping, short_rows=bool(rest) and full < 2 and not in_cubes)
+    shares_lines = min(rows * (full + bool(rest)), threads) > 1 and length <= 16
     edge = cycles.of_plane(width, True, shares_lines) if rest or cycles.has_borders else 0
-    row = _WHOLE_ROW_CYCLES if mapping.whole_rows else _ROW_CYCLES
+    row = full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
     if cycles.has_borders and width > 1 and not in_cubes:
         row += min(full + bool(rest), 2) * _BORDER_PLANES * edge
+    setup = _CUBE_CYCLES if in_cubes else _ROW_CYCLES
     if rest and full < 64:
-        checks = 1 if mapping.whole_rows else 1.1 if mapping.short_rows else 1.25
-        row += checks * edge + 4 + width / 2
-    row += full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
+        row += edge + 4 + width / 2
+        setup += edge * (0.1 if mapping.short_rows else 0.25)  # For its checks.
+    are_many = length < SHORT_ROW and rows >= _MANY_ROWS * threads and not in_cubes
+    if are_many and cycles.suits_whole_rows and setup > _WORTH_WHOLE_ROWS * row:
+        mapping, setup = replace(mapping, short_rows=False, whole_rows=True), _WHOLE_ROW_CYCLES
+    row += setup
+    steps = rows if in_cubes or mapping.whole_rows else rows * (full + bool(rest))
     # Code for many registers at once is long, and is scheduled less well.
     registers = 32 * width / cycles.features.vector_bits
     row *= 1 + 0.03 * max(0, registers * max(cycles.widest_float / 32, 1) - 4)
-    extra_code = (registers - 1) * cycles.statement_count
+    extra_code = (registers - 1) * cycles.statement_count + 3 * width * len(cycles.spelt_out)
     row *= 1 + max(0, extra_code / _SPARE_INSTRUCTIONS - 1) / 6
     row *= 1.3 if program.bytes_in(Space.LOCAL) * width > _FIRST_LEVEL_CACHE else 1
     row *= _CUBE_BIAS if in_cubes and width < min(LANES, length) else 1

@@ -15,6 +15,7 @@ from __future__ import annotations
 from cubelet.backends.cpu.mapping import Mapping
 from cubelet.backends.cpu.passes.assumptions import RowEnd
 from cubelet.backends.cpu.passes.dense_axes import merge_dense_axes
+from cubelet.backends.cpu.passes.example import ExampleValues
 from cubelet.backends.cpu.passes.row_loads import hoist_row_loads
 from cubelet.ir import Builder, Const, Label, Loop, Op, Program, Scope, Value
 from cubelet.ir.rewrite import Copier, substitute
@@ -77,6 +78,12 @@ class Rows:
             position = b.op(Op.ADD, b.op(Op.MUL, position, extent), index[axis])
         given = {value: index[axis] for axis, value in enumerate(self.forall.index)}
         return {self.forall.position: position, **given}
+
+
+def example_layout(program: Program, example: ExampleValues, axis: int | None) -> tuple[int, int]:
+    """How many rows the example has, and their length. Each is 0 if it is unknown."""
+    rows = Rows(Builder(program, []), program, Mapping(1, axis))
+    return example.of(rows.count) or 0, example.of(rows.length) or 0
 
 
 def loop_over_steps(program: Program, mapping: Mapping, first: Value, stop: Value) -> RowEnd:
