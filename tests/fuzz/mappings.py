@@ -7,9 +7,15 @@ from unittest import mock
 import cubelet as cb
 from cubelet.backends.cpu import pool, scatter
 from cubelet.backends.cpu.mapping import ranking, selection
+from cubelet.backends.cpu.passes.channels import unroll_channels
+from cubelet.backends.cpu.passes.steps import axis_order
 from cubelet.ir import format_program
 from cubelet.runtime.cache import disk
 from cubelet.runtime.cache.loaded import SpecialisationTable
+
+
+def _has_rows(program, axis):
+    return axis is not None and bool(axis_order(unroll_channels(program, axis), axis)[0])
 
 
 def each_mapping(kernel):
@@ -24,7 +30,12 @@ def each_mapping(kernel):
         width = state["widths"][state["turn"]]
         rng = random.Random(f"{width} {format_program(program)}")
         fitting = sorted((e for e in found.estimates if e.mapping.lanes == width), key=repr)
-        state["chosen"] = chosen = rng.choice(fitting)
+        chosen = rng.choice(fitting)
+        if rng.random() < 0.4 and _has_rows(program, chosen.mapping.axis):
+            # The model offers this only for launches that are larger than the fuzzer's.
+            mapping = dataclasses.replace(chosen.mapping, short_rows=False, whole_rows=True)
+            chosen = dataclasses.replace(chosen, mapping=mapping)
+        state["chosen"] = chosen
         return dataclasses.replace(found, estimates=[chosen])
 
     with (

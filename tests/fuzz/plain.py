@@ -12,6 +12,7 @@ from tests.fuzz.tree import Block, Node
 
 _SHAPES = [(1,), (3,), (17,), (64,), (131,), (300,), (700,), (5, 3), (50, 3), (3, 50), (9, 37)]
 _SHAPES += [(6, 64), (4, 150), (140, 5), (33, 8), (3, 4, 5), (2, 5, 70), (5, 47, 3), (40, 3, 6)]
+_SHAPES += [(3, 70, 4), (70, 2)]
 _TYPES = ("u8", "i8", "i16", "u16", "i32", "u32", "i64", "f32", "f32", "f64")
 
 
@@ -142,6 +143,78 @@ def _row_walk(k):
     return "\n".join([*lines, f"{out}[{k.own}, 0] = v1"])
 
 
+def _running(k):
+    """Each iteration reads what an earlier one has stored, going up or down a row."""
+    dtype, length, back = k.pick(*_TYPES), k.pick(5, 8, 21), k.pick(1, 1, 2)
+    first = k.output(dtype, length)
+    second = k.pick(lambda: k.output(dtype, length), lambda: k.name("o", first))()
+    size = k.name("n", str(length - k.slack()))
+    up = f"{back}, {size}", f"j5 - {back}"
+    span, earlier = k.pick(up, up, (f"{size} - 1 - {back}, -1, -1", f"j5 + {back}"))
+    lines = [f"for j5 in range({span}):"]
+    for target in k.pick([first], [first, second]):
+        terms = [f"{k.pick(first, second)}[{k.own}, {place}]" for place in (earlier, "j5")]
+        lines.append(f"    {target}[{k.own}, j5] = {' + '.join(terms)}")
+    return "\n".join(lines)
+
+
+def _branches(k):
+    """The sides of a branch store to one element, or to two."""
+    dtype = k.pick(*_TYPES)
+    value = f"{k.array('x', dtype, k.shape)}[{k.own}]"
+    other = f"{k.array('x', k.pick(dtype, 'u8'), [*k.shape[:-1], k.shape[-1] + k.slack()])}"
+    first = k.output(dtype)
+    second = k.pick(lambda: k.output(dtype), lambda: k.name("o", first))()
+    targets = [f"{name}[{k.own}]" for name in k.pick([first], [first], [first, second])]
+
+    def side():
+        values = ["1", "7", value, f"{value} * 2", f"{targets[0]} + {value}"]
+        stores = [f"{t} = {k.pick(*values)}" for t in targets if k.rng.random() < 0.9]
+        return "".join(f"\n    {line}" for line in stores or ["pass"])
+
+    lines = [f"{targets[0]} = 3"] * k.pick(0, 1)
+    lines.append(
+        f"if {k.pick(f'{value} > 1', f'{k.index[-1]} % 2 == 0', f'{k.index[0]} < 3')}:{side()}"
+    )
+    if k.rng.random() < 0.4:
+        lines.append(f"elif {other}[{k.own}] > 2:{side()}")
+    return "\n".join(lines + [f"else:{side()}"] * k.pick(0, 1, 1))
+
+
+def _resampled(k):
+    """Indices that are left out, doubled, halved, reversed or looked up."""
+    dtype, places, shape = k.pick(*_TYPES), [], []
+    for j, n in zip(k.index, k.shape, strict=True):
+        table = lambda j=j, n=n: f"int({k.array('x', 'u8', [n])}[{j}]) % 5"  # noqa: E731
+        place, extent = k.pick(
+            (j, n),
+            (j, n),
+            ("1", 2),
+            (f"2 * {j} + 1", 2 * n),
+            (f"{j} // 2", (n + 1) // 2),
+            (f"{n - 1} - {j}", n),
+            (table, 5),
+        )
+        places.append(place() if place is table else place)
+        shape.append(extent)
+    shape[k.rng.randrange(len(shape))] += k.slack()
+    axis = k.rng.randrange(len(shape))
+    scale = f"{k.array('x', dtype, [k.shape[axis]])}[{k.index[axis]}]"
+    return (
+        f"{k.output(dtype)}[{k.own}] = {k.array('x', dtype, shape)}[{', '.join(places)}] * {scale}"
+    )
+
+
+def _division(k):
+    dtype = k.pick("i64", "i64", "i32", "i16", "u32", "u64")
+    a, b = (f"{k.array('x', dtype, k.shape, k.rng.random() < 0.4)}[{k.own}]" for _ in "ab")
+    if dtype != "u64":
+        a, b = f"int({a}) * {k.pick(1, 1, 10**6 + 3, 2**44 + 1)}", f"int({b})"
+        b = k.pick(b, b, k.number(k.pick(-7, -1, 0, 3, 96, 10**9 + 7)))
+        a = k.pick(a, a, a, f"({k.index[-1]} - 64)")
+    return f"{k.output('i64')}[{k.own}] = {a} {k.pick('//', '%')} {b}"
+
+
 def _fields(k):
     """Loads and stores of a few elements that lie together, in any order."""
     dtype, width = k.pick(*_TYPES), k.pick(2, 3, 4, 5, 9)
@@ -207,7 +280,7 @@ def _unrolled(k):
 
 _KINDS = [
     *[_elementwise, _stencil, _window, _row_walk, _fields] * 3,
-    *[_triangle, _conversion, _scatter] * 2,
+    *[_triangle, _conversion, _scatter, _running, _branches, _resampled, _division] * 2,
     _unrolled,
 ]
 

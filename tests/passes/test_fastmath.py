@@ -88,6 +88,29 @@ def test_nan_and_infinity_can_still_be_seen(device):
     np.testing.assert_array_equal(evaluate(device, functions, x, y), expected)
 
 
+@pytest.mark.parametrize("device", ["cpu", "haswell"], indirect=True)
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_dividing_by_a_root_keeps_its_accuracy_and_its_limits(device, lanes):
+    functions = [
+        lambda x: 1 / np.sqrt(x),
+        lambda x: x**-1.5,
+        lambda x: 2 / np.sqrt(x) ** 3,
+        lambda x: (x * x) ** -1.5,
+        lambda x: 1 / (np.sqrt(x) * (x + 1)),
+    ]
+
+    @cb.kernel(fastmath=True, lanes=lanes)
+    def each(x, out):
+        for k, function in enumerate(functions):
+            out[k, cb.ABSOLUTE_POS] = function(x[cb.ABSOLUTE_POS])
+
+    x = np.float32([0, np.inf, np.nan, 1e-30, 1e30, *np.geomspace(1e-12, 1e12, 3000)])
+    with np.errstate(all="ignore"):
+        expected = np.float32([function(x.astype(float)) for function in functions])
+    actual = run(device, each.forall(len(x)), x, np.zeros_like(expected))
+    np.testing.assert_allclose(actual, expected, TOLERANCE[np.float32], 1e-37)
+
+
 @pytest.mark.parametrize("fastmath", [False, True])
 def test_only_fastmath_trades_divisions_for_reciprocals(fastmath):
     @cb.kernel(fastmath=fastmath)

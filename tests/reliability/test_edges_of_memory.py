@@ -92,6 +92,24 @@ for dtype in (np.uint8, np.int16, np.float32, np.float64):
 print("done")
 """
 
+ROWS = """
+@cb.kernel(lanes=32)
+def keep(image, marks, out):
+    y, x = cb.grid_index()
+    out[y, x] = image[y, x] + image[y, 0] if marks[y, x] else 0
+
+memory, others = room(), room()
+for dtype in (np.uint8, np.int16, np.float32):
+    for width in (5, 31, 33, 70):
+        for at_end in (False, True):
+            image = fenced(memory, 150 * width, dtype, at_end).reshape(150, width)
+            out = fenced(others, 150 * width, dtype, at_end).reshape(150, width)
+            image[:] = np.arange(image.size).reshape(image.shape) % 11
+            keep.forall(image.shape)(image, image != 3, out)
+            assert (out == (image + image[:, :1]) * (image != 3)).all(), (dtype, width)
+print("done")
+"""
+
 REDUCTIONS = """
 memory = room()
 for dtype in (np.uint8, np.float16, np.float32, np.float64):
@@ -119,6 +137,10 @@ def test_arrays_may_end_at_an_unmapped_page(target, mode):
 
 def test_an_overrun_onto_an_unmapped_page_is_an_error(target):
     assert run_script(FENCED + OVERRUNS, env=target) == "done\n"
+
+
+def test_short_rows_under_a_mask_may_end_at_an_unmapped_page(target):
+    assert run_script(FENCED + ROWS, env=target) == "done\n"
 
 
 def test_reductions_stay_within_their_input(target):

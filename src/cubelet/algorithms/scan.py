@@ -192,10 +192,14 @@ def _choose(problem: Problem, recipe: Recipe, routine: str | None) -> ReduceBlue
     client = recipe.client
     properties, in_turn = client.properties, client.target.planes_run_in_turn
     across = heuristics.is_perpendicular(problem)
+    transposes = in_turn and not across and heuristics.has_dense_rows(problem)
     if routine not in ("unit", "plane"):
-        wide = problem.kept[-1] >= 8 if across else problem.reduced[-1] <= 12 <= max(problem.kept)
+        is_short = problem.reduced[-1] <= (31 if transposes else 12) and max(problem.kept) >= 12
+        wide = problem.kept[-1] >= 8 if across else is_short
         routine = "unit" if wide or not properties.has_plane_ops else "plane"
     cube_dim = properties.plane_dim_max if in_turn else min(256, properties.max_units_per_cube)
+    if transposes and routine == "unit":
+        cube_dim = heuristics.TRANSPOSED_ROWS
     tiled = in_turn and routine == "unit" and across and problem.kept[-1] > cube_dim
     blueprint = ReduceBlueprint(routine, across, cube_dim, tile=1024 if tiled else 0)
     blueprint.check_device(client)

@@ -241,3 +241,80 @@ def test_a_fault_in_rerolled_lines_names_its_own_line(tmp_path):
         kernel.forall(1)(X[:60], GRID)
     with pytest.raises(cb.KernelIndexError, match=r"long.py:103,"):
         kernel.forall(1)(X[:100], GRID[:0])
+
+
+BYTES = np.zeros((300, 300), np.uint8)
+
+
+def steady_loop(launch, *args):
+    """The first loop that stores vectors and has no branch inside it."""
+    for block in optimized(launch, *args).split("\n\n"):
+        if "store <" in block and re.search(rf"label %{re.escape(block.split(':')[0])}\b", block):
+            return block
+    raise AssertionError("every loop has a branch")
+
+
+def test_a_store_on_both_sides_of_a_branch_is_one_plain_store():
+    @cb.kernel
+    def threshold(image, out):
+        y, x = cb.grid_index()
+        if image[y, x] > 128:
+            out[y, x] = 200
+        elif image[y, x] > 9:
+            out[y, x] = 50
+        else:
+            out[y, x] = 1
+
+    block = steady_loop(threshold.forall(BYTES.shape), BYTES, BYTES)
+    assert "load <32 x i8>" in block and "select <32 x i1>" in block
+
+
+def test_clamped_neighbours_of_a_pixel_are_plain_loads_away_from_the_borders():
+    @cb.kernel
+    def smear(image, out):
+        y, x, c = cb.grid_index()
+        last = image.shape[1] - 1
+        out[y, x, c] = image[y, max(x - 1, 0), c] + image[y, min(x + 1, last), c]
+
+    image = np.zeros((300, 300, 3), np.uint8)
+    block = steady_loop(smear.forall(image.shape), image, image)
+    assert re.search(r"load <\d+ x i8>", block) and "gather" not in block
+
+
+def test_what_a_whole_row_loads_alike_is_not_loaded_for_each_plane():
+    @cb.kernel
+    def scale_rows(x, factors, out):
+        i, j = cb.grid_index()
+        out[i, j] = x[i, j] * factors[i]
+
+    x = np.zeros((300, 300), np.float32)
+    assert "load float" not in steady_loop(scale_rows.forall(x.shape), x, X, x)
+
+
+def test_a_running_sum_along_rows_reads_its_own_stores_from_registers():
+    @cb.kernel(lanes=8)
+    def running(x, out):
+        i = cb.ABSOLUTE_POS
+        for k in range(1, x.shape[1]):
+            out[i, k] = out[i, k - 1] + x[i, k]
+
+    block = steady_loop(running.forall(50), GRID, GRID)
+    assert block.count("fadd <8 x float>") == 8 and block.count("gather") == 1
+
+
+def test_a_long_chain_of_elifs_is_not_much_more_code_than_a_short_one():
+    def lines(count):
+        def pick(x, out, i, k):
+            if k < count:
+                if x[i] < k:
+                    out[i + k] = x[i] / k
+                else:
+                    pick(x, out, i, k + 1)
+
+        @cb.kernel(lanes=8)
+        def chain(x, out):
+            pick(x, out, cb.ABSOLUTE_POS, 1)
+
+        return chain.forall(900).task(X, X).compile("cpu:haswell").source.count("\n")
+
+    assert lines(16) < 5 * lines(5)

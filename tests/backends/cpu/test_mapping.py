@@ -254,3 +254,92 @@ def test_a_very_long_kernel_does_not_get_the_widest_plane():
     task = invert_twice.forall(10_000).task(np.ones((10_000, 5, 5), np.float32))
     products = set(re.findall(r"fmul <(\d+) x float>", task.compile("cpu:haswell").source))
     assert products and "32" not in products
+
+
+def test_many_short_rows_run_a_row_at_a_time_and_long_ones_do_not():
+    for shape, is_whole in (((3000, 10), True), ((4, 9000), False), ((300, 900), False)):
+        x = np.zeros(np.add(shape, 1))
+        assert mapping_of(difference.forall(shape), x, x).whole_rows == is_whole
+
+
+def test_a_kernel_compiled_for_short_rows_serves_every_other_shape():
+    kernel, rng = cb.kernel(difference.__wrapped__), np.random.default_rng(0)
+    for shape in ((3000, 10), (3000, 9), (3000, 8), (3000, 1), (1, 3), (2, 9000), (3000, 0)):
+        x, out = rng.random(np.add(shape, 1)), np.zeros(np.add(shape, 1))
+        kernel.forall(shape)(x, out)
+        np.testing.assert_array_equal(out[:-1, :-1], x[1:, :-1] - x[:-1, 1:])
+        assert not out[-1].any() and not out[:, -1].any()
+    x = np.zeros((3001, 11))
+    assert "a row at a time" in kernel.forall((3000, 10)).explain(x, x).splitlines()[0]
+    with pytest.raises(cb.KernelIndexError, match=r"index \(3000, 0\) .* shape \(3000, 11\)"):
+        kernel.forall((3000, 10))(x[:3000], x.copy())
+    x = np.zeros((3, 9001))
+    assert "a row at a time" not in kernel.forall((2, 9000)).explain(x, x).splitlines()[0]
+
+
+def test_a_lane_takes_all_the_channels_of_a_pixel_where_that_saves_gathers():
+    @cb.kernel
+    def mirror(image, gains, out):
+        y, x, c = cb.grid_index()
+        out[y, x, c] = image[y, image.shape[1] - 1 - x, c] * gains[c] + cb.ABSOLUTE_POS
+
+    image, gains = np.random.default_rng(0).integers(0, 99, (20, 301, 3), "i4"), np.int32([1, 2, 3])
+    out = np.zeros_like(image)
+    assert mapping_of(mirror.forall(out.shape), image, gains, out).axis == 1
+    mirror.forall(out.shape)(image, gains, out)
+    positions = np.arange(out.size).reshape(out.shape)
+    np.testing.assert_array_equal(out, image[:, ::-1] * gains + positions)
+
+
+def test_a_load_that_a_row_shares_still_follows_the_units_own_store():
+    @cb.kernel
+    def relay(x, written, read, out):
+        i, j = cb.grid_index()
+        written[i] = x[i]
+        out[i, j] = read[i]
+
+    x, both, out = np.arange(1.0, 41), np.zeros(40), np.zeros((40, 70))
+    relay.forall(out.shape)(x, both, both, out)
+    assert (out == x[:, None]).all()
+
+
+@pytest.mark.parametrize("taken", [0, 1])
+def test_a_store_that_both_sides_share_faults_at_the_line_of_the_side_taken(taken):
+    @cb.kernel
+    def flag(x, out):
+        i = cb.ABSOLUTE_POS
+        if x[i] > 0:
+            out[i] = 1
+        else:
+            out[i] = 2
+
+    with pytest.raises(cb.KernelIndexError) as caught:
+        flag.forall(100)(np.full(100, taken), np.zeros(99))
+    line = flag.__wrapped__.__code__.co_firstlineno + (4 if taken else 6)
+    assert caught.value.location.line == line
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.int32])
+def test_integers_divide_as_in_python_on_both_sides_of_what_doubles_hold(dtype, lanes):
+    @cb.kernel(lanes=lanes)
+    def divide(x, y, out):
+        i, j = cb.grid_index()
+        a, b = out.dtype(x[j]), out.dtype(y[i])
+        out[0, i, j], out[1, i, j] = a // b, a % b
+        out[2, i, j], out[3, i, j] = b // a, b % a
+
+    limits, wide = np.iinfo(dtype), np.uint64 if dtype is np.uint64 else np.int64
+    sizes = [0, 1, 3, 1000003, *(2**k + d for k in (31, 49, 50, 51, 63) for d in (-3, -1, 0, 1))]
+    numbers = [n for size in sizes for n in (size, -size) if limits.min <= n <= limits.max]
+    # Each fills a plane, so that a large one does not take its neighbours to the slow path.
+    y, x = np.array(numbers, dtype), np.repeat(np.array(numbers, dtype), 8)
+    out = np.zeros((4, len(y), len(x)), wide)
+    divide.forall(out.shape[1:])(x, y, out)
+    pairs = [[(a, b) for a in x.tolist()] for b in numbers]
+    for k, (swaps, part) in enumerate([(1, 0), (1, 1), (-1, 0), (-1, 1)]):
+        expected = [
+            [divmod(*pair[::swaps])[part] % 2**64 if pair[::swaps][1] else 0 for pair in row]
+            for row in pairs
+        ]
+        assert out[k].view(np.uint64).tolist() == expected

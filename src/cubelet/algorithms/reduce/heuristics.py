@@ -34,7 +34,7 @@ _THREAD_BYTES = 128 << 10
 _MOST_THREAD_TASKS = 128
 _TILE_BYTES = 16 << 10
 """A tile of this many bytes of accumulators stays in the first-level cache."""
-_TRANSPOSED_ROWS = 8
+TRANSPOSED_ROWS = 8
 """The units of a cube that each load a row. The addresses of more would outnumber the registers."""
 _CUBES_PER_PROCESSOR = 32
 """So many that the last wave of them, which leaves the device part idle, is a small share."""
@@ -72,7 +72,7 @@ def _for_threads(problem: Problem, recipe: Recipe, routine: str | None) -> Reduc
     accumulation = recipe.accumulation
     width, length, count = problem.kept[-1], problem.reduced[-1], problem.count
     across = is_perpendicular(problem)
-    transposes = not across and accumulation.hints.unroll > 1 and _has_dense_rows(problem)
+    transposes = not across and accumulation.hints.unroll > 1 and has_dense_rows(problem)
     if routine is None:
         if across:
             by_units = width >= 8 or (max(problem.reduced) < lanes and max(problem.kept) >= 8)
@@ -99,10 +99,10 @@ def _for_threads(problem: Problem, recipe: Recipe, routine: str | None) -> Reduc
     # The widest step, of up to 128 bits, that leaves fewer than four elements to be gathered.
     steps = (16, 8, 4) if problem.element_size < 4 else (4,)
     step = next(size for size in steps if size <= length and length % size < 4)
-    return ReduceBlueprint(routine, across, _TRANSPOSED_ROWS, max(step // 8, 1), min(step, 8))
+    return ReduceBlueprint(routine, across, TRANSPOSED_ROWS, max(step // 8, 1), min(step, 8))
 
 
-def _has_dense_rows(problem: Problem) -> bool:
+def has_dense_rows(problem: Problem) -> bool:
     """Whether each unit can load vectors from its own row, to be transposed into lanes."""
     size, spacing = problem.element_size, problem.spacing(problem.rank_kept - 1)
     if size < 4 and spacing <= LONGEST_FIXED_STRIDE * size:

@@ -50,7 +50,8 @@ _INTRINSICS = {
     Op.RINT: ("", "", "roundeven"),
     Op.SQRT: ("", "", "sqrt"),
 }
-_RELAXED = "reassoc nsz arcp "
+_RELAXED = "reassoc nsz "
+"""With `arcp`, LLVM would divide by a root through an estimate that is NaN at 0 and infinity."""
 _WRAPPING = (Op.ADD, Op.SUB, Op.MUL)
 _TAKE_A_POISON_FLAG = frozenset({"abs", "ctlz", "cttz"})
 _OTHERS = (Op.NEG, Op.NOT, Op.SELECT, Op.BITCAST, Op.RAW_CAST, Op.QUOT, Op.REM)
@@ -214,8 +215,8 @@ def _relaxed(asm: Assembler, op: Op, *args: LlvmValue) -> LlvmValue | None:
         return asm.intrinsic("fmuladd", *args, flags=_RELAXED)
     if op in (Op.MIN, Op.MAX):
         return asm.select(asm.compare("olt" if op is Op.MIN else "ogt", *args), *args)
-    if op is Op.RSQRT and not args[0].lanes:
-        return asm.binary("fdiv arcp afn", args[0].like(1), asm.intrinsic("sqrt", *args))
+    if op is Op.RSQRT and not args[0].lanes:  # LLVM can vectorise this, and not an estimate.
+        return asm.binary("fdiv", args[0].like(1), asm.intrinsic("sqrt", *args))
     return None
 
 

@@ -11,6 +11,7 @@ import enum
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cubelet.backends.cpu.abi import CpuFeatures
 from cubelet.backends.cpu.codegen import x86
@@ -24,6 +25,7 @@ from cubelet.passes.ranges import Ranges
 
 _WRAPPING = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul"}
 _I32 = full_range(i32)
+_MOST_UNPACKED = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,12 @@ class Mask:
     @property
     def is_full(self) -> bool:
         return self.fill is Fill.FULL
+
+
+class _Unpacked(NamedTuple):
+    emit: Callable[[], LlvmValue]
+    size: int
+    """How many comparisons it reads. That doubles with each `elif`."""
 
 
 def element_of(dtype: DType) -> str:
@@ -116,7 +124,7 @@ class Plane:
         self.forms: dict[Value, Representation] = {}
         self.positions: dict[Op, Representation] = {}
         self.pointers: dict[Buffer, LlvmValue] = {}
-        self.unpacked: dict[LlvmValue, Callable[[], LlvmValue]] = {}
+        self.unpacked: dict[LlvmValue, _Unpacked] = {}
         """For the bits of a mask, a way to its vector that is quicker than through an integer."""
         self.checked: dict[tuple[Value, Value], None] = {}
         """The `(index, extent)` pairs that every active lane has passed already, oldest first."""
@@ -186,7 +194,7 @@ class Plane:
             else:
                 packed = self.pack(form)
             if bits:
-                self.unpacked[packed] = lambda: form
+                self.unpacked[packed] = _Unpacked(lambda: form, 1)
             return LaneBits(packed)
         return LaneBits(self.asm.resize(form, self.word), regular=True)
 
@@ -199,7 +207,7 @@ class Plane:
         if bits == self.full.bits:
             return constant("i1", True, self.width)
         if bits in self.unpacked:
-            return self.unpacked[bits]()
+            return self.unpacked[bits].emit()
         if self.features.has_mask_registers:
             return asm.convert("bitcast", bits, "i1", self.width)
         # Left to itself, LLVM would go through a vector of bytes.
@@ -218,8 +226,13 @@ class Plane:
     def combine(self, op: str, bits: LlvmValue, others: LlvmValue) -> LlvmValue:
         """A logical operation on two masks' bits."""
         result = self.asm.binary(op, bits, others)
-        if all(mask in self.unpacked or mask == self.full.bits for mask in (bits, others)):
-            self.unpacked[result] = lambda: self.asm.binary(op, *map(self.expand, (bits, others)))
+        masks = [mask for mask in (bits, others) if mask != self.full.bits]
+        if all(mask in self.unpacked for mask in masks):
+            size = sum(self.unpacked[mask].size for mask in masks)
+            if size <= _MOST_UNPACKED:
+                self.unpacked[result] = _Unpacked(
+                    lambda: self.asm.binary(op, self.expand(bits), self.expand(others)), size
+                )
         return result
 
     def first_lane(self) -> LlvmValue:

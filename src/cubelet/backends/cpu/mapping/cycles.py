@@ -148,6 +148,8 @@ class CycleModel:
         if op in (Op.DIV, Op.SQRT):
             turns = max(self._width * bits // 256 if is_vector else 0, 1)
             return turns * (5.5 if bits == 64 else 3.5)
+        if op is Op.RSQRT and self._width == 1:
+            return 8
         count = 1 if op in CHEAP else 24 + bits // 4
         if op is Op.RSQRT or _truncates(inst):
             count = 4

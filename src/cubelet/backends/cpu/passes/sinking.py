@@ -25,10 +25,11 @@ from cubelet.ir import (
 from cubelet.ir.rewrite import rewrite
 from cubelet.passes.addresses import Addresses
 from cubelet.passes.invariants import Invariants
+from cubelet.passes.loads import merge_loads
 
 
 def sink_stores(program: Program) -> Program:
-    addresses = Addresses(program)
+    addresses, sunk = Addresses(program), Block()
 
     def place(store: Access) -> object:
         return store.buffer, addresses.of(store.offset), store.width
@@ -61,9 +62,11 @@ def sink_stores(program: Program) -> Program:
         if not after:
             return None
         b.block += [branch, *after]
+        sunk.extend(after)
         return branch.end.values
 
-    return rewrite(program, rule)
+    program = rewrite(program, rule)
+    return merge_loads(program) if sunk else program  # Only those may have kept two loads apart.
 
 
 def _only_rejoins(branch: If) -> bool:
