@@ -110,6 +110,24 @@ for dtype in (np.uint8, np.int16, np.float32):
 print("done")
 """
 
+PICKS = """
+@cb.kernel
+def first_of_rest(x, out, k):
+    i, j = cb.grid_index()
+    if k < x.shape[1]:
+        out[i, j] = (x[i, k:] * 2)[0]
+    for _ in range(x.shape[1] - k):
+        out[i, j] += (x[i, k:] * 3)[0]
+
+x, out = fenced(room(), 64 * 70, np.float32, True).reshape(64, 70), np.zeros((64, 300), "f")
+x[:] = np.arange(70)
+first_of_rest.forall(out.shape)(x, out, 70)
+assert not out.any()
+first_of_rest.forall(out.shape)(x, out, 68)
+assert (out == 68 * 8).all()
+print("done")
+"""
+
 REDUCTIONS = """
 memory = room()
 for dtype in (np.uint8, np.float16, np.float32, np.float64):
@@ -141,6 +159,10 @@ def test_an_overrun_onto_an_unmapped_page_is_an_error(target):
 
 def test_short_rows_under_a_mask_may_end_at_an_unmapped_page(target):
     assert run_script(FENCED + ROWS, env=target) == "done\n"
+
+
+def test_an_element_of_an_empty_expression_is_not_loaded_ahead_of_its_guard(target):
+    assert run_script(FENCED + PICKS, env=target) == "done\n"
 
 
 def test_reductions_stay_within_their_input(target):

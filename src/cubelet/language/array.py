@@ -196,6 +196,8 @@ class Array(Shaped, Generic[Element]):
     def element_at(self, index: Shape, is_checked: bool = False) -> Array:
         """The view of one element, at an index that a loop over the whole array has come to."""
         offset, bounds, indexed = self.start, list(self.bounds), []
+        # Passes move a load wherever its own bounds hold. A counter cannot leave its loop.
+        is_checked |= current().is_picking
         for k, extent, step in zip(index, self.lengths, self.steps, strict=True):
             offset = index_op(
                 Op.ADD, offset, index_op(Op.MUL, as_value(k), as_value(resolved(step)))

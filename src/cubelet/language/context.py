@@ -52,6 +52,8 @@ class Expansion:
         self.wrapped_indices: dict[Value, int] = {}
         """For an index that `isize` cannot hold, what to add to it, if negative, for a message."""
         self.in_loop = False
+        self.is_picking = False
+        """Whether the element of a long array that is being computed is at the user's own index."""
         self.reads: list[Any] = []
         """The buffer of each access so far."""
         self.writes: list[Any] = []

@@ -6,7 +6,8 @@ that the views have not changed by then.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,10 +110,21 @@ class LongArray(Shaped):
                 _step(first, step, 0 if k is None else index[k]) for first, step, k in axes
             )
 
-        return self.viewed(self._source.rearranged(tuple(shape), place))
+        source = self._source.rearranged(tuple(shape), place)
+        picks = any(k is None and isinstance(first, Value) for first, _, k in axes)
+        return self.viewed(source._replace(at=partial(_pick, source.at)) if picks else source)
 
     def description(self) -> str:
         return f"a long array of shape {show_shape(self.lengths)}"
+
+
+def _pick(at: Callable[[Shape], Any], index: Shape) -> Any:
+    expansion = current()
+    outer, expansion.is_picking = expansion.is_picking, True
+    try:
+        return at(index)
+    finally:
+        expansion.is_picking = outer
 
 
 def _step(first: Extent, step: Extent, k: Extent) -> Extent:

@@ -318,3 +318,20 @@ def test_a_long_chain_of_elifs_is_not_much_more_code_than_a_short_one():
         return chain.forall(900).task(X, X).compile("cpu:haswell").source.count("\n")
 
     assert lines(16) < 5 * lines(5)
+
+
+def test_a_long_run_of_stores_on_both_sides_of_a_branch_is_still_rolled_up():
+    @cb.kernel(lanes=8)
+    def fill(x, out, count: cb.Comptime[int]):
+        i = cb.ABSOLUTE_POS
+        if x[i] > 0:
+            for k in cb.unroll(range(count)):
+                out[k, i] = x[i] + k
+        else:
+            for k in cb.unroll(range(count)):
+                out[k, i] = x[i] * k
+
+    short, long = (
+        fill.forall(70).task(X, GRID, n).compile("cpu:haswell").source for n in (100, 400)
+    )
+    assert long.count("\n") < 1.5 * short.count("\n")

@@ -262,8 +262,9 @@ def test_many_short_rows_run_a_row_at_a_time_and_long_ones_do_not():
         assert mapping_of(difference.forall(shape), x, x).whole_rows == is_whole
 
 
-def test_a_kernel_compiled_for_short_rows_serves_every_other_shape():
-    kernel, rng = cb.kernel(difference.__wrapped__), np.random.default_rng(0)
+@pytest.mark.parametrize("lanes", [None, 8])
+def test_a_kernel_compiled_for_short_rows_serves_every_other_shape(lanes):
+    kernel, rng = cb.kernel(lanes=lanes)(difference.__wrapped__), np.random.default_rng(0)
     for shape in ((3000, 10), (3000, 9), (3000, 8), (3000, 1), (1, 3), (2, 9000), (3000, 0)):
         x, out = rng.random(np.add(shape, 1)), np.zeros(np.add(shape, 1))
         kernel.forall(shape)(x, out)

@@ -80,6 +80,7 @@ def _for_threads(problem: Problem, recipe: Recipe, routine: str | None) -> Reduc
             # A plane spends five combines on each row; a unit spends more on each load.
             scalars = len(accumulation.form.dtypes)
             gathered, transposed = (12, 64) if scalars == 1 else (28 * scalars, 112)
+            transposed = transposed if length == count else max(gathered, lanes)
             by_units = length < (transposed if transposes else gathered) and max(problem.kept) >= 8
         routine = "unit" if by_units else "plane"
     # Eight-byte lanes fill twice the registers, so half the copies hide as much latency.

@@ -73,7 +73,7 @@ class CpuCompiler(Compiler):
             name = self._key(program) + format_program(program)
             metadata = {
                 "digest": hashlib.sha256(name.encode()).hexdigest(),
-                "has_alternatives": bool(others),
+                "has_alternatives": bool(others) or mapping.whole_rows,
                 "unit_nanoseconds": best.unit_nanoseconds,
             }
         generated = generate(optimized, _TARGET, self.machine.features, mapping)

@@ -19,7 +19,7 @@ from cubelet.backends.cpu.passes.local_layout import interleave_local_memory
 from cubelet.backends.cpu.passes.partition import partition_loops
 from cubelet.backends.cpu.passes.plan import plan_program
 from cubelet.backends.cpu.passes.plane_loops import loop_over_planes
-from cubelet.backends.cpu.passes.steps import example_layout, loop_over_steps
+from cubelet.backends.cpu.passes.steps import loop_over_steps
 from cubelet.backends.cpu.passes.strided_loops import run_strided_loops_in_step
 from cubelet.backends.cpu.passes.tiles import unroll_row_walks
 from cubelet.ir import (
@@ -82,10 +82,7 @@ def generate(
         emit_plan(Plane(plan, target, features, Mapping(1), asm), slots | added)
     cost = _cost(optimized.root.body, 100 if mapping.locked else 12)
     if cost is not None:
-        units = width if steps else optimized.units
-        if mapping.whole_rows:
-            units = example_layout(optimized, ExampleValues(optimized), mapping.axis)[1] or LANES
-        cost = cost * 1000 * max(width, 4) // LANES * -(-units // width)
+        cost = cost * 1000 * max(width, 4) // LANES * (1 if steps else -(-optimized.units // width))
     return GeneratedModule(llvm.SCALAR * (width == 1) + asm.module(), scratch_bytes, cost, has_plan)
 
 

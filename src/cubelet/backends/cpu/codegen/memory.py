@@ -22,6 +22,8 @@ PADDING = 1024
 _CACHE_LINE, _SMALLEST_PAGE = 64, 4096
 _MOST_MASKED_ELEMENTS = 4
 """On AMD, a masked store of AVX2 takes about two cycles for each."""
+_MOST_EDGE_STORES = 32
+"""For one kernel, since their branches are slow to compile."""
 _STORE_AHEAD = 2048
 _FURTHEST_PREFETCH = 16384
 
@@ -229,9 +231,10 @@ class _Transfer:
     ) -> None:
         """Mask only the few elements among which a row ends. `lanes` says whose each value is."""
         asm, size = self.asm, _MOST_MASKED_ELEMENTS
-        if values.lanes <= size:
+        if values.lanes <= size or self.plane.edge_stores >= _MOST_EDGE_STORES:
             return self.masked_store("store", values, start, used)
         for first in range(0, values.lanes, size):
+            self.plane.edge_stores += 1
             places, pointer = range(first, min(first + size, values.lanes)), self.at(first, start)
             own = sum(1 << lane for lane in set(lanes[first : first + size]))
             active, part = asm.binary("and", self.plane.mask.bits, own), asm.shuffle(values, places)

@@ -126,6 +126,8 @@ class Plane:
         self.pointers: dict[Buffer, LlvmValue] = {}
         self.unpacked: dict[LlvmValue, _Unpacked] = {}
         """For the bits of a mask, a way to its vector that is quicker than through an integer."""
+        self.edge_stores = 0
+        """How many parts the stores at the ends of rows have been split into so far."""
         self.checked: dict[tuple[Value, Value], None] = {}
         """The `(index, extent)` pairs that every active lane has passed already, oldest first."""
 

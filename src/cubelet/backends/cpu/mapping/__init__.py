@@ -29,7 +29,7 @@ class Mapping:
     overlapping: bool = False
     """Whether the code must allow for arrays that overlap."""
     whole_rows: bool = False
-    """Whether a step is a row and not a plane, which suits many short rows."""
+    """Whether threads share out rows and not planes, which suits many short rows."""
 
     def __str__(self) -> str:
         text = "1 lane" if self.lanes == 1 else f"{self.lanes} lanes"

@@ -11,9 +11,9 @@ from cubelet.backends.cpu.mapping import SHORT_ROW, SMALL_LAUNCH_UNITS, Mapping
 from cubelet.backends.cpu.mapping.cycles import CycleModel
 from cubelet.backends.cpu.passes.channels import unroll_channels
 from cubelet.backends.cpu.passes.example import ExampleValues
-from cubelet.backends.cpu.passes.steps import example_layout
+from cubelet.backends.cpu.passes.steps import Rows
 from cubelet.errors import Location
-from cubelet.ir import Form, Inst, Op, Program, Space, TargetProperties
+from cubelet.ir import Builder, Form, Inst, Op, Program, Space, TargetProperties
 from cubelet.ir.program import LANE_COUNTS
 from cubelet.passes.lanes import LANES
 from cubelet.passes.plane_use import first_use_of_plane
@@ -115,8 +115,8 @@ def _layout(program: Program, example: ExampleValues, axis: int | None) -> tuple
     """How many rows, or cubes, the launch has, and how many units are in each."""
     if axis is None:
         return program.example_cubes or _TYPICAL_CUBES, program.units
-    rows, length = example_layout(program, example, axis)
-    return rows or 1, length or _TYPICAL_EXTENT
+    rows = Rows(Builder(program, []), program, Mapping(1, axis))
+    return example.of(rows.count) or 1, example.of(rows.length) or _TYPICAL_EXTENT
 
 
 def _estimates(

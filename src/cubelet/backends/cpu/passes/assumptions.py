@@ -29,7 +29,7 @@ _ORDERS = {Op.LT: (1, 1), Op.LE: (1, 0), Op.GT: (-1, 1), Op.GE: (-1, 0)}
 
 class RowEnd(NamedTuple):
     guard: Value
-    """`column < length`, which every unit tests first. It is false only at a row's end."""
+    """`column < length`, which units test wherever a plane may be partly filled."""
     stays: bool
     """Whether the steady loop keeps it."""
     steps: Loop

@@ -58,7 +58,7 @@ class _Group:
     passed: set[Buffer] = field(default_factory=set)
     """The other arguments that have come between its members."""
     since: set[Buffer] = field(default_factory=set)
-    """Those that have come after the last."""
+    """Those that have come after the first."""
 
 
 class _Coalescer:

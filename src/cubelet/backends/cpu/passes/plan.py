@@ -51,8 +51,8 @@ def plan_program(
         steps = product(b, [read(abi.COUNT_SLOT + axis) for axis in range(3)])
     else:
         rows = Rows(b, kernel, mapping)
-        steps = b.op(Op.MUL, rows.count, rows.steps)
-        units = bit_length(rows.units, abi.UNIT_CLASSES - 1)
+        steps = b.op(Op.MUL, rows.count, rows.planes)
+        units = bit_length(b.op(Op.MUL, rows.count, rows.length), abi.UNIT_CLASSES - 1)
         row = bit_length(
             b.op(Op.SHR, rows.length, b.index(_SHORTEST_ROW_BITS)), abi.ROW_CLASSES - 1
         )

@@ -27,6 +27,9 @@ from cubelet.passes.addresses import Addresses
 from cubelet.passes.invariants import Invariants
 from cubelet.passes.loads import merge_loads
 
+_MOST_STORES = 12
+"""For one branch. Each is a value to blend, and a long run is better rolled into a loop."""
+
 
 def sink_stores(program: Program) -> Program:
     addresses, sunk = Addresses(program), Block()
@@ -35,10 +38,15 @@ def sink_stores(program: Program) -> Program:
         return store.buffer, addresses.of(store.offset), store.width
 
     def rule(b: Builder, branch: Statement) -> list[Value] | None:
-        if not isinstance(branch, If) or not _only_rejoins(branch):
+        if not isinstance(branch, If):
+            return None
+        if not (
+            any(_last_store(side[:-1]) for side in blocks_of(branch)) and _only_rejoins(branch)
+        ):
             return None
         after: Block = []
-        while True:
+        invariants = Invariants(branch, b)
+        while len(after) < _MOST_STORES:
             found = [_last_store(side[:-1]) for side in blocks_of(branch)]
             own = [store for store in found if store]
             if len(own) == 1 and not after and sum(map(_writes, walk([branch]))) == 1:
@@ -46,7 +54,6 @@ def sink_stores(program: Program) -> Program:
             yes, no = found
             if not (yes and no and place(yes) == place(no)):
                 break
-            invariants = Invariants(branch, b)
             if not invariants.is_invariant(own[0].offset):
                 break
             offset, values = (

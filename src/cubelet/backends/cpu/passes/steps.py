@@ -4,8 +4,9 @@ A *step* is one plane. The lanes follow one axis, which makes the *row*, and ste
 by row. A fixed innermost axis makes one row together with the axis before it, as an image's
 channels do with its width. Further axes join the row in a launch whose arrays are dense along them.
 
-With `Mapping.whole_rows` a step is a row. Every row runs the same full planes, and then its partly
-filled one. All that is not an address is then worked out once, before the rows.
+With `Mapping.whole_rows`, whoever has a row's first step runs all of it. Every row runs the same
+full planes, and then its partly filled one. All that is not an address is then worked out once,
+before the rows.
 
 Afterwards `Program.forall` is None, and the program runs the steps from `first` up to `stop`.
 """
@@ -15,7 +16,6 @@ from __future__ import annotations
 from cubelet.backends.cpu.mapping import Mapping
 from cubelet.backends.cpu.passes.assumptions import RowEnd
 from cubelet.backends.cpu.passes.dense_axes import merge_dense_axes
-from cubelet.backends.cpu.passes.example import ExampleValues
 from cubelet.backends.cpu.passes.row_loads import hoist_row_loads
 from cubelet.ir import Builder, Const, Label, Loop, Op, Program, Scope, Value
 from cubelet.ir.rewrite import Copier, substitute
@@ -49,20 +49,17 @@ class Rows:
             return b.op(Op.MAX, limited, b.index(0))
 
         self.count, self.length = size(self.outer), size(self.inner)
-        padded = b.op(Op.ADD, self.length, b.index(self.lanes - 1))
-        self.steps = b.op(Op.FLOOR_DIV, padded, b.index(self.lanes))
-        """How many there are for each index of the outer axes."""
-        self.units = b.op(Op.MUL, self.count, self.length)
-        if mapping.whole_rows:
-            *self.outer, self.stepped = self.outer
-            self.count, self.steps = size(self.outer), size([self.stepped])
+        self.planes = _ceil_div(b, self.length, b.index(self.lanes))
+        """How many there are in a row."""
+        self.slabs = size(self.outer[:-1]) if mapping.whole_rows else self.count
+        """How many times the loop over steps runs: once for each row, or for each slab of rows."""
 
     def along(self, axes: list[int]) -> list[Value]:
         return [self.extents[axis] for axis in axes]
 
-    def outer_index(self, b: Builder, row: Value) -> dict[int, Value]:
-        extents = [b.op(Op.MAX, extent, b.index(1)) for extent in self.along(self.outer)]
-        return dict(zip(self.outer, unravel(b, row, extents), strict=True))
+    def index(self, b: Builder, axes: list[int], number: Value) -> dict[int, Value]:
+        extents = [b.op(Op.MAX, extent, b.index(1)) for extent in self.along(axes)]
+        return dict(zip(axes, unravel(b, number, extents), strict=True))
 
     def column(self, b: Builder, plane: Value) -> Value:
         if self.lanes == 1:
@@ -80,12 +77,6 @@ class Rows:
         return {self.forall.position: position, **given}
 
 
-def example_layout(program: Program, example: ExampleValues, axis: int | None) -> tuple[int, int]:
-    """How many rows the example has, and their length. Each is 0 if it is unknown."""
-    rows = Rows(Builder(program, []), program, Mapping(1, axis))
-    return example.of(rows.count) or 0, example.of(rows.length) or 0
-
-
 def loop_over_steps(program: Program, mapping: Mapping, first: Value, stop: Value) -> RowEnd:
     body, root = program.root, Scope()
     b = Builder(program, root.body)
@@ -93,41 +84,47 @@ def loop_over_steps(program: Program, mapping: Mapping, first: Value, stop: Valu
     rows = Rows(b, program, mapping)
     for access, place, extent in rows.checks:
         access.args[place] = extent
+    one, outer, each = b.index(1), rows.outer, rows.planes
+    if mapping.whole_rows:
+        assert outer, "a launch of one row has no use for whole rows"
+        first, stop = (_ceil_div(b, end, b.op(Op.MAX, each, one)) for end in (first, stop))
+        outer, each = outer[:-1], rows.extents[outer[-1]]
     done, index = root.end, {}
-    if rows.outer:
-        one = b.index(1)
-        steps = b.op(Op.MAX, rows.steps, one)
-        last = b.op(Op.FLOOR_DIV, b.op(Op.ADD, stop, b.op(Op.SUB, steps, one)), steps)
-        outer, row = _layout_loop(b, b.op(Op.FLOOR_DIV, first, steps), last, rows.count, done)
-        done, index, before = outer.head, rows.outer_index(b, row), b.op(Op.MUL, row, steps)
+    if outer:
+        size = b.op(Op.MAX, each, one)
+        last = b.op(Op.MIN, _ceil_div(b, stop, size), rows.slabs)
+        slabs, slab = _layout_loop(b, b.op(Op.FLOOR_DIV, first, size), last, done)
+        done, index, before = slabs.head, rows.index(b, outer, slab), b.op(Op.MUL, slab, size)
         first = b.op(Op.MAX, b.op(Op.SUB, first, before), b.index(0))
         stop = b.op(Op.SUB, stop, before)
     around = b.block
-    loop, plane = over_steps, _ = _layout_loop(b, first, stop, rows.steps, done)
+    steps, step = planes, plane = _layout_loop(b, first, b.op(Op.MIN, stop, each), done)
     if mapping.whole_rows:
-        index[rows.stepped], around = plane, b.block
+        index[rows.outer[-1]], around = step, b.block
         full = b.op(Op.FLOOR_DIV, rows.length, b.index(rows.lanes))
-        loop, plane = _layout_loop(b, b.index(0), full, full, loop.head)
-    loop.head, column = body.end, rows.column(b, plane)
+        planes, plane = _layout_loop(b, b.index(0), full, steps.head)
+    planes.head, column = body.end, rows.column(b, plane)
     inside = b.op(Op.LT, column, rows.length)
     if rows.lanes > 1 and not mapping.whole_rows:
-        go_on_if(b, inside, loop.head)
+        go_on_if(b, inside, planes.head)
     substitute(body.body, rows.values(b, index, column))
-    loop.body += body.body
-    around[-2:-2] = hoist_row_loads(program, loop)
-    program.root, program.forall = root, None
+    planes.body += body.body
+    hoisted, b.block = hoist_row_loads(program, planes), []
     if rows.lanes > 1 and mapping.whole_rows:
-        b.block = []
-        inside = _run_last_plane(b, rows, loop, full)
-        around[-1:-1] = b.block
-    return RowEnd(inside, mapping.short_rows or mapping.whole_rows, over_steps)
+        inside = _run_last_plane(b, rows, planes, full)
+    place = around.index(planes)
+    around[place : place + 1] = [*hoisted, planes, *b.block]
+    program.root, program.forall = root, None
+    return RowEnd(inside, mapping.short_rows or mapping.whole_rows, steps)
 
 
-def _layout_loop(
-    b: Builder, first: Value, stop: Value, most: Value, done: Label
-) -> tuple[Loop, Value]:
+def _ceil_div(b: Builder, count: Value, size: Value) -> Value:
+    return b.op(Op.FLOOR_DIV, b.op(Op.ADD, count, b.op(Op.SUB, size, b.index(1))), size)
+
+
+def _layout_loop(b: Builder, first: Value, stop: Value, done: Label) -> tuple[Loop, Value]:
     """End the builder's block with a loop, and go on inside that. Also gives its counter."""
-    loop = b.loop([], [first, b.op(Op.MIN, stop, most), b.index(1)])
+    loop = b.loop([], [first, stop, b.index(1)])
     b.jump(done)
     assert loop.counter is not None
     b.block, loop.is_layout = loop.body, True
