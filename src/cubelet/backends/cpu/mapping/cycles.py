@@ -183,6 +183,9 @@ class CycleModel:
         else:
             self.notes[access.location, _GATHER] = None
             cycles = self._gather(access, bits)
+            is_native = access not in self.spelt_out and not self._has_neighbour(access)
+            if is_native and body.steps and access in self._lanes.divergent:
+                cycles *= 2  # It waits for its mask, where scalar code would run ahead.
         is_consecutive = space is Space.GLOBAL and shape.pattern == self._lanes.iota
         if is_consecutive and body.steps.get(access, 0) not in (0, 1, -1):
             # A loop that goes down the columns uses only a part of each cache line.
