@@ -72,3 +72,13 @@ def test_only_the_ends_of_a_row_are_read_alone_and_nothing_twice(
     getattr(cb, name)(x, axis=1)
     assert elements[1] <= most_alone * len(x)
     assert elements[1] + elements[4] == x.size
+
+
+def test_very_many_short_rows_of_each_length_agree_with_numpy():
+    """Such rows are compiled for their length, so a later call must not reuse another's code."""
+    data = np.random.default_rng(0).integers(0, 9, 16 * ((1 << 18) + 3)).astype(np.float32)
+    data[::1001] = np.nan
+    for length in (16, 16, 16, 8, 12, 13):
+        x = data[: ((1 << 18) + 3) * length].reshape(-1, length)
+        np.testing.assert_array_equal(cb.argmax(x, axis=1), np.argmax(x, axis=1))
+        np.testing.assert_array_equal(cb.sum(x, axis=1), np.sum(x, axis=1))

@@ -19,6 +19,7 @@ from cubelet.runtime.trace import least
 
 LONGEST_FIXED_STRIDE = 8
 _MOST_OF_A_PAGE = 2500
+_MANY_ROWS, _LONGEST_UNROLLED = 1 << 18, 32
 
 
 def operand_of(
@@ -91,6 +92,16 @@ def owners_per_cube(blueprint: ReduceBlueprint, client: ComputeClient) -> int:
     return blueprint.tile or blueprint.cube_dim // blueprint.team(client.properties.plane_dim_min)
 
 
+def _is_worth_unrolling(
+    problem: Problem, client: ComputeClient, blueprint: ReduceBlueprint
+) -> bool:
+    """Whether so many rows of a few vectors repay a compile for their own length."""
+    length, size = problem.reduced[-1], blueprint.vector_size
+    if size == 1 or blueprint.perpendicular or not client.target.planes_run_in_turn:
+        return False
+    return problem.kept[-1] >= _MANY_ROWS and length <= _LONGEST_UNROLLED and length % size == 0
+
+
 def _grid(
     problem: Problem,
     client: ComputeClient,
@@ -108,6 +119,9 @@ def _grid(
     runs, runs_per_row = settings.runs(problem.reduced), settings.runs((length,))
     runs_per_part = settings.runs_per_part or runs
     by_units = blueprint.owner == "unit" and not blueprint.tile and runs_per_row == 1
+    is_short = by_units and (
+        length <= LONGEST_FIXED_EXTENT or _is_worth_unrolling(problem, client, blueprint)
+    )
     return WorkGrid(
         outer=kept[:-inner],
         across=kept[-inner:],
@@ -122,7 +136,7 @@ def _grid(
         runs_per_part=runs_per_part,
         runs=runs,
         has_one_run=runs_per_part == 1 and not blueprint.tile,
-        short_length=int(length) if by_units and length <= LONGEST_FIXED_EXTENT else 0,
+        short_length=int(length) if is_short else 0,
     )
 
 
