@@ -1,5 +1,6 @@
 """Which mapping a launch gets, and that none changes a result."""
 
+import functools
 import math
 import re
 
@@ -244,6 +245,23 @@ def test_a_long_chain_that_reads_each_integer_twice_compiles(step):
         x = np.zeros(500, np.int8)
         flag.forall(x.size)(x, 3, varies)
         assert x.tolist() == [expected(3 + i * varies) for i in range(x.size)]
+
+
+@pytest.mark.parametrize("step", [max, lambda a, b: a * a * b + a / 4], ids=["max", "square"])
+def test_a_long_chain_on_loads_that_all_units_share_compiles_at_one_lane(step):
+    """LLVM's vectoriser would follow each of 2**60 paths through it."""
+
+    @cb.kernel(lanes=1)
+    def fold(x, out):
+        value = 0.5
+        for k in cb.unroll(range(60)):
+            value = step(value, x[k * k % 61])
+        out[cb.ABSOLUTE_POS] = value
+
+    x, out = np.random.default_rng(0).random(61), np.zeros(5000)
+    fold.forall(len(out))(x, out)
+    expected = functools.reduce(step, [x[k * k % 61] for k in range(60)], 0.5)
+    np.testing.assert_allclose(out, expected, 1e-9)
 
 
 def test_a_very_long_kernel_does_not_get_the_widest_plane():

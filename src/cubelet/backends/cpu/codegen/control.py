@@ -16,6 +16,7 @@ from cubelet.backends.cpu.codegen.plane import Fill, Mask, Plane
 from cubelet.backends.cpu.codegen.polling import PollPoints
 from cubelet.backends.cpu.codegen.statements import Statements
 from cubelet.backends.cpu.codegen.text import LlvmValue, Odds
+from cubelet.backends.cpu.codegen.vectoriser import may_vectorise
 from cubelet.ir import (
     Access,
     Block,
@@ -210,9 +211,8 @@ class Control:
             counter.advance()
         self.polls.count(loop)
         # With one lane a unit is ordinary scalar code, whose loops LLVM may unroll and vectorise.
-        asm.jump(
-            top, unroll=plane.width == 1 and not self.edge_loops and loop not in self.polls.loops
-        )
+        is_plain = plane.width == 1 and not self.edge_loops and loop not in self.polls.loops
+        asm.jump(top, unroll=is_plain and may_vectorise(plane.program, loop))
 
     def test(self, loop: Loop, counter: Counter, end: LabelState) -> Mask:
         """Send the lanes that have finished to the end, and give the mask of the rest."""
