@@ -64,7 +64,7 @@ def values_at_position(
         index = unravel(b, position, shape)
     else:
         size = b.index(SEGMENT)
-        segments = b.op(Op.FLOOR_DIV, b.op(Op.ADD, width, b.index(SEGMENT - 1)), size)
+        segments = ceil_div(b, width, size)
         row, segment = unravel(b, b.op(Op.FLOOR_DIV, position, size), [size, segments])
         lane = b.op(Op.MOD, unit or b.op(Op.UNIT_POS), size)
         column = b.op(Op.ADD, b.op(Op.MUL, segment, size), lane)
@@ -77,6 +77,10 @@ def values_at_position(
 
 def product(b: Builder, extents: Sequence[Value]) -> Value:
     return reduce(partial(b.op, Op.MUL), extents) if extents else b.index(1)
+
+
+def ceil_div(b: Builder, count: Value, size: Value) -> Value:
+    return b.op(Op.FLOOR_DIV, b.op(Op.ADD, count, b.op(Op.SUB, size, b.index(1))), size)
 
 
 def unravel(b: Builder, position: Value, extents: Sequence[Value]) -> list[Value]:

@@ -157,7 +157,8 @@ def _compute(plane: Plane, inst: Inst, varying: bool) -> LlvmValue:
     if inst.relaxed and (found := _relaxed(asm, op, *args)):
         return found
     if op is Op.RSQRT:
-        if plane.features.has_mask_registers or inst.relaxed:
+        # LLVM can vectorise a relaxed scalar's division, and not its estimate.
+        if varying if inst.relaxed else plane.features.has_mask_registers:
             return x86.rsqrt(asm, plane.features, *args)
         return asm.binary("fdiv", args[0].like(1), asm.intrinsic("sqrt", *args))
     if op is Op.MUL_ADD and not plane.features.has_fma:
@@ -215,8 +216,6 @@ def _relaxed(asm: Assembler, op: Op, *args: LlvmValue) -> LlvmValue | None:
         return asm.intrinsic("fmuladd", *args, flags=_RELAXED)
     if op in (Op.MIN, Op.MAX):
         return asm.select(asm.compare("olt" if op is Op.MIN else "ogt", *args), *args)
-    if op is Op.RSQRT and not args[0].lanes:  # LLVM can vectorise this, and not an estimate.
-        return asm.binary("fdiv", args[0].like(1), asm.intrinsic("sqrt", *args))
     return None
 
 

@@ -33,6 +33,7 @@ from cubelet.passes.selects import CHEAP
 DIVISIONS = (Op.DIV, Op.SQRT, Op.FLOOR_DIV, Op.MOD)
 _SUMS = (Op.ADD, Op.SUB, Op.MUL_ADD)
 _LONG_ROW_BYTES = 1024
+_HIDDEN_LATENCY = 45
 _STORE_FORWARDING_CYCLES = 8
 """The latency from a store to a load of the same element."""
 _MOST_TRACED = 4
@@ -96,8 +97,8 @@ class BodySummary:
     """How many arrays those go through, if the rows are long."""
     recurrence: float = 0
     """The latency from one iteration's values to the next's."""
-    latency: float = 0
-    """That of its longest chain of operations."""
+    stalls: float = 0
+    """The part of its longest chain of operations that the processor cannot hide."""
     gathers: bool = False
     """Whether any access is at a place that depends on data."""
     live: int = 0
@@ -120,7 +121,8 @@ class BodySummaries(dict[Loop | None, BodySummary]):
         statements = list(walk((loop or self.program.root).body))
         body = self[loop] = BodySummary(not any(isinstance(s, Loop) for s in statements))
         if body.is_innermost:
-            body.latency = _longest_chain(statements)
+            # The next iterations of a short body overlap with it.
+            body.stalls = max(0, _longest_chain(statements) - _HIDDEN_LATENCY) / 2
             body.live, body.live_bits = self._register_pressure(statements, loop)
         if loop is None:
             return body

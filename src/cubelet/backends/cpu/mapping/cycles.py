@@ -43,7 +43,7 @@ from cubelet.passes.selects import CHEAP
 
 _UNKNOWN_TRIPS, _MOST_CYCLES = 12, 1e30
 _SCALAR_INTEGER, _SCALAR_FLOAT = 0.2, 0.35
-_MISPREDICTION, _HIDDEN_LATENCY = 14, 45
+_MISPREDICTION = 14
 _RAGGED_ITERATION = 20
 """Where lanes may leave a loop, its iterations overlap little, however few the lanes are."""
 _CACHE_LINE_BITS = 512
@@ -62,11 +62,6 @@ def _truncates(statement: Statement) -> bool:
     """Whether it converts a float to an integer."""
     is_cast = isinstance(statement, Inst) and statement.op is Op.CAST
     return is_cast and statement.args[0].type.is_float and results_of(statement)[0].type.is_integer
-
-
-def _stalls(body: BodySummary) -> float:
-    """What the processor cannot hide of a body's latency. Short iterations overlap."""
-    return max(0, body.latency - _HIDDEN_LATENCY) / 2
 
 
 class CycleModel:
@@ -102,9 +97,7 @@ class CycleModel:
         """`is_edge` is for a partly filled plane. `shares_lines` is for false sharing."""
         self._width, self._is_edge, self._shares_lines = width, is_edge, shares_lines
         self.locks, body = 0, self._bodies[None]
-        return self._block(self.program.root.body, body, 1) * self._spill_factor(None) + _stalls(
-            body
-        )
+        return self._block(self.program.root.body, body, 1) * self._spill_factor(None) + body.stalls
 
     def _block(self, block: Block, body: BodySummary, repeats: float) -> float:
         total = 0.0
@@ -246,7 +239,7 @@ class CycleModel:
         work = self._block(
             loop.body, body, min(repeats * trips, _MOST_CYCLES)
         ) * self._spill_factor(loop)
-        work += 0.5 + _stalls(body) + _RAGGED_ITERATION * (is_ragged and width > 1)
+        work += 0.5 + body.stalls + _RAGGED_ITERATION * (is_ragged and width > 1)
         if width == 1 and body.simd_bits and trips * partial_sums(loop) >= 16:
             self.notes[loop.location, _LOOP_VECTORISED] = None
             lanes = min(self.features.vector_bits, 256) // body.simd_bits

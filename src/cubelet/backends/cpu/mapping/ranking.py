@@ -67,7 +67,7 @@ def rank_mappings(
     if len(widths) == 1 and program.forall is None and not scatter.can_unlock(program):
         return MappingRanking([Estimate(Mapping(widths[0]), 0, 0)], notes)
     shape = program.forall.shape if program.forall else ()
-    units = math.prod(ExampleValues(program).of(extent) or 0 for extent in shape)
+    units = math.prod(extent or 0 for extent in map(ExampleValues(program).of, shape))
     is_small = is_typical and units < SMALL_LAUNCH_UNITS
     found: list[tuple[Estimate, CycleModel]] = []
     for axis in reversed(range(len(shape))) if _ignores_cubes(program) else [None]:
@@ -125,12 +125,13 @@ def _estimates(
     """The estimate with locked atomics, and one without locks if the kernel allows that."""
     program, width, in_cubes = cycles.program, mapping.lanes, mapping.axis is None
     full, rest = divmod(length, width)
+    planes = full + bool(rest)
     mapping = replace(mapping, short_rows=bool(rest) and full < 2 and not in_cubes)
-    shares_lines = min(rows * (full + bool(rest)), threads) > 1 and length <= 16
+    shares_lines = min(rows * planes, threads) > 1 and length <= 16
     edge = cycles.of_plane(width, True, shares_lines) if rest or cycles.has_borders else 0
     row = full * (cycles.of_plane(width, False, shares_lines) + _STEP_CYCLES)
     if cycles.has_borders and width > 1 and not in_cubes:
-        row += min(full + bool(rest), 2) * _BORDER_PLANES * edge
+        row += min(planes, 2) * _BORDER_PLANES * edge
     setup = _CUBE_CYCLES if in_cubes else _ROW_CYCLES
     if rest and full < 64:
         row += edge + 4 + width / 2
@@ -139,7 +140,7 @@ def _estimates(
     if are_many and cycles.suits_whole_rows and setup > _WORTH_WHOLE_ROWS * row:
         mapping, setup = replace(mapping, short_rows=False, whole_rows=True), _WHOLE_ROW_CYCLES
     row += setup
-    steps = rows if in_cubes or mapping.whole_rows else rows * (full + bool(rest))
+    steps = rows if in_cubes or mapping.whole_rows else rows * planes
     # Code for many registers at once is long, and is scheduled less well.
     registers = 32 * width / cycles.features.vector_bits
     row *= 1 + 0.03 * max(0, registers * max(cycles.widest_float / 32, 1) - 4)

@@ -19,7 +19,7 @@ from cubelet.backends.cpu.passes.dense_axes import merge_dense_axes
 from cubelet.backends.cpu.passes.row_loads import hoist_row_loads
 from cubelet.ir import Builder, Const, Label, Loop, Op, Program, Scope, Value
 from cubelet.ir.rewrite import Copier, substitute
-from cubelet.passes.forall import go_on_if, product, unravel
+from cubelet.passes.forall import ceil_div, go_on_if, product, unravel
 from cubelet.passes.ranges import largest_extent
 
 
@@ -49,7 +49,7 @@ class Rows:
             return b.op(Op.MAX, limited, b.index(0))
 
         self.count, self.length = size(self.outer), size(self.inner)
-        self.planes = _ceil_div(b, self.length, b.index(self.lanes))
+        self.planes = ceil_div(b, self.length, b.index(self.lanes))
         """How many there are in a row."""
         self.slabs = size(self.outer[:-1]) if mapping.whole_rows else self.count
         """How many times the loop over steps runs: once for each row, or for each slab of rows."""
@@ -68,8 +68,7 @@ class Rows:
 
     def values(self, b: Builder, outer: dict[int, Value], column: Value) -> dict[Value, Value]:
         """What each of the `forall`'s values is at a column of a row."""
-        inner = unravel(b, column, self.along(self.inner))
-        index = outer | dict(zip(self.inner, inner, strict=True))
+        index = outer | self.index(b, self.inner, column)
         position = index[0]
         for axis, extent in enumerate(self.forall.shape[1:], 1):
             position = b.op(Op.ADD, b.op(Op.MUL, position, extent), index[axis])
@@ -87,12 +86,12 @@ def loop_over_steps(program: Program, mapping: Mapping, first: Value, stop: Valu
     one, outer, each = b.index(1), rows.outer, rows.planes
     if mapping.whole_rows:
         assert outer, "a launch of one row has no use for whole rows"
-        first, stop = (_ceil_div(b, end, b.op(Op.MAX, each, one)) for end in (first, stop))
+        first, stop = (ceil_div(b, end, b.op(Op.MAX, each, one)) for end in (first, stop))
         outer, each = outer[:-1], rows.extents[outer[-1]]
     done, index = root.end, {}
     if outer:
         size = b.op(Op.MAX, each, one)
-        last = b.op(Op.MIN, _ceil_div(b, stop, size), rows.slabs)
+        last = b.op(Op.MIN, ceil_div(b, stop, size), rows.slabs)
         slabs, slab = _layout_loop(b, b.op(Op.FLOOR_DIV, first, size), last, done)
         done, index, before = slabs.head, rows.index(b, outer, slab), b.op(Op.MUL, slab, size)
         first = b.op(Op.MAX, b.op(Op.SUB, first, before), b.index(0))
@@ -116,10 +115,6 @@ def loop_over_steps(program: Program, mapping: Mapping, first: Value, stop: Valu
     around[place : place + 1] = [*hoisted, planes, *b.block]
     program.root, program.forall = root, None
     return RowEnd(inside, mapping.short_rows or mapping.whole_rows, steps)
-
-
-def _ceil_div(b: Builder, count: Value, size: Value) -> Value:
-    return b.op(Op.FLOOR_DIV, b.op(Op.ADD, count, b.op(Op.SUB, size, b.index(1))), size)
 
 
 def _layout_loop(b: Builder, first: Value, stop: Value, done: Label) -> tuple[Loop, Value]:
